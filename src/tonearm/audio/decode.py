@@ -1,0 +1,66 @@
+"""Reading whatever people record or download, told by its bytes and never by its name."""
+
+import io
+from collections.abc import Iterator
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from tonearm.audio.clip import Audio
+from tonearm.errors import Error
+from tonearm.files import PathLike
+
+# Self-contained formats only: a playlist would make FFmpeg open other files and addresses.
+CONTAINERS = (
+    "wav,w64,aiff,au,caf,nistsphere,flac,wv,mp3,ogg,aac,ac3,amr,"
+    "mov,matroska,avi,asf,flv,mpeg,mpegts"
+)
+MAX_RATE = 768_000
+
+
+def read_audio(source: PathLike | bytes, max_seconds: float) -> Audio:
+    """The first audio stream, mixed down to mono at its own rate."""
+    import av
+
+    name = "The audio" if isinstance(source, bytes) else str(source)
+    try:
+        file = (
+            io.BytesIO(source)
+            if isinstance(source, bytes)
+            else Path(source).expanduser().open("rb")
+        )
+    except OSError as error:
+        raise Error(f"Cannot read {name}: {error.strerror}.") from error
+    chunks, seconds = [], 0.0
+    try:
+        with file:
+            for chunk in _decode(file):
+                # Count while decoding: headers can lie, and small files can decode large.
+                seconds += chunk.duration
+                if seconds > max_seconds:
+                    raise Error(f"{name} is longer than the limit of {max_seconds:g} seconds.")
+                chunks.append(chunk)
+    except (av.FFmpegError, OSError, ValueError) as error:
+        raise Error(f"{name} is not audio in a format that can be read.") from error
+    if not seconds:
+        raise Error(f"{name} holds no sound.")
+    return Audio.join(chunks)
+
+
+def _decode(file: BinaryIO) -> Iterator[Audio]:
+    import av
+
+    nameless: Any = SimpleNamespace(
+        read=file.read, seek=file.seek, tell=file.tell, seekable=file.seekable
+    )
+    options = {"protocol_whitelist": "none", "format_whitelist": CONTAINERS}
+    with av.open(nameless, "r", container_options=options, metadata_errors="ignore") as container:
+        to_floats = av.AudioResampler("flt")
+        for frame in container.decode(audio=0) if container.streams.audio else ():
+            if not 0 < frame.rate <= MAX_RATE:
+                raise ValueError("impossible sample rate")
+            for floats in to_floats.resample(frame):
+                channels = floats.to_ndarray().reshape(floats.samples, -1)
+                yield Audio(channels.mean(1, dtype=np.float32), floats.rate)

@@ -1,0 +1,44 @@
+"""Writing a file so that it appears whole or not at all."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from tonearm.errors import Error
+
+PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def write_errors(name: object) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Error(f"Cannot write {name}: {error.strerror or error}.") from error
+
+
+@contextmanager
+def write_atomically(path: PathLike) -> Iterator[BinaryIO]:
+    """Fails on entry if `path` cannot be written. An old file stays until the new one is whole."""
+    with write_errors(path):
+        target = Path(os.path.realpath(Path(path).expanduser()))
+        if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
+            raise Error(f"Cannot write {path}: it is a folder, a device or a read-only file.")
+        partial = target.with_name(f".tonearm-{os.urandom(6).hex()}.part")
+        file = partial.open("xb")
+    try:
+        if target.exists():
+            shutil.copymode(target, partial)
+        yield file
+        with write_errors(path):
+            file.flush()
+            os.fsync(file.fileno())
+            file.close()
+            partial.replace(target)
+    finally:
+        with suppress(OSError):  # A full disk fails this flush too, and has been reported.
+            file.close()
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,191 @@
+"""A channels-last convolution as one matrix product, with bias, residual and snake fused in."""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from tonearm.kernels.cuda.launch import launch, start_next_kernel, wait_for_inputs
+from tonearm.kernels.ops import Conv, Snake, Span
+
+
+def swap_tail(x: Tensor, tails: Tensor, span: Span) -> Tensor:
+    batch, length, channels = x.shape
+    reach = tails.shape[1]
+    past = x.new_empty(batch, reach, channels)
+    launch(
+        _swap_tail,
+        (batch, triton.cdiv(channels, 64)),
+        x.contiguous(),
+        tails,
+        past,
+        span.rows,
+        span.rows.stride(0),
+        length,
+        length // span.length,
+        reach,
+        channels,
+        BLOCK_T=max(8, triton.next_power_of_2(reach)),
+        BLOCK_C=64,
+    )
+    return past
+
+
+def conv(
+    x: Tensor,
+    layer: Conv,
+    past: Tensor | None = None,
+    *,
+    residual: Tensor | None = None,
+    snake: Snake | None = None,
+    keep_sum: bool = True,
+    dtype: torch.dtype | None = None,
+) -> tuple[Tensor, Tensor]:
+    batch, length, channels = x.shape
+    rows, width = batch * length, len(layer.weight)
+    z = x.new_empty(batch, length, width, dtype=dtype)
+    y = torch.empty_like(z) if snake and keep_sum else None
+    block_m, block_n, block_k, warps, stages = _tile(rows, width, channels)
+    launch(
+        _conv,
+        (triton.cdiv(rows, block_m) * triton.cdiv(width, block_n),),
+        x.contiguous(),
+        past,
+        layer.weight,
+        layer.bias,
+        None if residual is None else residual.contiguous(),
+        snake.frequency if snake else None,
+        snake.gain if snake else None,
+        y,
+        z,
+        rows,
+        length,
+        layer.taps,
+        layer.dilation,
+        channels,
+        width,
+        len(snake.gain) if snake else width,
+        BLOCK_M=block_m,
+        BLOCK_N=block_n,
+        BLOCK_K=block_k,
+        FAST_SINE=x.is_cuda,
+        num_warps=warps,
+        num_stages=stages,
+    )
+    return z if y is None else y, z
+
+
+def _tile(rows: int, width: int, channels: int) -> tuple[int, int, int, int, int]:
+    """Block sizes along rows, outputs and channels, then warps and pipeline stages."""
+    block_k = 64 if channels % 64 == 0 else 32
+    if width <= 16:
+        return 128, 16, block_k, 4, 3
+    if rows * width <= 2**19:  # Large tiles would leave most of the card idle.
+        return 64, 32, 128 if channels % 128 == 0 else block_k, 4, 4
+    if width % 128 == 64:
+        return 128, 64, block_k, 4, 3
+    return 128, 128, block_k, 8, 3
+
+
+@triton.jit
+def _sine(x: tl.tensor, FAST: tl.constexpr) -> tl.tensor:
+    if FAST:
+        # The hardware sine is accurate only near zero, and the period of sin² is pi.
+        x -= tl.floor(x * 0.3183098861837907 + 0.5) * 3.141592653589793
+        x = tl.inline_asm_elementwise("sin.approx.f32 $0, $1;", "=r,r", [x], tl.float32, True, 1)
+    else:
+        x = tl.sin(x)
+    return x
+
+
+@triton.jit(do_not_specialize=["rows", "length", "taps", "dilation"])
+def _conv(
+    inputs: tl.tensor,
+    past: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    residual: tl.tensor,
+    frequency: tl.tensor,
+    gain: tl.tensor,
+    sums: tl.tensor,
+    out: tl.tensor,
+    rows: int,
+    length: int,
+    taps: int,
+    dilation: int,
+    channels: int,
+    width: int,
+    period: int,
+    BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    BLOCK_K: tl.constexpr,
+    FAST_SINE: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    start_next_kernel(OVERLAP)
+    across = tl.cdiv(width, BLOCK_N)
+    m = (tl.program_id(0) // across * BLOCK_M + tl.arange(0, BLOCK_M))[:, None]
+    n = (tl.program_id(0) % across * BLOCK_N + tl.arange(0, BLOCK_N))[None, :]
+    step = m % length
+    past_row = (m // length + 1) * (taps - 1) * dilation + step
+    wait_for_inputs(OVERLAP)
+
+    y = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+    turns = tl.cdiv(channels, BLOCK_K)
+    for turn in range(taps * turns):
+        tap = turn // turns
+        back = (taps - 1 - tap) * dilation
+        c = turn % turns * BLOCK_K + tl.arange(0, BLOCK_K)
+        source, ok = inputs + (m - back) * channels, m < rows
+        if past is not None:
+            source = tl.where(step >= back, source, past + (past_row - back) * channels)
+        else:
+            ok &= step >= back
+        x = tl.load(source + c[None, :], ok & (c < channels)[None, :], 0.0)
+        columns = weight + (n * taps + tap) * channels + c[:, None]
+        y = tl.dot(x, tl.load(columns, (n < width) & (c < channels)[:, None], 0.0), y)
+
+    at, inside = m * width + n, (m < rows) & (n < width)
+    if bias is not None:
+        y += tl.load(bias + n, n < width, 0.0).to(tl.float32)
+    if residual is not None:
+        y += tl.load(residual + at, inside, 0.0).to(tl.float32)
+    if sums is not None:
+        tl.store(sums + at, y, inside)
+    if gain is not None:
+        wave = _sine(y * tl.load(frequency + n % period), FAST_SINE)
+        y += tl.load(gain + n % period) * wave * wave
+    tl.store(out + at, y, inside)
+
+
+@triton.jit(do_not_specialize=["spans", "span_stride", "length", "rate", "reach"])
+def _swap_tail(
+    inputs: tl.tensor,
+    tails: tl.tensor,
+    past: tl.tensor,
+    spans: tl.tensor,
+    span_stride: int,
+    length: int,
+    rate: int,
+    reach: int,
+    channels: int,
+    BLOCK_T: tl.constexpr,
+    BLOCK_C: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    start_next_kernel(OVERLAP)
+    row = tl.program_id(0)
+    t = tl.arange(0, BLOCK_T)[:, None]
+    c = (tl.program_id(1) * BLOCK_C + tl.arange(0, BLOCK_C))[None, :]
+    ok = (t < reach) & (c < channels)
+    wait_for_inputs(OVERLAP)
+
+    span = spans + row * span_stride
+    slot, has_past, end = tl.load(span), tl.load(span + 1) > 0, tl.load(span + 2) * rate
+    tail = tails + (slot * reach + t) * channels + c
+    source = end + t - reach
+    tl.store(past + (row * reach + t) * channels + c, tl.load(tail, ok & has_past, 0.0), ok)
+    kept = tl.load(tail + end * channels, ok & has_past & (source < 0), 0.0)
+    fresh = tl.load(inputs + (row * length + source) * channels + c, ok & (source >= 0), 0.0)
+    tl.debug_barrier()  # Other threads read the rows that this one overwrites.
+    tl.store(tail, tl.where(source < 0, kept, fresh), ok)

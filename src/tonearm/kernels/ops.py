@@ -1,0 +1,155 @@
+"""What the fused ops take, and the interface that each back end implements."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Literal, Protocol
+
+import torch
+from torch import Tensor
+
+Activation = Literal["silu", "gelu", "swiglu"]
+NO_TOKEN = -1  # What `sample` gives for logits that are not finite.
+
+
+@dataclass(frozen=True)
+class Linear:
+    weight: Tensor  # [out, in]; for swiglu, the gate's rows and then the value's
+    bias: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Norm:
+    """RMSNorm, or LayerNorm if it has a bias."""
+
+    weight: Tensor
+    eps: float
+    bias: Tensor | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Conv:
+    """A causal convolution over [batch, time, channels]."""
+
+    weight: Tensor  # [out, taps * in], oldest tap first
+    bias: Tensor | None
+    taps: int
+    dilation: int = 1
+
+    @property
+    def reach(self) -> int:
+        return (self.taps - 1) * self.dilation
+
+
+@dataclass(frozen=True)
+class Snake:
+    """x + gain * sin(frequency * x)², with fp32 parameters that repeat along the channels."""
+
+    frequency: Tensor
+    gain: Tensor
+
+
+@dataclass(frozen=True)
+class Attention:
+    heads: int
+    kv_heads: int
+    rope: Tensor  # fp32 [positions, head_dim]: cosines, then sines
+    window: int | None  # A query sees itself and window - 1 earlier steps.
+    q_norm: Norm | None
+    k_norm: Norm | None
+    first: bool  # Whether this is the first layer of its stack.
+
+    @property
+    def head_dim(self) -> int:
+        return self.rope.shape[1]
+
+
+@dataclass(frozen=True)
+class Cache:
+    """One layer's keys and values. Without a table, each slot has one page, used as a ring."""
+
+    pages: Tensor  # [pages, 2, kv_heads, page size, head_dim]
+    table: Tensor | None = None  # [slots, pages of a slot]
+
+
+@dataclass(frozen=True)
+class Span:
+    """The steps that each row of a batch adds to its slot.
+
+    Steps past a row's count are padding and change no state. State before step 0 is never
+    read, so a slot needs no clearing between streams.
+    """
+
+    rows: Tensor  # int32 [batch, 3]: slot, first step, number of steps
+    length: int  # No count exceeds this.
+    context: int  # No first step exceeds this.
+
+    @property
+    def slots(self) -> Tensor:
+        return self.rows[:, 0]
+
+    @property
+    def starts(self) -> Tensor:
+        return self.rows[:, 1]
+
+    @property
+    def counts(self) -> Tensor:
+        return self.rows[:, 2]
+
+
+class Draw(IntEnum):
+    """The columns of the int32 row that tells `sample` how to draw. Floats travel as bits."""
+
+    SEED_LOW = 0
+    SEED_HIGH = 1
+    STEP = 2
+    BANNED = 3
+    TOP_K = 4
+    TEMPERATURE = 5
+    TOP_P = 6
+    PENALTY = 7
+
+
+class Ops(Protocol):
+    """A back end. `reference` documents and defines each op."""
+
+    READS_CONTEXT: bool  # Whether shapes depend on `Span.context`.
+
+    def norm(self, x: Tensor, norm: Norm) -> Tensor: ...
+
+    def linear(
+        self,
+        x: Tensor,
+        layer: Linear,
+        *,
+        norm: Norm | None = None,
+        activation: Activation | None = None,
+        residual: Tensor | None = None,
+    ) -> Tensor: ...
+
+    def attend(self, qkv: Tensor, layer: Attention, cache: Cache | None, span: Span) -> Tensor: ...
+
+    def swap_tail(self, x: Tensor, tails: Tensor, span: Span) -> Tensor: ...
+
+    def conv(
+        self,
+        x: Tensor,
+        layer: Conv,
+        past: Tensor | None = None,
+        *,
+        residual: Tensor | None = None,
+        snake: Snake | None = None,
+        keep_sum: bool = True,
+        dtype: torch.dtype | None = None,
+    ) -> tuple[Tensor, Tensor]: ...
+
+    def sample(
+        self,
+        logits: Tensor,
+        draws: Tensor,
+        salt: int,
+        tokens: Tensor,
+        table: Tensor,
+        *,
+        seen: Tensor | None = None,
+        span: Span | None = None,
+    ) -> Tensor: ...

@@ -1,0 +1,198 @@
+"""Each op in plain PyTorch: the definition, and the back end for devices without our kernels."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from tonearm.kernels.ops import (
+    NO_TOKEN,
+    Activation,
+    Attention,
+    Cache,
+    Conv,
+    Draw,
+    Linear,
+    Norm,
+    Snake,
+    Span,
+)
+
+READS_CONTEXT = True
+
+# SplitMix64's constants, as signed integers.
+GOLDEN = 0x9E3779B97F4A7C15 - 2**64
+MIX_A = 0xBF58476D1CE4E5B9 - 2**64
+MIX_B = 0x94D049BB133111EB - 2**64
+SALTS = 256  # Draws that one step can make.
+
+
+def norm(x: Tensor, norm: Norm) -> Tensor:
+    if norm.bias is None:
+        return F.rms_norm(x, x.shape[-1:], norm.weight, norm.eps)
+    return F.layer_norm(x, x.shape[-1:], norm.weight, norm.bias, norm.eps)
+
+
+_normalise = norm
+
+
+def linear(
+    x: Tensor,
+    layer: Linear,
+    *,
+    norm: Norm | None = None,
+    activation: Activation | None = None,
+    residual: Tensor | None = None,
+) -> Tensor:
+    """residual + activation(layer(norm(x))). A back end may overwrite `residual`."""
+    y = F.linear(_normalise(x, norm) if norm else x, layer.weight, layer.bias)
+    if activation == "swiglu":
+        gate, value = y.chunk(2, -1)
+        y = F.silu(gate) * value
+    elif activation:
+        y = F.silu(y) if activation == "silu" else F.gelu(y)
+    return y if residual is None else residual + y
+
+
+def attend(qkv: Tensor, layer: Attention, cache: Cache | None, span: Span) -> Tensor:
+    """Norm and rotate q and k, attend causally over the cache and the new steps, and store them."""
+    batch, length, _ = qkv.shape
+    heads = qkv.view(batch, length, -1, layer.head_dim)
+    q, k, v = heads.split([layer.heads, layer.kv_heads, layer.kv_heads], dim=2)
+    steps = torch.arange(length, device=qkv.device)
+    positions = (span.starts[:, None] + steps).clamp(max=len(layer.rope) - 1)
+    angles = layer.rope[positions][:, :, None]
+    q, k = _rotate(q, layer.q_norm, angles), _rotate(k, layer.k_norm, angles)
+    entries = torch.stack([k, v], dim=2)
+    key_positions = positions
+    if cache:
+        reach = min(span.context, layer.window - 1) if layer.window else span.context
+        earlier = span.starts[:, None] + torch.arange(-reach, 0, device=qkv.device)
+        page, offset = _locate(cache, span, earlier.clamp(min=0))
+        # Masking scores is not enough: a page's last owner may have left NaN in it.
+        stored = cache.pages[page, :, :, offset].where((earlier >= 0)[..., None, None, None], 0)
+        page, offset = _locate(cache, span, positions)
+        cache.pages[page.where(steps < span.counts[:, None], 0), :, :, offset] = entries
+        entries, key_positions = torch.cat([stored, entries], 1), torch.cat([earlier, positions], 1)
+    age = positions[:, :, None] - key_positions[:, None]
+    visible = (age >= 0) & (key_positions[:, None] >= 0)
+    if layer.window:
+        visible &= age < layer.window
+    keys, values = entries.permute(2, 0, 3, 1, 4)
+    mixed = F.scaled_dot_product_attention(
+        q.transpose(1, 2), keys, values, visible[:, None], enable_gqa=True
+    )
+    return mixed.transpose(1, 2).flatten(2)
+
+
+def _rotate(x: Tensor, head_norm: Norm | None, angles: Tensor) -> Tensor:
+    a, b = (norm(x, head_norm) if head_norm else x).chunk(2, -1)
+    cos, sin = angles.chunk(2, -1)
+    return torch.cat([a * cos - b * sin, b * cos + a * sin], -1).to(x.dtype)
+
+
+def _locate(cache: Cache, span: Span, positions: Tensor) -> tuple[Tensor, Tensor]:
+    size = cache.pages.shape[3]
+    slots = span.slots[:, None].expand_as(positions)
+    page = slots if cache.table is None else cache.table[slots, positions // size]
+    return page, positions % size
+
+
+def swap_tail(x: Tensor, tails: Tensor, span: Span) -> Tensor:
+    """Return the steps that came before `x` in each slot, and keep its last ones for next time."""
+    past = tails[span.slots].where(span.starts[:, None, None] > 0, 0)
+    ends = span.counts[:, None] * (x.shape[1] // span.length)
+    last = ends + torch.arange(past.shape[1], device=x.device)
+    tails[span.slots] = torch.cat([past, x], 1).take_along_dim(last[..., None], 1)
+    return past
+
+
+def conv(
+    x: Tensor,
+    layer: Conv,
+    past: Tensor | None = None,
+    *,
+    residual: Tensor | None = None,
+    snake: Snake | None = None,
+    keep_sum: bool = True,
+    dtype: torch.dtype | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Return y = layer(x) + residual, and snake(y). Without `keep_sum`, both are snake(y).
+
+    `past` holds the steps before `x`, which are otherwise zeros.
+    """
+    length = x.shape[1]
+    padded = F.pad(x, (0, 0, layer.reach, 0)) if past is None else torch.cat([past, x], 1)
+    # One product a tap: cuDNN would round fp32 to TF32, and is very slow on batches in bf16.
+    y = x.new_zeros(len(x), length, len(layer.weight), dtype=torch.float32)
+    for tap, weight in enumerate(layer.weight.chunk(layer.taps, 1)):
+        y += padded.narrow(1, tap * layer.dilation, length).float() @ weight.float().T
+    for term in (layer.bias, residual):
+        if term is not None:
+            y += term
+    z = y
+    if snake:
+        grouped = y.unflatten(-1, (-1, len(snake.gain)))
+        z = (grouped + snake.gain * torch.sin(snake.frequency * grouped).square()).flatten(-2)
+    z = z.to(dtype or x.dtype)
+    return y.to(z.dtype) if keep_sum else z, z
+
+
+def sample(
+    logits: Tensor,
+    draws: Tensor,
+    salt: int,
+    tokens: Tensor,
+    table: Tensor,
+    *,
+    seen: Tensor | None = None,
+    span: Span | None = None,
+) -> Tensor:
+    """Draw each row's token into `tokens`, and return the tokens' rows of `table`.
+
+    In order: the penalty on tokens that the slot has `seen`, the ban, temperature, top-k (ties
+    stay), top-p (the token that crosses it stays). `salt` tells a step's draws apart.
+    """
+    settings, floats = draws.T[..., None], draws.view(torch.float32).T[..., None]
+    ids = torch.arange(logits.shape[1], device=logits.device)
+    logits = logits.float()
+    if seen is not None and span:
+        history = seen[span.slots] & (settings[Draw.STEP] > 0)
+        penalty = floats[Draw.PENALTY]
+        logits = logits.where(~history, torch.where(logits > 0, logits / penalty, logits * penalty))
+    logits = logits.masked_fill(ids == settings[Draw.BANNED], -torch.inf)
+
+    is_random = floats[Draw.TEMPERATURE] > 0
+    top = logits.amax(1, keepdim=True)
+    scaled = (logits - top) / floats[Draw.TEMPERATURE].where(is_random, 1)
+    ranked = scaled.sort(descending=True).values
+    floor = ranked.gather(1, settings[Draw.TOP_K].clamp(1, len(ids)).long() - 1)
+    weights = ranked.exp() * (ranked >= floor)
+    is_outside = weights.cumsum(1) - weights >= floats[Draw.TOP_P] * weights.sum(1, keepdim=True)
+    is_outside &= (floats[Draw.TOP_P] < 1) & (ranked < 0)
+    floor = floor.maximum(ranked.masked_fill(is_outside, torch.inf).amin(1, keepdim=True))
+
+    scores = scaled + _gumbel(settings, salt, ids) * is_random
+    token = scores.masked_fill(scaled < floor, -torch.inf).argmax(1)
+    tokens.copy_(token.where(top[:, 0].isfinite(), NO_TOKEN))
+    if seen is not None and span:
+        seen[span.slots] = history | (ids == token[:, None])
+    return table[token]
+
+
+def _gumbel(settings: Tensor, salt: int, ids: Tensor) -> Tensor:
+    """Noise that depends only on a row's seed, its step and the salt."""
+    seed = (settings[Draw.SEED_HIGH].long() << 32) + settings[Draw.SEED_LOW]
+    key = _mix(seed + (settings[Draw.STEP].long() * SALTS + salt) * GOLDEN)
+    uniform = (_shift(_mix(key + ids * GOLDEN), 41).float() + 0.5) / 2**23
+    return -torch.log(-torch.log(uniform))
+
+
+def _mix(x: Tensor) -> Tensor:
+    x = (x ^ _shift(x, 30)) * MIX_A
+    x = (x ^ _shift(x, 27)) * MIX_B
+    return x ^ _shift(x, 31)
+
+
+def _shift(x: Tensor, bits: int) -> Tensor:
+    """A logical shift to the right, which PyTorch lacks."""
+    return (x >> bits) & (2 ** (64 - bits) - 1)

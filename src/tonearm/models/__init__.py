@@ -1,0 +1,1 @@
+"""The catalog, and a folder for each model family."""

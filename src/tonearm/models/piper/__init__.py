@@ -1,0 +1,1 @@
+"""Piper voices: VITS graphs run by ONNX Runtime."""

@@ -1,0 +1,196 @@
+"""The jobs that drive the stages: speaking one piece of text, and hearing a voice's reference."""
+
+import re
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tonearm.audio.clip import Audio, Samples
+from tonearm.errors import Error, RunawayError
+from tonearm.kernels.ops import NO_TOKEN, Draw, Ops
+from tonearm.models.qwen3_tts.config import Config
+from tonearm.models.qwen3_tts.networks import MAX_POSITIONS, MAX_PROMPT, Networks
+from tonearm.models.qwen3_tts.prompt import Prompt
+from tonearm.models.qwen3_tts.stages import (
+    FRAME_COLUMNS,
+    MAX_CHUNK,
+    PREDICTOR_DRAW,
+    TALKER_DRAW,
+    TEXT_ID,
+    Stages,
+)
+from tonearm.models.speech import MAX_FRAMES, Take
+from tonearm.runtime.job import Job
+from tonearm.runtime.pool import Pool
+from tonearm.runtime.sampling import Sampling
+from tonearm.runtime.stage import SPAN_COLUMNS, Stage, power_of_two, runner_for
+from tonearm.runtime.waits import NEVER, Admit, Call, Ints, Loop, Reach, Steps, Wait
+from tonearm.text.pieces import Piece
+from tonearm.text.tokenizer import Tokenizer
+
+PREFILL_SLICE = 256  # rows
+MAX_STREAMED_CHUNK = 16  # frames
+MIN_FRAMES = 2  # The end is banned before this, as in Qwen's own code.
+FRAMES_PER_ID = 3  # About the pace of real speech.
+LIVE_IDS = 160  # The length assumed for text that is still arriving: room for 160 s.
+
+
+def frame_cap(text_ids: int) -> int:
+    """Past this, the model has missed its end: four times the usual pace, and six seconds more."""
+    return 75 + 4 * FRAMES_PER_ID * text_ids
+
+
+@dataclass(frozen=True)
+class Script:
+    """All that the pieces of one request share."""
+
+    prompt: Prompt
+    talker: Sampling
+    predictor: Sampling
+    codec_state: list[Tensor] | None = None  # After the reference's codes, if there are any.
+
+
+class Engine:
+    def __init__(
+        self,
+        config: Config,
+        networks: Networks,
+        tokenizer: Tokenizer,
+        ops: Ops,
+        max_batch: int,
+        is_random: bool,
+    ) -> None:
+        self.config, self.networks, self.tokenizer = config, networks, tokenizer
+        self._is_random = is_random  # Random weights must not choose when to end.
+        device = networks.talker.code_table.device
+        runner = runner_for(device, ops.READS_CONTEXT)
+        self.pool = Pool(device, max_batch, MAX_POSITIONS, runner.forget)
+        self.stages = Stages(config, networks, ops, self.pool)
+        is_cpu = device.type == "cpu"
+        self._prefill = Stage(self.stages.prefill, runner, PREFILL_SLICE * (1 if is_cpu else 8))
+        self._first_frame = Stage(self.stages.first_frame, runner, max_batch)
+        self._decode = Stage(self.stages.decode, runner, MAX_CHUNK * (1 if is_cpu else 8))
+        next_frame = Stage(self.stages.next_frame, runner, max_batch)
+        self._frames = Loop(next_frame, self._frame_rows, max_batch + 1)
+        # By slot: its row at step 0, and the text id that goes beside each frame.
+        self._rows = np.zeros((max_batch + 1, SPAN_COLUMNS + FRAME_COLUMNS), np.int32)
+        self._text = np.zeros((max_batch + 1, MAX_PROMPT + 1), np.int32)
+
+    def speak(self, take: Take, script: Script) -> Steps:
+        while True:
+            text, is_complete = self._read(take.piece)
+            if built := script.prompt.build(text, is_complete):
+                break
+            yield None
+        rows, room = built[0], self._frame_limit(take, len(text) if is_complete else LIVE_IDS)
+        slot = yield Admit(self.pool, len(rows) + room)
+        try:
+            yield from self._begin(slot, take, script, rows)
+            yield from self._deliver(slot, take, script, room)
+        finally:
+            self._frames.leave(slot)
+            self.pool.release(slot)
+
+    def hear(self, job: Job[tuple[Samples, list[Tensor]]], codes: Ints) -> Steps:
+        """Decode a reference's codes, and emit its samples and the state that the codec ends in."""
+        slot = yield Admit(self.pool, 0)
+        try:
+            self.stages.codes[slot, : len(codes)] = torch.from_numpy(codes)
+            chunks = []
+            for start in range(0, len(codes), MAX_CHUNK):
+                count = min(MAX_CHUNK, len(codes) - start)
+                chunks.append((yield from self._decode_chunk(slot, start, start, count, MAX_CHUNK)))
+            state = [tensor[slot].clone() for tensor in self.stages.codec_state]
+            job.emit((Audio.join(chunks).samples, state))
+        finally:
+            self.pool.release(slot)
+
+    def _read(self, piece: Piece) -> tuple[list[int], bool]:
+        is_complete = piece.is_complete  # Before the text, which may be growing.
+        # Punctuation at the end of unfinished text can still merge with what follows it.
+        text = piece.text if is_complete else re.sub(r"\W+$", "", piece.text)
+        return self.tokenizer.encode(text), is_complete
+
+    def _frame_limit(self, take: Take, text_ids: int) -> int:
+        natural = FRAMES_PER_ID * text_ids if self._is_random else frame_cap(text_ids)
+        return take.max_frames or min(max(natural, 1), MAX_FRAMES)
+
+    def _begin(self, slot: int, take: Take, script: Script, rows: Ints) -> Steps:
+        """Prefill the prompt and draw the first frame."""
+        if (embedding := script.prompt.casting.embedding) is not None:
+            self.stages.speakers[slot].copy_(torch.from_numpy(embedding), non_blocking=True)
+        if script.codec_state:
+            torch._foreach_copy_([t[slot] for t in self.stages.codec_state], script.codec_state)
+        for start in range(0, len(rows), PREFILL_SLICE):
+            part = rows[start : start + PREFILL_SLICE]
+            length = max(16, power_of_two(len(part)))
+            row = np.zeros(SPAN_COLUMNS + length * part.shape[1], np.int32)
+            row[:SPAN_COLUMNS] = slot, start, len(part)
+            row[SPAN_COLUMNS : SPAN_COLUMNS + part.size] = part.ravel()
+            yield Call(self._prefill, row, length)
+
+        draws = (sampling.row(take.seed) for sampling in (script.talker, script.predictor))
+        self._rows[slot] = np.concatenate([[slot, len(rows) - 1, 1, 0], *draws])
+        self._text[slot] = self.config.ids.text_pad
+        yield Call(self._first_frame, self._frame_rows(*np.array([[slot], [0]], np.int32))[0])
+        self._frames.steps[slot] = 1
+
+    def _frame_rows(self, slots: Ints, steps: Ints) -> Ints:
+        rows = self._rows[slots]
+        rows[:, 1] += steps
+        data = rows[:, SPAN_COLUMNS:]
+        data[:, TEXT_ID] = self._text[slots, np.clip(steps - 1, 0, MAX_PROMPT)]
+        data[:, TALKER_DRAW + Draw.STEP] = data[:, PREDICTOR_DRAW + Draw.STEP] = steps
+        may_end = steps >= (NEVER if self._is_random else MIN_FRAMES)
+        data[:, TALKER_DRAW + Draw.BANNED] = np.where(may_end, NO_TOKEN, self.config.ids.eos)
+        return rows
+
+    def _deliver(self, slot: int, take: Take, script: Script, room: int) -> Steps:
+        """Feed text to the frame loop as it comes, and decode and emit what the loop makes."""
+        frames, reference = self._frames, len(script.prompt.casting.codes)
+        sent, is_complete = 0, False
+        while True:
+            if not is_complete:
+                text, is_complete = self._read(take.piece)
+                built = script.prompt.build(text, is_complete)
+                assert built
+                queue = built[1]
+                self._text[slot, : len(queue)] = queue
+                final = min(room, self._frame_limit(take, len(text))) if is_complete else room
+                # Padding may only follow the end of the text, so unfinished text holds frames back.
+                limit = final if is_complete else min(final, 1 + len(queue))
+            # A chunk no longer than all before it is ready in time at twice the pace of speech.
+            length = min(power_of_two(sent), MAX_STREAMED_CHUNK) if take.is_streamed else MAX_CHUNK
+            goal = min(sent + length, limit)
+            if frames.steps[slot] < goal and not frames.has_ended[slot]:
+                yield Reach(frames, slot, goal, limit)
+            elif count := min(int(frames.steps[slot]), goal) - sent:
+                chunk = yield from self._decode_chunk(slot, reference + sent, sent, count, length)
+                if len(chunk.samples):
+                    take.emit(chunk, chunk.duration)
+                if len(chunk.samples) < count * self.config.frame_samples:
+                    return
+                sent += count
+            elif sent < final:
+                yield None
+            elif take.max_frames or self._is_random:
+                return
+            else:
+                raise RunawayError(f"The model did not stop speaking {take.piece.excerpt}")
+
+    def _decode_chunk(
+        self, slot: int, position: int, first: int, count: int, length: int
+    ) -> Generator[Wait, Any, Audio]:
+        """The audio of `count` frames, cut short at the end code."""
+        row = np.array([slot, position, count, first], np.int32)
+        codes, samples = yield Call(self._decode, row, length)
+        ends = np.flatnonzero(codes[:count, 0] == self.config.ids.eos)
+        count = ends[0] if len(ends) else count
+        codes, samples = codes[:count].copy(), samples[: count * self.config.frame_samples].copy()
+        if (codes == NO_TOKEN).any() or not np.isfinite(samples).all():
+            raise Error("The model produced values that are not finite, so there is no audio.")
+        return Audio(samples, self.config.rate, codes)

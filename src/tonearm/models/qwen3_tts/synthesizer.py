@@ -1,0 +1,223 @@
+"""Qwen3-TTS behind the speech interface: what each checkpoint accepts, loading, and voices."""
+
+import logging
+import threading
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary, WeakSet
+
+import torch
+from torch import Tensor
+
+from tonearm import kernels
+from tonearm.audio.clip import Samples
+from tonearm.errors import Error, unknown
+from tonearm.models.catalog import CATALOG, Checkpoint, LoadOptions
+from tonearm.models.qwen3_tts.config import KINDS, Config, published, read_config
+from tonearm.models.qwen3_tts.engine import Engine, Script
+from tonearm.models.qwen3_tts.networks import MAX_PROMPT, Networks, open_sources
+from tonearm.models.qwen3_tts.prompt import Casting, Prompt
+from tonearm.models.speech import SAMPLING, Reader, SpeechRequest, Take
+from tonearm.models.voice import MAX_SECONDS, MIN_SECONDS, Voice
+from tonearm.runtime.device import (
+    choose_device,
+    choose_dtype,
+    memory_errors,
+    release_memory,
+    scheduler_for,
+)
+from tonearm.runtime.job import Job
+from tonearm.runtime.sampling import Sampling
+from tonearm.runtime.waits import Ints, Steps
+from tonearm.text.languages import NAMES
+from tonearm.text.pieces import MAX_SIZE
+from tonearm.text.tokenizer import QwenTokenizer, StandInTokenizer
+
+log = logging.getLogger(__name__)
+NATIVE_SPEAKERS = {"zh": "vivian", "ja": "ono_anna", "ko": "sohee"}
+DEFAULT_SPEAKER = "ryan"
+
+Heard = tuple[Casting, list[Tensor] | None]
+
+
+class Synthesizer:
+    piece_size = 250  # About 17 seconds. The model's pace drifts in much longer takes.
+
+    def __init__(self, checkpoint: Checkpoint, options: LoadOptions) -> None:
+        self._checkpoint, self._options = checkpoint, options
+        self.device = choose_device(options.device)
+        self.dtype = choose_dtype(self.device, options.weights)
+        self._max_batch = options.max_batch or (512 if self.device.type == "cuda" else 8)
+        if checkpoint in CATALOG:
+            size, kind = checkpoint.name.split("-")[2:]
+            kinds = {title.lower(): name for name, title in KINDS.items()}
+            self.config = published(size.replace("b", "").replace(".", "b"), kinds[kind])
+        else:
+            self.config = read_config(checkpoint.fetch())
+        self._engine: Engine | None = None
+        self._voices: WeakKeyDictionary[Voice, Heard] = WeakKeyDictionary()
+        self._jobs: WeakSet[Job[Any]] = WeakSet()
+        self._is_closed = False
+        self._load_lock, self._voice_lock, self._job_lock = (threading.Lock() for _ in range(3))
+
+    def load(self) -> Engine:
+        with self._load_lock:
+            self._check_open()
+            if self._engine is None:
+                with memory_errors(self.device):
+                    self._engine = self._build_engine()
+                self._wait_for_device()
+            return self._engine
+
+    def _build_engine(self) -> Engine:
+        log.info("Using %s on %s.", self._checkpoint.name, self.device)
+        folder = None if self._options.random_weights else self._checkpoint.fetch()
+        config = self.config = read_config(folder) if folder else self.config
+        networks = Networks(config, open_sources(folder), self.device, self.dtype)
+        tokenizer = QwenTokenizer(folder) if folder else StandInTokenizer(config.text_vocabulary)
+        ops = kernels.best_for(self.device, self.dtype)
+        return Engine(config, networks, tokenizer, ops, self._max_batch, is_random=not folder)
+
+    def check(self, request: SpeechRequest) -> None:
+        config, voice = self.config, request.voice
+        languages = [code for code, name in NAMES.items() if name in config.languages]
+        if request.language not in ("auto", *languages):
+            raise unknown("language", request.language, ["auto", *languages])
+        if config.kind == "base" or (config.kind, config.size) == ("custom_voice", "0b6"):
+            request.refuse(config.title, "style")
+        if isinstance(voice, Voice):
+            _check_clone(voice, config)
+        elif config.kind == "base":
+            raise Error(f"{config.title} only clones voices, so it needs a reference to clone.")
+        elif config.kind == "voice_design":
+            request.refuse(config.title, "voice")
+            if not request.style:
+                raise Error(f"{config.title} needs a style that describes the voice.")
+        elif voice is not None and voice.lower() not in config.speakers:
+            raise unknown("voice", voice, config.speakers)
+
+    def prepare(self, request: SpeechRequest, is_live: bool) -> Reader:
+        engine = self.load()
+        casting, codec_state = self._cast(request)
+        is_streamed = request.feed == "streamed" or (is_live and request.feed is None)
+        prompt = Prompt(self.config, engine.tokenizer, casting, is_streamed)
+        # No id is shorter than a byte, so this bounds every piece.
+        if prompt.most_rows(MAX_SIZE) > MAX_PROMPT:
+            raise Error("The style or the voice's reference leaves no room for text; shorten it.")
+        script = Script(prompt, *_sampling(request, self.config), codec_state)
+        start = partial(self.start, script)
+        return Reader(self.config.rate, self._max_batch, is_streamed, start)
+
+    def start(self, script: Script, takes: Sequence[Take]) -> None:
+        engine = self.load()
+        self._submit([(take, engine.speak(take, script)) for take in takes])
+
+    def close(self) -> None:
+        with self._load_lock, self._job_lock:
+            self._is_closed = True
+            for job in list(self._jobs):
+                job.cancel()
+            if self._engine:
+                scheduler_for(self.device).drain()
+            self._engine = None
+            self._voices.clear()
+        release_memory(self.device)
+
+    def _check_open(self) -> None:
+        if self._is_closed:
+            raise Error("The model is closed.")
+
+    def _submit(self, jobs: Sequence[tuple[Job[Any], Steps]]) -> None:
+        with self._job_lock:
+            self._check_open()
+            self._jobs.update(job for job, _ in jobs)
+            scheduler_for(self.device).submit(jobs)
+
+    def _wait_for_device(self) -> None:
+        """The scheduler works on a stream of its own, which does not wait for this thread's."""
+        if self.device.type == "cuda":
+            torch.cuda.current_stream(self.device).synchronize()
+
+    def _cast(self, request: SpeechRequest) -> Heard:
+        config, voice = self.config, request.voice
+        language = config.languages.get(NAMES.get(request.language, ""))
+        if isinstance(voice, Voice):
+            casting, codec_state = self._voices.get(voice) or self._hear(voice)
+            return replace(casting, language=language), codec_state
+        if not config.speakers:
+            return Casting(language, request.style), None
+        wishes = voice, NATIVE_SPEAKERS.get(request.language), DEFAULT_SPEAKER, *config.speakers
+        name = next(wish.lower() for wish in wishes if wish and wish.lower() in config.speakers)
+        if request.language in ("auto", "zh"):
+            language = config.dialects.get(name, language)
+        return Casting(language, request.style, config.speakers[name]), None
+
+    def _hear(self, voice: Voice) -> Heard:
+        """Derive a voice's codes, embedding and codec state, once."""
+        networks = self.load().networks
+        assert networks.speaker_encoder
+        with self._voice_lock, memory_errors(self.device):
+            if voice in self._voices:
+                return self._voices[voice]
+            samples = voice.audio.resample(self.config.rate).samples if voice.audio else None
+            casting, codec_state = Casting(embedding=voice.embedding), None
+            if voice.text:
+                codes = voice.codes
+                if codes is None:
+                    codes = networks.encoder(self._upload(samples)).int().cpu().numpy()
+                decoded, codec_state = self.decode(codes)
+                samples = decoded if samples is None else samples
+                casting = replace(casting, transcript=" ".join(voice.text.split()), codes=codes)
+            if voice.embedding is None:
+                embedding = networks.speaker_encoder(self._upload(samples)).cpu().numpy()
+                casting = replace(casting, embedding=embedding)
+            self._voices[voice] = casting, codec_state
+            return casting, codec_state
+
+    def _upload(self, samples: Samples | None) -> Tensor:
+        return torch.tensor(samples, device=self.device)
+
+    def decode(self, codes: Ints) -> tuple[Samples, list[Tensor]]:
+        done = threading.Event()
+        job: Job[tuple[Samples, list[Tensor]]] = Job(done.set)
+        self._submit([(job, self.load().hear(job, codes))])
+        try:
+            done.wait()
+        finally:
+            job.cancel()
+        if job.error and not job.outputs:
+            raise job.error
+        return job.outputs[0]
+
+
+def _check_clone(voice: Voice, config: Config) -> None:
+    if config.kind != "base":
+        raise Error(f"{config.title} cannot clone a voice; choose a Base checkpoint.")
+    if voice.embedding is not None and len(voice.embedding) != config.talker.width:
+        raise Error(
+            f"The voice's embedding has {len(voice.embedding)} values, "
+            f"but {config.title} needs {config.talker.width}."
+        )
+    if (codes := voice.codes) is None:
+        return
+    if codes.shape[1] != config.codebooks or codes.min() < 0 or codes.max() >= config.codebook_size:
+        raise Error(
+            f"Each frame of the voice must be {config.codebooks} codes "
+            f"from 0 to {config.codebook_size - 1}."
+        )
+    if not MIN_SECONDS <= len(codes) * config.frame_samples / config.rate <= MAX_SECONDS:
+        raise Error(f"The voice's codes must last between {MIN_SECONDS} and {MAX_SECONDS} seconds.")
+
+
+def _sampling(request: SpeechRequest, config: Config) -> tuple[Sampling, Sampling]:
+    def override(sampling: Sampling, prefix: str, names: Iterable[str]) -> Sampling:
+        values = {name: getattr(request, prefix + name) for name in names}
+        return replace(sampling, **{k: v for k, v in values.items() if v is not None})
+
+    predictor = config.predictor_sampling
+    if request.temperature == 0:
+        predictor = replace(predictor, temperature=0)
+    talker = override(config.talker_sampling, "", [*SAMPLING, "repetition_penalty"])
+    return talker, override(predictor, "predictor_", SAMPLING)

@@ -1,0 +1,1 @@
+"""The networks that every family is assembled from."""

@@ -1,0 +1,1 @@
+"""Scheduling, graph capture, per-stream state and sampling."""

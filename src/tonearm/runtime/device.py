@@ -1,0 +1,94 @@
+"""Choosing a device and a precision, and the scheduler that each device has."""
+
+import atexit
+import gc
+import math
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
+
+import torch
+
+from tonearm.errors import Error, unknown
+from tonearm.runtime.scheduler import Scheduler
+
+PRECISIONS = {"bf16": torch.bfloat16, "fp32": torch.float32}
+
+_schedulers: dict[torch.device, Scheduler] = {}
+_lock = threading.Lock()
+
+
+def choose_device(name: str | None) -> torch.device:
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    try:
+        device = torch.device(name or accelerator or "cpu")
+    except RuntimeError as error:
+        raise Error(f"Unknown device {name!r}; try cpu, cuda, cuda:1 or mps.") from error
+    if device.type == "cpu":
+        return torch.device("cpu")
+    is_present = accelerator is not None and accelerator.type == device.type
+    if not is_present or (device.index or 0) >= torch.accelerator.device_count():
+        raise Error(f"PyTorch finds no device {name!r} on this machine.")
+    return torch.device(device.type, device.index or 0)
+
+
+def choose_dtype(device: torch.device, name: str | None) -> torch.dtype:
+    """Never fp16: real weights overflow it."""
+    if name is None:
+        has_bf16 = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+        return torch.bfloat16 if has_bf16 else torch.float32
+    if name not in PRECISIONS:
+        raise unknown("weight type", name, PRECISIONS)
+    return PRECISIONS[name]
+
+
+def free_bytes(device: torch.device) -> float:
+    if device.type != "cuda":
+        return math.inf
+    torch.cuda.empty_cache()
+    free, total = torch.cuda.mem_get_info(device)
+    allowed = torch.cuda.get_per_process_memory_fraction(device) * total
+    return min(free, allowed - torch.cuda.memory_reserved(device))
+
+
+def release_memory(device: torch.device) -> None:
+    gc.collect()  # A model's stages and its engine refer to each other.
+    if device.type == "cuda":
+        torch.cuda.empty_cache()
+
+
+def too_little_memory(device: torch.device) -> Error:
+    return Error(
+        f"There is too little memory on {device} for this; "
+        "free some, or choose a smaller model or the CPU."
+    )
+
+
+@contextmanager
+def memory_errors(device: torch.device) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise too_little_memory(device) from error
+
+
+def scheduler_for(device: torch.device) -> Scheduler:
+    with _lock:
+        if device not in _schedulers:
+            lookahead = int(device.type == "cuda")
+            _schedulers[device] = Scheduler(partial(_working_on, device), lookahead)
+            # A thread that is inside PyTorch when the interpreter exits aborts the process.
+            atexit.register(_schedulers[device].stop)
+        return _schedulers[device]
+
+
+@contextmanager
+def _working_on(device: torch.device) -> Iterator[None]:
+    is_cuda = device.type == "cuda"
+    if is_cuda:
+        torch.cuda.set_device(device)
+    # Graphs cannot be captured on the default stream.
+    stream = torch.cuda.stream(torch.cuda.Stream(device)) if is_cuda else nullcontext()
+    with torch.inference_mode(), stream:
+        yield

@@ -1,0 +1,95 @@
+"""The state of a model's streams: tensors indexed by slot, and pages for what grows with length."""
+
+import heapq
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from tonearm.runtime.device import free_bytes, memory_errors, too_little_memory
+
+PAGE = 64  # positions
+HEADROOM = 2**30  # Bytes that growth leaves free for the stages' own activations.
+
+
+class Bank:
+    """Tensors that share a first axis, and which of its rows are free. Row 0 is scratch."""
+
+    def __init__(self, device: torch.device, limit: float) -> None:
+        self.device, self.limit = device, limit
+        self.tensors: list[Tensor] = []
+        self.free: list[int] = []
+        self.size = 0
+
+    def add(self, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+        self.tensors.append(torch.zeros(self.size + 1, *shape, dtype=dtype, device=self.device))
+        return self.tensors[-1]
+
+    @property
+    def row_bytes(self) -> int:
+        return sum(tensor[0].nbytes for tensor in self.tensors)
+
+    def grow(self, rows: int) -> None:
+        for tensor in self.tensors:
+            # In place, so that whoever holds the tensor sees the new rows.
+            tensor.resize_(self.size + 1 + rows, *tensor.shape[1:])[self.size + 1 :].zero_()
+        self.free += range(self.size + 1, self.size + 1 + rows)
+        self.size += rows
+
+
+class Pool:
+    """Starts empty and doubles as work arrives. `on_growth` is told before addresses change."""
+
+    def __init__(
+        self,
+        device: torch.device,
+        max_slots: int,
+        max_positions: int,
+        on_growth: Callable[[], None],
+    ) -> None:
+        self.slots, self.pages = Bank(device, max_slots), Bank(device, math.inf)
+        self.table = self.slots.add((math.ceil(max_positions / PAGE),), torch.int32)
+        self._device, self._on_growth = device, on_growth
+        self._held: dict[int, list[int]] = {}
+        self._is_full = False  # Growth failed, and nothing has been released since.
+
+    @property
+    def in_use(self) -> int:
+        return len(self._held)
+
+    def acquire(self, positions: int) -> int | None:
+        """Reserve all that a stream can need, since evicting a live one would be audible."""
+        count = math.ceil(positions / PAGE)
+        if self._is_full or self.in_use == self.slots.limit:
+            return None
+        if not (self._make_room(self.slots, 1) and self._make_room(self.pages, count)):
+            if not self._held:
+                raise too_little_memory(self._device)
+            self._is_full = True
+            return None
+        slot = heapq.heappop(self.slots.free)
+        pages = [heapq.heappop(self.pages.free) for _ in range(count)]
+        self.table[slot, :count].copy_(torch.tensor(pages, dtype=torch.int32), non_blocking=True)
+        self._held[slot] = pages
+        return slot
+
+    def release(self, slot: int) -> None:
+        heapq.heappush(self.slots.free, slot)
+        for page in self._held.pop(slot):
+            heapq.heappush(self.pages.free, page)
+        self._is_full = False
+
+    def _make_room(self, bank: Bank, rows: int) -> bool:
+        missing = rows - len(bank.free)
+        if missing <= 0:
+            return True
+        # Resizing holds the old copy of one tensor beside the new one.
+        spare = free_bytes(self._device) - max(tensor.nbytes for tensor in bank.tensors)
+        affordable = (spare - HEADROOM) / bank.row_bytes
+        if (affordable if self._held else spare / bank.row_bytes) < missing:
+            return False
+        self._on_growth()
+        with memory_errors(self._device):
+            bank.grow(int(max(missing, min(bank.size, bank.limit - bank.size, affordable))))
+        return True

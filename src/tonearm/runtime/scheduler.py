@@ -1,0 +1,238 @@
+"""One thread a device, which batches the jobs that wait on the same stage. It touches no tensor."""
+
+import queue
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tonearm.errors import Error
+from tonearm.runtime.job import Job
+from tonearm.runtime.waits import (
+    NEVER,
+    Admit,
+    Admitting,
+    Call,
+    Ints,
+    Launchable,
+    Launched,
+    Loop,
+    Reach,
+    Steps,
+    Wait,
+)
+
+# Work that has watched this many launches go ahead of it is next, whatever its deadline.
+# Counting launches rather than time keeps a lone request's batches the same on every run.
+PATIENCE = 8
+
+Action = Callable[[], None]
+
+
+class Scheduler:
+    """`lookahead` launches are queued on the device before the oldest one's result is read."""
+
+    def __init__(self, context: Callable[[], AbstractContextManager[Any]], lookahead: int) -> None:
+        self._context, self._lookahead = context, lookahead
+        self._inbox: queue.SimpleQueue[Action] = queue.SimpleQueue()
+        self._jobs: dict[Job[Any], tuple[Steps, Wait]] = {}
+        self._lines: dict[Admitting, dict[Job[Any], Admit]] = {}
+        self._calls: dict[tuple[Launchable, int], dict[Job[Any], tuple[Call, int]]] = {}
+        self._loops: dict[Loop, int] = {}  # and the launch since which each has waited
+        self._in_flight: deque[Action] = deque()
+        self._launches = 0
+        self._is_running = True
+        self._thread = threading.Thread(target=self._run, name="tonearm-scheduler", daemon=True)
+        self._thread.start()
+
+    def submit(self, jobs: Iterable[tuple[Job[Any], Steps]]) -> None:
+        """Start these jobs together, before anything more is launched."""
+        batch = list(jobs)
+        for job, _ in batch:
+            job.wake = partial(self._inbox.put, partial(self._wake, job))
+        self._inbox.put(partial(self._start, batch))
+
+    def drain(self) -> None:
+        """Return once everything posted so far is handled and nothing launched is unread."""
+        done = threading.Event()
+        self._inbox.put(partial(self._land, 0))
+        self._inbox.put(self._prune)
+        self._inbox.put(done.set)
+        if self._is_running:
+            done.wait()
+
+    def stop(self) -> None:
+        self._inbox.put(partial(setattr, self, "_is_running", False))
+        self._thread.join()
+
+    def _run(self) -> None:
+        with self._context():
+            while self._is_running:
+                if not self._inbox.empty() or not self._turn():
+                    self._inbox.get()()
+            for job in list(self._jobs):
+                self._end(job, Error("The program is exiting."))
+
+    def _turn(self) -> bool:
+        """Launch the most urgent work and read old results. False if there was nothing to do."""
+        self._admit()
+        self._prune()
+        if launch := self._choose():
+            self._launches += 1
+            launch()
+            self._land(keep=self._lookahead)
+        elif self._in_flight:
+            self._land(keep=len(self._in_flight) - 1)
+        else:
+            return False
+        return True
+
+    def _land(self, keep: int) -> None:
+        while len(self._in_flight) > keep:
+            self._in_flight.popleft()()
+
+    def _prune(self) -> None:
+        """Forget stages that nothing waits for, so that a closed model can be freed."""
+        self._lines = {pool: line for pool, line in self._lines.items() if line}
+        self._calls = {key: calls for key, calls in self._calls.items() if calls}
+        self._loops = {loop: n for loop, n in self._loops.items() if len(loop.ready_slots())}
+
+    def _admit(self) -> None:
+        for pool, line in list(self._lines.items()):
+            while line:
+                job, wait = next(iter(line.items()))
+                try:
+                    slot = pool.acquire(wait.positions)
+                except Exception as error:
+                    self._end(job, error)
+                    continue
+                if slot is None:
+                    break
+                del line[job]
+                self._resume(job, slot)
+
+    def _choose(self) -> Action | None:
+        """The nearest playback deadline goes first. On a tie, calls go before loops."""
+        options: list[tuple[float, bool, int, Action]] = []
+        for key, calls in self._calls.items():
+            since = next(iter(calls.values()))[1]
+            deadline = min(job.deadline for job in calls)
+            options.append((deadline, False, since, partial(self._launch_calls, *key)))
+        for loop, since in self._loops.items():
+            slots = loop.ready_slots()
+            deadline = loop.deadlines[slots].min()
+            options.append((deadline, True, since, partial(self._launch_loop, loop, slots)))
+        if not options:
+            return None
+        oldest = min(options, key=lambda option: option[2])
+        if self._launches - oldest[2] >= PATIENCE:
+            return oldest[3]
+        return min(options, key=lambda option: option[:3])[3]
+
+    def _launch_calls(self, stage: Launchable, length: int) -> None:
+        calls = self._calls[stage, length]
+        urgent = sorted(calls, key=lambda job: job.deadline)
+        jobs = urgent[: stage.capacity(length)]
+        rows = np.stack([calls.pop(job)[0].row for job in jobs])
+        # Those left over start to wait afresh, or a long line would keep every turn to itself.
+        for job, (call, _) in calls.items():
+            calls[job] = call, self._launches
+        try:
+            launched = stage.launch(rows, length)
+        except Exception as error:
+            return self._fail(jobs, error)
+        self._in_flight.append(partial(self._land_calls, launched, jobs))
+        if not launched.has_outputs:
+            for job in jobs:
+                self._resume(job)
+        return None
+
+    def _land_calls(self, launched: Launched, jobs: list[Job[Any]]) -> None:
+        try:
+            outputs = launched.wait()
+        except Exception as error:
+            return self._fail(jobs, error)
+        if outputs:
+            for row, job in enumerate(jobs):
+                self._resume(job, [output[row] for output in outputs])
+        return None
+
+    def _launch_loop(self, loop: Loop, slots: Ints) -> None:
+        self._loops[loop] = self._launches
+        jobs = loop.jobs[slots]
+        try:
+            launched = loop.stage.launch(loop.inputs(slots, loop.steps[slots]), 1)
+        except Exception as error:
+            return self._fail(jobs, error)
+        self._in_flight.append(partial(self._land_loop, launched, loop, slots, jobs))
+        loop.steps[slots] += 1
+        for job in jobs[loop.steps[slots] >= loop.wake_at[slots]]:
+            self._wake(job)
+        return None
+
+    def _land_loop(self, launched: Launched, loop: Loop, slots: Ints, jobs: Any) -> None:
+        try:
+            (has_ended,) = launched.wait()
+        except Exception as error:
+            return self._fail(jobs, error)
+        for slot, job in zip(slots[has_ended], jobs[has_ended], strict=True):
+            if loop.jobs[slot] is job:  # The slot may have changed hands since the launch.
+                loop.has_ended[slot] = True
+                self._wake(job)
+        return None
+
+    def _start(self, jobs: list[tuple[Job[Any], Steps]]) -> None:
+        for job, steps in jobs:
+            self._jobs[job] = steps, None
+            self._wake(job)
+
+    def _wake(self, job: Job[Any]) -> None:
+        if job not in self._jobs:
+            return
+        wait = self._jobs[job][1]
+        if job.is_cancelled:
+            self._end(job, Error("The request was cancelled."))
+        elif wait is None or isinstance(wait, Reach):
+            if wait:
+                wait.loop.wake_at[wait.slot] = NEVER
+            self._resume(job)
+
+    def _resume(self, job: Job[Any], value: Any = None) -> None:
+        if job not in self._jobs:
+            return None
+        steps = self._jobs[job][0]
+        try:
+            wait = steps.send(value)
+        except StopIteration:
+            return self._end(job, None)
+        except Exception as error:
+            return self._end(job, error)
+        self._jobs[job] = steps, wait
+        if isinstance(wait, Admit):
+            self._lines.setdefault(wait.pool, {})[job] = wait
+        elif isinstance(wait, Call):
+            self._calls.setdefault((wait.stage, wait.length), {})[job] = wait, self._launches
+        elif isinstance(wait, Reach):
+            loop, slot = wait.loop, wait.slot
+            loop.jobs[slot], loop.deadlines[slot] = job, job.deadline
+            loop.limits[slot], loop.wake_at[slot] = wait.limit, wait.steps
+            self._loops.setdefault(loop, self._launches)
+        return None
+
+    def _fail(self, jobs: Iterable[Job[Any]], error: Exception) -> None:
+        for job in jobs:
+            self._end(job, error)
+
+    def _end(self, job: Job[Any], error: Exception | None) -> None:
+        if job not in self._jobs:
+            return
+        steps, _ = self._jobs.pop(job)
+        for waiting in (*self._lines.values(), *self._calls.values()):
+            waiting.pop(job, None)
+        steps.close()
+        job.wake = lambda: None
+        job.finish(error)

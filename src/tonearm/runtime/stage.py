@@ -1,0 +1,140 @@
+"""Stages: fixed-shape functions of slots, captured as CUDA graphs or simply called."""
+
+import gc
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from tonearm.kernels.ops import Span
+from tonearm.runtime.device import memory_errors
+from tonearm.runtime.waits import Ints
+
+SPAN_COLUMNS = 3
+Outputs = Sequence[Tensor]
+
+
+def power_of_two(n: int) -> int:
+    """The least power of two that is not below n."""
+    return 1 << max(n - 1, 0).bit_length()
+
+
+def batch_bucket(rows: int) -> int:
+    """1, 2, 4, 8, 12, 16, 24, 32, 48 and so on: few graphs, and under a third is padding."""
+    size = power_of_two(rows)
+    return size * 3 // 4 if 8 < rows <= size * 3 // 4 else size
+
+
+class Runner:
+    """Calls a stage's function on the device."""
+
+    has_fixed_shapes = False
+
+    def __init__(self, device: torch.device, reads_context: bool) -> None:
+        self.device, self.reads_context = device, reads_context
+
+    def run(self, key: Hashable, function: Callable[[Tensor], Outputs], rows: Tensor) -> Outputs:
+        return function(rows.to(self.device))
+
+    def forget(self) -> None:
+        """Drop whatever refers to the addresses of the model's state."""
+
+
+class GraphRunner(Runner):
+    """Captures each shape on its first use, and replays it from then on."""
+
+    has_fixed_shapes = True
+
+    def __init__(self, device: torch.device, reads_context: bool) -> None:
+        super().__init__(device, reads_context)
+        self._graphs: dict[Hashable, tuple[torch.cuda.CUDAGraph, Tensor, Outputs]] = {}
+
+    def run(self, key: Hashable, function: Callable[[Tensor], Outputs], rows: Tensor) -> Outputs:
+        if key in self._graphs:
+            graph, inputs, outputs = self._graphs[key]
+            inputs.copy_(rows.pin_memory(), non_blocking=True)
+            graph.replay()
+            return outputs
+        # The first call does the real work and compiles the kernels; a capture runs nothing.
+        inputs = rows.to(self.device)
+        outputs = function(inputs)
+        self._capture(key, function, inputs)
+        return outputs
+
+    def _capture(self, key: Hashable, function: Callable[[Tensor], Outputs], rows: Tensor) -> None:
+        # Graphs share their scratch memory, so outputs last only until the next replay.
+        pool = next((graph.pool() for graph, _, _ in self._graphs.values()), None)
+        graph = torch.cuda.CUDAGraph()
+        was_collecting = gc.isenabled()
+        gc.disable()  # Freeing another model's graph here would break the capture.
+        graph.capture_begin(pool, capture_error_mode="thread_local")
+        try:
+            outputs = function(rows)
+        finally:
+            graph.capture_end()
+            if was_collecting:
+                gc.enable()
+        self._graphs[key] = graph, rows, outputs
+
+    def forget(self) -> None:
+        torch.cuda.current_stream(self.device).synchronize()
+        self._graphs.clear()
+
+
+def runner_for(device: torch.device, reads_context: bool) -> Runner:
+    return (GraphRunner if device.type == "cuda" else Runner)(device, reads_context)
+
+
+@dataclass(frozen=True)
+class Launch:
+    outputs: Outputs
+    copied: torch.cuda.Event | None
+
+    @property
+    def has_outputs(self) -> bool:
+        return bool(self.outputs)
+
+    def wait(self) -> list[NDArray[Any]]:
+        if self.copied:
+            self.copied.synchronize()
+        return [output.numpy() for output in self.outputs]
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """Runs `function(span, data)`, which must not read from the device.
+
+    A row of input is its span (slot, first step, number of steps) and then its data. Padding
+    rows are zeros: they name the scratch slot and have no steps.
+    """
+
+    function: Callable[[Span, Tensor], Outputs]
+    runner: Runner
+    max_steps: int  # In one launch, over all rows. It bounds how long others wait, and memory.
+
+    def capacity(self, length: int) -> int:
+        return max(1, self.max_steps // length)
+
+    def launch(self, rows: Ints, length: int) -> Launch:
+        batch, context = len(rows), int(rows[:, 1].max())
+        if self.runner.has_fixed_shapes:
+            padded = np.zeros((batch_bucket(batch), rows.shape[1]), np.int32)
+            padded[:batch], rows = rows, padded
+            context = max(256, power_of_two(context)) if self.runner.reads_context else 0
+        else:
+            length = int(rows[:, 2].max())
+
+        def call(inputs: Tensor) -> Outputs:
+            span = Span(inputs[:, :SPAN_COLUMNS], length, context)
+            return self.function(span, inputs[:, SPAN_COLUMNS:])
+
+        is_cuda = self.runner.device.type == "cuda"
+        with memory_errors(self.runner.device):
+            key = id(self), rows.shape, length, context
+            outputs = self.runner.run(key, call, torch.from_numpy(rows))
+            copies = [output[:batch].to("cpu", non_blocking=is_cuda) for output in outputs]
+        return Launch(copies, torch.cuda.current_stream().record_event() if is_cuda else None)

@@ -1,0 +1,92 @@
+"""What a job's generator can yield. Yielding None waits until the job is woken."""
+
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int32]
+NEVER = np.iinfo(np.int32).max
+
+
+class Launched(Protocol):
+    @property
+    def has_outputs(self) -> bool: ...
+
+    def wait(self) -> Sequence[NDArray[Any]]:
+        """The outputs, on the host, each with a row for every row that was launched."""
+
+
+class Launchable(Protocol):
+    def capacity(self, length: int) -> int:
+        """How many rows of this length one launch may take."""
+
+    def launch(self, rows: Ints, length: int) -> Launched: ...
+
+
+class Admitting(Protocol):
+    def acquire(self, positions: int) -> int | None:
+        """A slot with room for this many positions, or None until another is released."""
+
+
+@dataclass(frozen=True)
+class Admit:
+    """Wait in line for a slot, which the job receives and must release."""
+
+    pool: Admitting
+    positions: int
+
+
+@dataclass(frozen=True)
+class Call:
+    """Run a stage once, batched with other calls of the same length.
+
+    The job receives its row of each output. If there are none, it goes on without waiting.
+    """
+
+    stage: Launchable
+    row: Ints
+    length: int = 1
+
+
+class Loop:
+    """A stage that runs again and again for each slot, while the slots' jobs do other things.
+
+    Its state is arrays by slot, so a step costs no Python for each stream. `inputs` makes the
+    stage's rows from slots and their step numbers; the stage's one output flags rows that ended.
+    """
+
+    def __init__(self, stage: Launchable, inputs: Callable[[Ints, Ints], Ints], slots: int) -> None:
+        self.stage, self.inputs = stage, inputs
+        self.steps = np.zeros(slots, np.int32)  # Launched so far; the last may lie past the end.
+        self.limits = np.zeros(slots, np.int32)
+        self.has_ended = np.zeros(slots, bool)
+        self.wake_at = np.full(slots, NEVER, np.int32)
+        self.deadlines = np.zeros(slots)
+        self.jobs = np.full(slots, None)
+
+    def ready_slots(self) -> Ints:
+        return np.flatnonzero((self.steps < self.limits) & ~self.has_ended).astype(np.int32)
+
+    def leave(self, slot: int) -> None:
+        self.steps[slot] = self.limits[slot] = 0
+        self.has_ended[slot], self.wake_at[slot], self.jobs[slot] = False, NEVER, None
+
+
+@dataclass(frozen=True)
+class Reach:
+    """Let a loop run up to `limit` steps, and wait until it has launched `steps` or has ended.
+
+    Waking the job ends the wait early.
+    """
+
+    loop: Loop
+    slot: int
+    steps: int
+    limit: int
+
+
+Wait = Admit | Call | Reach | None
+Steps = Generator[Wait, Any, None]

@@ -1,0 +1,53 @@
+"""Making one stream of a text's pieces: pauses between them, no clicks, and the chosen speed."""
+
+import numpy as np
+
+from tonearm.audio.clip import Audio, Samples
+from tonearm.models.speech import SpeechRequest
+from tonearm.text.pieces import Piece
+
+RAMP_SECONDS = 0.01
+SILENCE_SECONDS = 0.25  # What a text of symbols alone sounds like.
+
+
+class Joiner:
+    """The model's samples are never altered. A pause ramps from one piece's last sample to zero,
+    and from zero to the next one's first, so there is no step to hear and nothing to hold back.
+    """
+
+    def __init__(self, request: SpeechRequest, rate: int) -> None:
+        self._rate, self._has_pauses = rate, request.max_frames is None
+        self._piece: Piece | None = None
+        self._last = 0.0
+        self._tempo = None
+        if request.speed != 1:
+            from tonearm.audio.tempo import Tempo
+
+            self._tempo = Tempo(request.speed, rate)
+        self._held: list[Audio] = []  # Codes whose samples are still inside the tempo filter.
+
+    def add(self, piece: Piece, chunk: Audio) -> list[Audio]:
+        samples = chunk.samples
+        if self._has_pauses and self._piece not in (None, piece):
+            samples = np.concatenate([self._bridge(piece.pause, samples[0]), samples])
+        self._piece, self._last = piece, samples[-1]
+        if self._tempo:
+            samples = self._tempo.push(samples)
+        return self._release(Audio(samples, self._rate, chunk.codes))
+
+    def finish(self) -> list[Audio]:
+        if self._piece is None:
+            return [Audio(np.zeros(int(SILENCE_SECONDS * self._rate), np.float32), self._rate)]
+        return self._release(Audio(self._tempo.flush(), self._rate)) if self._tempo else []
+
+    def _bridge(self, pause: float, first: float) -> Samples:
+        ramp = np.linspace(0, 1, int(RAMP_SECONDS * self._rate), dtype=np.float32)
+        silence = np.zeros(int(pause * self._rate), np.float32)
+        return np.concatenate([self._last * ramp[::-1], silence, first * ramp])
+
+    def _release(self, chunk: Audio) -> list[Audio]:
+        self._held.append(chunk)
+        if not len(chunk.samples):
+            return []
+        held, self._held = self._held, []
+        return held if len(held) == 1 else [Audio.join(held)]

@@ -1,0 +1,166 @@
+"""Speech from text: `tonearm.load` and the model that it returns."""
+
+import os
+import threading
+from collections.abc import AsyncGenerator, AsyncIterable, Generator, Iterable
+from contextlib import closing
+from typing import Any, BinaryIO, Self
+
+from tonearm.audio.clip import Audio
+from tonearm.audio.encode import open_output
+from tonearm.errors import Error
+from tonearm.files import PathLike
+from tonearm.models.catalog import QWEN_FAMILIES, Checkpoint, LoadOptions, resolve
+from tonearm.models.speech import SpeechRequest, Synthesizer
+from tonearm.tasks import choice
+from tonearm.tasks.utterance import Progress, Utterance
+
+Text = str | Iterable[str]
+MAX_BATCH = 4096
+
+
+def load(
+    model: PathLike | None = None,
+    *,
+    device: str | None = None,
+    weights: str | None = None,
+    random_weights: bool = False,
+    max_batch: int | None = None,
+) -> "Speaker":
+    """Load a model by catalog name, hub id or path.
+
+    With a family's name or none, each request picks the checkpoint that it needs, which is loaded
+    then. `weights` is "bf16" or "fp32". `random_weights` builds the full-size model with no
+    download, for timing. At most `max_batch` pieces of text run at once.
+    """
+    if max_batch is not None and not (isinstance(max_batch, int) and 1 <= max_batch <= MAX_BATCH):
+        raise Error(f"The max_batch must be a whole number from 1 to {MAX_BATCH}.")
+    device = None if device is None else str(device).lower()
+    return Speaker(model, LoadOptions(device, weights, random_weights, max_batch))
+
+
+class Speaker:
+    """Safe to share: calls from several threads or tasks run in the same batches.
+
+    Every method takes the fields of `SpeechRequest` as keyword options.
+    """
+
+    def __init__(self, model: PathLike | None, options: LoadOptions) -> None:
+        self._options = options
+        self._synthesizers: dict[Checkpoint, Synthesizer] = {}
+        self._lock = threading.Lock()
+        self._is_closed = False
+        name = model.strip().lower() if isinstance(model, str) else None
+        self._family = name if name in QWEN_FAMILIES else None
+        self._checkpoint = None
+        if model is not None and not self._family:
+            self._checkpoint = resolve(model)
+            self._synthesizer(self._checkpoint).load()
+
+    def speak(self, text: Text, *, progress: Progress | None = None, **options: Any) -> Audio:
+        """The whole of the speech. `progress` is told the share of the text that is done."""
+        chunks = self._utter(text, options).chunks(is_streamed=False, progress=progress)
+        return Audio.join([chunk for _, chunk in chunks])
+
+    def speak_many(
+        self,
+        texts: Iterable[str],
+        *,
+        return_errors: bool = False,
+        progress: Progress | None = None,
+        **options: Any,
+    ) -> list[Any]:
+        """An `Audio` for each text, made in batches.
+
+        With `return_errors`, a text that fails gives its `Error` in its place and raises nothing.
+        """
+        if isinstance(texts, str) or not isinstance(texts, Iterable):
+            raise Error("speak_many takes a list of texts; use speak for one.")
+        texts = list(texts)
+        utterance = Utterance(*self._choose(texts, options), texts, keeps_going=return_errors)
+        chunks: list[list[Audio]] = [[] for _ in texts]
+        for index, chunk in utterance.chunks(is_streamed=False, progress=progress):
+            chunks[index].append(chunk)
+        # Each text's chunks are let go as they are joined, so the audio is never held twice.
+        chunks.reverse()
+        results = (Audio.join(chunks.pop()) for _ in texts)
+        return [utterance.errors.get(index, audio) for index, audio in enumerate(results)]
+
+    def speak_to(
+        self,
+        output: PathLike | BinaryIO,
+        text: Text,
+        *,
+        progress: Progress | None = None,
+        **options: Any,
+    ) -> None:
+        """Write speech as it is made, so that memory does not grow with the text.
+
+        A path gets the format of its extension, and appears only when it is whole. An open file
+        gets WAV, streamed if it is a pipe.
+        """
+        is_pipe = not isinstance(output, str | os.PathLike) and not output.seekable()
+        chunks = self._utter(text, options).chunks(is_pipe, progress)
+        with open_output(output) as encoder, closing(chunks):
+            for _, chunk in chunks:
+                encoder.write(chunk.samples, chunk.rate)
+
+    def stream(
+        self, text: Text, *, progress: Progress | None = None, **options: Any
+    ) -> Generator[Audio, None, None]:
+        """Chunks of speech as soon as they exist. Closing the generator stops the work."""
+        return _audio(self._utter(text, options).chunks(is_streamed=True, progress=progress))
+
+    def astream(
+        self, text: Text | AsyncIterable[str], **options: Any
+    ) -> AsyncGenerator[Audio, None]:
+        """`stream` for an event loop. The text may also come from an async iterator."""
+        return self._utter(text, options, Iterable | AsyncIterable).async_chunks()
+
+    def close(self) -> None:
+        """Stop all requests, and give back weights, graphs and pools."""
+        with self._lock:
+            self._is_closed = True
+            while self._synthesizers:
+                self._synthesizers.popitem()[1].close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _utter(self, text: Any, options: dict[str, Any], iterators: Any = Iterable) -> Utterance:
+        if isinstance(text, iterators) and not isinstance(text, str | bytes):
+            return Utterance(*self._choose([], options), [], fragments=text)
+        return Utterance(*self._choose([text], options), [text])
+
+    def _choose(
+        self, texts: list[Any], options: dict[str, Any]
+    ) -> tuple[Synthesizer, SpeechRequest]:
+        """Check all that can be checked before a model is downloaded or loaded."""
+        request = SpeechRequest.parse(options)
+        checkpoint = self._checkpoint
+        if self._family:
+            checkpoint = choice.variant_for(self._family, request)
+        if checkpoint is None:
+            sample = " ".join(text[:10_000] for text in texts[:100] if isinstance(text, str))
+            checkpoint = choice.default_for(request, self._options, sample)
+        synthesizer = self._synthesizer(checkpoint)
+        synthesizer.check(request)
+        return synthesizer, request
+
+    def _synthesizer(self, checkpoint: Checkpoint) -> Synthesizer:
+        with self._lock:
+            if self._is_closed:
+                raise Error("The model is closed.")
+            if checkpoint not in self._synthesizers:
+                family = checkpoint.module("synthesizer")
+                self._synthesizers[checkpoint] = family.Synthesizer(checkpoint, self._options)
+            return self._synthesizers[checkpoint]
+
+
+def _audio(chunks: Generator[tuple[int, Audio], None, None]) -> Generator[Audio, None, None]:
+    with closing(chunks):
+        for _, chunk in chunks:
+            yield chunk

@@ -1,0 +1,158 @@
+"""Having a model say pieces of text: in waves that batch, with runaway takes made again.
+
+Nothing here blocks. A generator yields None when it must wait, and `notify` says when to go on,
+so the same code serves threads and event loops.
+"""
+
+import hashlib
+import logging
+import secrets
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass
+
+from tonearm.audio.clip import Audio
+from tonearm.errors import RunawayError
+from tonearm.models.speech import Reader, SpeechRequest, Take
+from tonearm.text.pieces import Piece
+
+log = logging.getLogger(__name__)
+ATTEMPTS = 4
+
+
+@dataclass(eq=False)
+class Line:
+    """A piece, and the number of the text that it comes from."""
+
+    text: int
+    piece: Piece
+    attempts: int = 0
+    is_delivering: bool = False
+
+
+# A line's audio comes in chunks, and then None if it is whole, or what went wrong.
+Event = tuple[Line, Audio | BaseException | None]
+
+
+class Performance:
+    """A wave starts only when the one before it is done, so that a request that runs alone has
+    the same batches, and so the same rounding, every time.
+
+    `lines` yields None while its next line is still being written.
+    """
+
+    def __init__(
+        self,
+        reader: Reader,
+        request: SpeechRequest,
+        lines: Iterator[Line | None],
+        notify: Callable[[], None],
+        is_streamed: bool,
+        max_wave: int,
+    ) -> None:
+        self._reader, self._lines, self._notify = reader, lines, notify
+        self._is_streamed, self._max_wave = is_streamed, max_wave
+        self._seed = secrets.randbits(64) if request.seed is None else request.seed
+        self._max_frames = request.max_frames
+        self._frames: dict[int, int] = {}  # delivered, by text
+        self._queue: deque[Line] = deque()
+        self._takes: dict[Line, Take] = {}
+        self._running: list[Take] = []
+        self._held: Line | None = None
+        self._wave_size = 0
+        self._has_more = True
+
+    def events(self) -> Generator[Event | None, None, None]:
+        """Every line's events, in the order of the lines. Closing this cancels the takes."""
+        try:
+            while self._queue or self._has_more:
+                self._start_wave()
+                if event := self._next_event():
+                    yield event
+                elif self._running or (self._has_more and not self._queue):
+                    yield None
+        finally:
+            for take in self._takes.values():
+                take.cancel()
+
+    def _next_event(self) -> Event | None:
+        if not self._queue:
+            return None
+        line = self._queue[0]
+        take = self._takes[line]
+        is_finished = take.is_finished  # Before the outputs, which may still be growing.
+        if is_finished and self._can_retry(line):
+            return None
+        if take.outputs and not take.error and (is_finished or self._is_streamed):
+            line.is_delivering, chunk = True, take.outputs.popleft()
+            if chunk.codes is not None:
+                self._frames[line.text] = self._frames.get(line.text, 0) + len(chunk.codes)
+            return line, chunk
+        if not is_finished:
+            return None
+        del self._takes[self._queue.popleft()]
+        if isinstance(take.error, RunawayError):
+            tries = "" if line.is_delivering else f" in {line.attempts} attempts"
+            return line, RunawayError(f"{take.error}{tries}; try another seed or other words.")
+        return line, take.error
+
+    def _can_retry(self, line: Line) -> bool:
+        has_run_away = isinstance(self._takes[line].error, RunawayError)
+        return has_run_away and not line.is_delivering and line.attempts < ATTEMPTS
+
+    def _start_wave(self) -> None:
+        if self._running:
+            while self._running and self._running[-1].is_finished:
+                self._running.pop()
+            if self._running:
+                return
+            if failed := [line for line in self._queue if self._can_retry(line)]:
+                for line in failed:
+                    log.info("%s; trying a new seed.", self._takes[line].error)
+                return self._start(failed)
+        # Stay one wave ahead of the caller, which bounds memory.
+        if self._has_more and len(self._queue) <= self._wave_size and (wave := self._next_wave()):
+            self._queue += wave
+            self._wave_size = len(wave)
+            self._start(wave)
+        return None
+
+    def _next_wave(self) -> list[Line]:
+        # A stream starts with one piece and then doubles, so its first audio waits for nothing.
+        size = (
+            min(2 * self._wave_size or 1, self._max_wave) if self._is_streamed else self._max_wave
+        )
+        wave: list[Line] = []
+        while len(wave) < size:
+            try:
+                line, self._held = self._held or next(self._lines), None
+            except StopIteration:
+                self._has_more = False
+                break
+            if line is None:
+                break
+            if self._max_frames and any(o.text == line.text for o in (*self._queue, *wave)):
+                self._held = line  # Its share of the frames depends on the piece before it.
+                break
+            if self._frames_left(line) != 0:
+                wave.append(line)
+        return wave
+
+    def _frames_left(self, line: Line) -> int | None:
+        return self._max_frames and self._max_frames - self._frames.get(line.text, 0)
+
+    def _start(self, lines: list[Line]) -> None:
+        for line in lines:
+            name = f"{self._seed} {line.piece.index} {line.attempts}".encode()
+            seed = int.from_bytes(hashlib.blake2b(name, digest_size=8).digest())
+            line.attempts += 1
+            self._takes[line] = Take(
+                line.piece,
+                seed,
+                self._frames_left(line),
+                self._notify,
+                is_streamed=self._is_streamed,
+                is_urgent=self._is_streamed and line is lines[0],
+            )
+        self._running = [self._takes[line] for line in lines]
+        self._reader.start(list(self._running))

@@ -1,0 +1,22 @@
+"""Languages by ISO 639-1 code, whichever way a user names them."""
+
+NAMES = {
+    "de": "german",
+    "en": "english",
+    "es": "spanish",
+    "fr": "french",
+    "it": "italian",
+    "ja": "japanese",
+    "ko": "korean",
+    "pt": "portuguese",
+    "ru": "russian",
+    "zh": "chinese",
+}
+_CODES = {name: code for code, name in NAMES.items()}
+
+
+def language_code(name: str) -> str:
+    """ "English", "en" and "en-GB" all give "en". Any other name is left for a model to refuse."""
+    name = name.lower()
+    primary = name.replace("_", "-").partition("-")[0]
+    return _CODES.get(name, primary if len(primary) == 2 else name)

@@ -1,0 +1,98 @@
+"""Cutting text into pieces that a model can say in one go, at sentence ends where there are any."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tonearm.errors import Error
+from tonearm.text.words import Gap, WordReader
+
+# Sizes are in UTF-8 bytes, which follow speaking time across scripts better than characters do.
+CLAUSE_SIZE = 400  # A sentence longer than this is cut at its next comma.
+MAX_SIZE = 550  # One with no comma is cut here, between words.
+SENTENCE_SIZE = 12  # Shorter "sentences" are mostly abbreviations, so they join the next one.
+MAX_CHARACTERS = 5_000_000  # in a whole text
+SENTENCE_PAUSE, PARAGRAPH_PAUSE = 0.2, 0.6  # seconds
+
+_SENTENCE_END = re.compile(r"[.!?…。！？؟।]\W*$")
+_CLAUSE_END = re.compile(r"[,;:—–，；：、]\W*$")
+_SPEAKABLE = re.compile(r"[^\W_]")
+
+
+@dataclass(eq=False)
+class Piece:
+    index: int
+    pause: float  # seconds of silence before it
+    text: str
+    is_complete: bool = False
+    on_change: Callable[[], None] = lambda: None
+
+    @property
+    def excerpt(self) -> str:
+        return repr(self.text if len(self.text) <= 40 else f"{self.text[:40]}…")
+
+
+class Splitter:
+    """Takes text in fragments. A piece ends at the first sentence end after `size` bytes.
+
+    `pieces` gains a piece as soon as it has something to say, and the piece grows from there.
+    """
+
+    def __init__(self, size: int, language: str) -> None:
+        self.pieces: list[Piece] = []
+        self._size, self._language = size, language
+        self._words = WordReader()
+        self._piece = Piece(0, 0, "")
+        self._bytes = self._characters = 0
+        self._is_listed = False
+
+    def add(self, fragment: str, is_last: bool = False) -> None:
+        if not isinstance(fragment, str):
+            raise Error(f"The text must be a string, not {type(fragment).__name__}.")
+        self._characters += len(fragment)
+        if self._characters > MAX_CHARACTERS:
+            raise Error(f"The text is longer than the limit of {MAX_CHARACTERS:,} characters.")
+        for gap, word in self._words.read(fragment, is_last):
+            self._append(gap, word)
+        self._piece.is_complete = is_last
+        self._piece.on_change()
+        if is_last and self._words.is_blank:
+            raise Error("There is no text to speak.")
+
+    def _append(self, gap: Gap, word: str) -> None:
+        spaced = f" {word}" if gap else word
+        if self._piece.text and (pause := self._pause_before(gap, spaced)) is not None:
+            self._begin_piece(pause)
+        self._piece.text += spaced if self._piece.text else word
+        self._bytes += len(spaced.encode())
+        if not self._is_listed and _SPEAKABLE.search(word):
+            self.pieces.append(self._piece)
+            self._is_listed = True
+
+    def _pause_before(self, gap: Gap, word: str) -> float | None:
+        """None if the word belongs to the current piece."""
+        if gap == Gap.PARAGRAPH:
+            return PARAGRAPH_PAUSE
+        text = self._piece.text
+        if self._bytes >= self._size and _SENTENCE_END.search(text[-8:]):
+            import sentencex
+
+            sentences = sentencex.segment(self._language, text[-80:] + word)
+            if sentences[-1].strip() == word.strip():
+                return SENTENCE_PAUSE
+        is_clause_end = self._bytes >= CLAUSE_SIZE and _CLAUSE_END.search(text[-8:])
+        return 0.0 if is_clause_end or self._bytes + len(word.encode()) > MAX_SIZE else None
+
+    def _begin_piece(self, pause: float) -> None:
+        done = self._piece
+        done.is_complete = True
+        done.on_change()
+        self._piece = Piece(len(self.pieces), pause if self._is_listed else done.pause, "")
+        self._bytes, self._is_listed = 0, False
+
+
+def split(text: str, size: int, language: str) -> list[Piece]:
+    """No pieces means that the text has only symbols."""
+    splitter = Splitter(size, language)
+    splitter.add(text, is_last=True)
+    return splitter.pieces

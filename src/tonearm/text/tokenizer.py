@@ -1,0 +1,66 @@
+"""Text to ids. No tokenizer here knows any control token, so users' text can never become one."""
+
+import json
+import re
+import zlib
+from pathlib import Path
+from typing import Any, Protocol
+
+import tokenizers
+
+from tonearm.errors import Error
+
+QWEN_SPLIT = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+
+
+class Tokenizer(Protocol):
+    def encode(self, text: str) -> list[int]: ...
+
+
+class QwenTokenizer:
+    """Byte-level BPE from a folder's vocab.json and merges.txt."""
+
+    def __init__(self, folder: Path) -> None:
+        byte_level = {"add_prefix_space": False, "trim_offsets": False, "use_regex": False}
+        split = {"pattern": {"Regex": QWEN_SPLIT}, "behavior": "Isolated", "invert": False}
+        try:
+            lines = (folder / "merges.txt").read_text("utf-8").splitlines()
+            spec = {
+                "version": "1.0",
+                "added_tokens": [],
+                "normalizer": {"type": "NFC"},
+                "pre_tokenizer": {
+                    "type": "Sequence",
+                    "pretokenizers": [
+                        {"type": "Split", **split},
+                        {"type": "ByteLevel", **byte_level},
+                    ],
+                },
+                "model": {
+                    "type": "BPE",
+                    "vocab": json.loads((folder / "vocab.json").read_bytes()),
+                    "merges": [line for line in lines if line and not line.startswith("#version")],
+                },
+            }
+            loaded: Any = tokenizers.Tokenizer.from_str(json.dumps(spec))
+            # From version 1.0 on, the library encodes only with a compiled tokenizer.
+            self._tokenizer = loaded.compile() if hasattr(loaded, "compile") else loaded
+        except Exception as error:  # The library raises nothing narrower.
+            raise Error(f"Cannot read vocab.json and merges.txt in {folder} ({error}).") from error
+
+    def encode(self, text: str) -> list[int]:
+        return list(self._tokenizer.encode(text).ids)
+
+
+class StandInTokenizer:
+    """For random weights: no files, and about 1.3 ids for an English word, like the real one."""
+
+    def __init__(self, vocabulary: int) -> None:
+        self._vocabulary = vocabulary
+
+    def encode(self, text: str) -> list[int]:
+        parts = re.findall(r"[a-zA-Z]{1,7}|[^a-zA-Z ]", text)
+        return [zlib.crc32(part.encode()) % self._vocabulary for part in parts]

@@ -1,0 +1,90 @@
+"""What is to be said of a text: its words, without markup, and where its paragraphs break.
+
+Text is read a word at a time, so it gives the same words however it is cut into fragments.
+"""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from enum import IntEnum
+
+from tonearm.errors import Error
+
+# Full-width punctuation ends a word too, since Chinese and Japanese use no spaces.
+_STOPS = "，。！？；：、"
+_TOKEN = re.compile(
+    rf"\s{{1,200}}|(?=\S)[^\s{_STOPS}]{{0,160}}(?:[{_STOPS}][{_STOPS}」』”’）]{{0,8}})?"
+)
+_LINE_END = re.compile(r"\r\n|[\n\r\x85\u2028]")
+_CONTROL_TOKEN = re.compile(r"<\|\w+\|>|<tts_\w+>")
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
+_LINE_MARK = re.compile(r"#{1,6}|[-+*_=~•◦▪—|:]+|(?:```|~~~)\w*")
+_UNSPOKEN = re.compile(
+    r"""
+      (?<=\])\([^()]*[./#][^()]*\) | !(?=\[)            # a link's target, an image's mark
+    | </?(?:b|i|u|em|strong|p|br|span|div|code)/?>
+    | `+ | ~~ | (?<!\d)\*\*+ | \*\*+(?!\d)               # code, strike-through, bold
+    | (?<!\w)[*_]+(?=\S) | (?<=\S)[*_]+(?!\w)            # emphasis, but not 2*3 or snake_case
+    | [\U0001f000-\U0001faff\U000e0020-\U000e007f]\u200d?  # emoji, then drawings and dingbats
+    | [\u2500-\u266c\u2670-\u27bf\u2b00-\u2bff\u231a-\u23ff\ufe0f\u20e3]\u200d?
+    | [\x00-\x1f\x7f-\x9f\xad\u200b\u2060\ufeff]         # controls and invisible marks
+    """,
+    re.VERBOSE,
+)
+
+
+class Gap(IntEnum):
+    NONE = 0
+    SPACE = 1
+    PARAGRAPH = 2
+
+
+def check_text(text: str, name: str = "text") -> None:
+    if found := _CONTROL_TOKEN.search(text):
+        raise Error(f"The {name} contains the control token {found[0]}; remove it.")
+    if _SURROGATE.search(text):
+        raise Error(f"The {name} is not valid Unicode; it may be in another encoding.")
+
+
+class WordReader:
+    def __init__(self) -> None:
+        self.is_blank = True  # Nothing but white space so far.
+        self._held = ""
+        self._gap = Gap.NONE
+        self._line_ends = 1  # since the last word
+        self._is_heading = False
+
+    def read(self, fragment: str, is_last: bool) -> Iterator[tuple[Gap, str]]:
+        """Each word that is now complete, with the gap before it."""
+        text, self._held = self._held + fragment, ""
+        for match in _TOKEN.finditer(text):
+            token = match[0]
+            if match.end() == len(text) and not is_last:
+                self._held = token
+            elif token.isspace():
+                self._pass_space(token)
+            elif word := self._spoken_part(token):
+                yield self._gap, word
+                self._gap, self._line_ends = Gap.NONE, 0
+
+    def _pass_space(self, space: str) -> None:
+        if space != " ":
+            self._line_ends += len(_LINE_END.findall(space)) + 2 * space.count("\u2029")
+        if self._line_ends >= (1 if self._is_heading else 2):
+            self._gap, self._is_heading = Gap.PARAGRAPH, False
+        self._gap = max(self._gap, Gap.SPACE)
+
+    def _spoken_part(self, token: str) -> str:
+        self.is_blank &= token == "\ufeff"
+        if token.isascii() and token.isalnum():
+            return token
+        check_text(token)
+        token = token.lstrip("\ufeff")
+        if self._line_ends and not token.strip(">"):
+            return ""
+        if self._line_ends and _LINE_MARK.fullmatch(token):
+            self._gap = Gap.PARAGRAPH
+            if token[0] == "#":
+                self._is_heading, self._line_ends = True, 0
+            return ""
+        return unicodedata.normalize("NFC", _UNSPOKEN.sub("", token))

@@ -1,0 +1,32 @@
+"""Reading the JSON files that describe a checkpoint."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from tonearm.errors import Error
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        values = json.loads(path.read_bytes())
+    except OSError as error:
+        raise Error(f"Cannot read {path}: {error.strerror}.") from error
+    except (ValueError, RecursionError) as error:
+        raise Error(f"{path} is not valid JSON ({error}).") from error
+    if not isinstance(values, dict):
+        raise Error(f"{path} does not hold a JSON object.")
+    return values
+
+
+@contextmanager
+def config_errors(path: Path) -> Iterator[None]:
+    """Turn a missing or ill-typed setting into an error that names the checkpoint."""
+    try:
+        yield
+    except KeyError as error:
+        raise Error(f"The config of {path} lacks the setting {error}.") from error
+    except (AttributeError, TypeError, ValueError) as error:
+        raise Error(f"The config of {path} has a setting of the wrong type ({error}).") from error

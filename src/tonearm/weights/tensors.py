@@ -1,0 +1,133 @@
+"""Where networks get their tensors: a checkpoint, read strictly, or a random generator.
+
+A network's constructor asks for each tensor by name and shape, and that is the only statement
+of its layout. Built on the meta device, it checks a file while reading nothing but the header.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Protocol
+
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from tonearm.errors import Error
+
+Shape = tuple[int, ...]
+FLOAT_TYPES = {
+    "F64": torch.float64,
+    "F32": torch.float32,
+    "F16": torch.float16,
+    "BF16": torch.bfloat16,
+}
+
+
+class Source(Protocol):
+    def read(self, name: str, shape: Shape, device: torch.device) -> Tensor: ...
+
+    def finish(self) -> None:
+        """Fail if the source holds a tensor that nothing asked for."""
+
+
+@dataclass(frozen=True)
+class Weights:
+    """A source, seen from one module: `weights / "mlp"` is the view from its child."""
+
+    source: Source
+    device: torch.device
+    dtype: torch.dtype
+    prefix: str = ""
+
+    def __truediv__(self, name: str | int) -> "Weights":
+        return replace(self, prefix=f"{self.prefix}{name}.")
+
+    def __call__(self, name: str, *shape: int) -> Tensor:
+        return self.stored(name, *shape).to(self.dtype)
+
+    def stored(self, name: str, *shape: int) -> Tensor:
+        """The tensor in the type that it was saved in."""
+        return self.source.read(self.prefix + name, shape, self.device)
+
+    def skip(self, name: str, *shape: int) -> None:
+        """Account for a tensor that checkpoints hold and inference never uses."""
+        self.source.read(self.prefix + name, shape, torch.device("meta"))
+
+    def exact(self) -> "Weights":
+        return replace(self, dtype=torch.float32)
+
+
+class SafetensorsFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            self._file = safe_open(path, "pt")
+        except SafetensorError as error:
+            raise Error(f"{path} is truncated or is not a safetensors file ({error}).") from error
+        except OSError as error:
+            raise Error(f"Cannot read {path}: the file is missing or unreadable.") from error
+        self.shapes = {
+            name: tuple(self._file.get_slice(name).get_shape())
+            for name in self._file.keys()  # noqa: SIM118 (not a dict)
+        }
+        self._unread = set(self.shapes)
+
+    def read(self, name: str, shape: Shape, device: torch.device) -> Tensor:
+        if name not in self.shapes:
+            raise Error(f"{self.path} lacks the tensor {name}.")
+        if self.shapes[name] != shape:
+            raise Error(
+                f"{name} in {self.path} has shape {list(self.shapes[name])}, "
+                f"but the model's config needs {list(shape)}."
+            )
+        stored_type = self._file.get_slice(name).get_dtype()
+        if stored_type not in FLOAT_TYPES:
+            raise Error(f"{name} in {self.path} is stored as {stored_type}, not as floats.")
+        self._unread.discard(name)
+        if device.type == "meta":
+            return torch.empty(shape, dtype=FLOAT_TYPES[stored_type], device=device)
+        tensor: Tensor = self._file.get_tensor(name)
+        return tensor.to(device)
+
+    def finish(self) -> None:
+        if self._unread:
+            others = f" and {len(self._unread) - 1} more" if len(self._unread) > 1 else ""
+            raise Error(f"{self.path} has the unexpected tensor {min(self._unread)}{others}.")
+
+
+class RandomTensors:
+    """Repeatable random tensors, scaled by their names so that activations stay near 1."""
+
+    def __init__(self, dtype: torch.dtype, seed: int = 0) -> None:
+        self._dtype = dtype
+        self._seed = seed
+
+    def read(self, name: str, shape: Shape, device: torch.device) -> Tensor:
+        self._seed += 1
+        tensor = torch.empty(shape, dtype=self._dtype, device=device)
+        if device.type == "meta":
+            return tensor
+        mean, spread = _statistics(name, shape)
+        radius = spread * math.sqrt(3)
+        generator = torch.Generator(device).manual_seed(self._seed)
+        return tensor.uniform_(mean - radius, mean + radius, generator=generator)
+
+    def finish(self) -> None:
+        pass
+
+
+def _statistics(name: str, shape: Shape) -> tuple[float, float]:
+    kind = name.rpartition(".")[2]
+    if kind == "bias":
+        return 0, 0.05
+    if kind in ("alpha", "beta"):
+        return 0, 0.3
+    if kind in ("scale", "gamma"):
+        return 0.5, 0.1
+    if len(shape) == 1:
+        return 1, 0.1
+    if "embed" in name:
+        return 0, 1
+    # Deep stacks of convolutions have no norms, and would saturate at full scale.
+    return 0, (0.7 if len(shape) == 3 else 1) / math.sqrt(math.prod(shape[1:]))

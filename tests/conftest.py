@@ -1,0 +1,47 @@
+import os
+from functools import cache
+
+import pytest
+import torch
+
+# Triton reads this when it is imported. Without a GPU its interpreter runs the kernels.
+if not torch.cuda.is_available():
+    os.environ.setdefault("TRITON_INTERPRET", "1")
+
+import tonearm
+from support import tiny
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_home(tmp_path_factory):
+    os.environ["TONEARM_HOME"] = str(tmp_path_factory.mktemp("home"))
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    """Gives the folder of a variant's tiny checkpoint. Tests must not change it."""
+
+    @cache
+    def folder(variant="1.7B-CustomVoice"):
+        return tiny.write_checkpoint(tmp_path_factory.mktemp("tiny") / variant, variant)
+
+    return folder
+
+
+@pytest.fixture
+def load(checkpoint):
+    """Loads a tiny checkpoint in fp32, and closes it after the test."""
+    speakers = []
+
+    def load(variant="1.7B-CustomVoice", **options):
+        speakers.append(tonearm.load(checkpoint(variant), **{"weights": "fp32"} | options))
+        return speakers[-1]
+
+    yield load
+    for speaker in speakers:
+        speaker.close()
+
+
+@pytest.fixture
+def tts(load):
+    return load()

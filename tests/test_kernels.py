@@ -1,0 +1,205 @@
+"""Triton against the reference: in bf16 on a GPU, and in fp32 through the interpreter elsewhere."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from support.tools import relative_error
+from tonearm.kernels import reference
+from tonearm.kernels.ops import NO_TOKEN, Attention, Cache, Conv, Draw, Linear, Norm, Snake, Span
+from tonearm.runtime.sampling import Sampling
+
+cuda = pytest.importorskip("tonearm.kernels.cuda", reason="needs Triton")
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NaN, in the interpreter
+
+ON_GPU = torch.cuda.is_available()
+DEVICE, DTYPE = ("cuda", torch.bfloat16) if ON_GPU else ("cpu", torch.float32)
+TOLERANCE = 1e-2 if ON_GPU else 1e-5  # bf16 keeps 8 bits, and each side rounds a few times.
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def random(*shape, scale=1.0, dtype=DTYPE):
+    return (torch.randn(*shape) * scale).to(DEVICE, dtype)
+
+
+def with_outliers(x):
+    """Real activations have a few channels far beyond fp16's range."""
+    x[..., 3::97] *= 1e5
+    return x
+
+
+def rms(width):
+    return Norm(1 + random(width, scale=0.1), 1e-6)
+
+
+def span_of(rows, length):
+    # Stages pass a view of wider rows.
+    wide = torch.tensor([[*row, 7, 7] for row in rows], dtype=torch.int32, device=DEVICE)
+    return Span(wide[:, :3], length, max(start for _, start, _ in rows))
+
+
+def assert_close(actual, expected):
+    assert actual.shape == expected.shape and actual.dtype == expected.dtype
+    assert relative_error(actual, expected) < TOLERANCE
+
+
+@pytest.mark.parametrize("width", [48, 2048])
+def test_norm(width):
+    x, norm = with_outliers(random(3, 2, width)), rms(width)
+    assert_close(cuda.norm(x, norm), reference.norm(x, norm))
+
+
+@pytest.mark.parametrize("rows", [1, 2, 4, 9])
+@pytest.mark.parametrize(
+    ("depth", "has_bias", "norm_kind", "activation", "has_residual"),
+    [
+        (96, False, "rms", None, False),
+        (3072, False, None, None, True),
+        (96, False, "rms", "swiglu", False),
+        (96, True, None, "swiglu", False),
+        (96, True, None, "silu", False),
+        (96, True, "layer", "gelu", False),
+        (96, True, None, None, True),
+    ],
+)
+def test_linear(rows, depth, has_bias, norm_kind, activation, has_residual):
+    layer = Linear(random(74, depth, scale=depth**-0.5), random(74) if has_bias else None)
+    norm = replace(rms(depth), bias=random(depth) if norm_kind == "layer" else None)
+    residual = random(rows, 1, 74) if has_residual else None
+    options = dict(norm=norm if norm_kind else None, activation=activation)
+    for x in (random(rows, 1, depth), with_outliers(random(rows, 1, depth))):
+        expected = reference.linear(x, layer, residual=residual, **options)
+        copy = residual.clone() if has_residual else None
+        assert_close(cuda.linear(x, layer, residual=copy, **options), expected)
+
+
+def attention(heads, kv_heads, dim, window=None, has_norms=True):
+    angles = torch.rand(512, dim // 2) * 6
+    rope = torch.cat([angles.cos(), angles.sin()], 1).to(DEVICE)
+    norms = (rms(dim), rms(dim)) if has_norms else (None, None)
+    return Attention(heads, kv_heads, rope, window, *norms, first=True)
+
+
+@pytest.mark.parametrize("padding", [1, 7], ids=["few", "many"])
+@pytest.mark.parametrize(
+    ("shape", "window", "page", "is_paged", "lengths"),
+    [
+        ((4, 2, 128), None, 64, True, [37, 1, 100, 1, 1, 2, 16]),
+        ((6, 2, 24), None, 64, True, [70, 1, 3]),
+        ((2, 2, 64), 72, 128, False, [1, 2, 32, 32, 32, 32, 1, 32, 5]),
+        ((4, 2, 128), None, 16, False, [2, 1, 1, 1]),
+        ((2, 1, 8), 5, 64, False, [40, 1]),
+    ],
+)
+def test_attention_over_a_growing_cache(shape, window, page, is_paged, lengths, padding):
+    heads, kv_heads, dim = shape
+    layer = attention(*shape, window, has_norms=window is None)
+    table = 1 + torch.randperm(12, dtype=torch.int32, device=DEVICE).view(3, 4)
+    # Whatever a slot's last owner left must never be read.
+    pages = torch.full((13, 2, kv_heads, page, dim), torch.nan, device=DEVICE, dtype=DTYPE)
+    ours, theirs = (Cache(pages.clone(), table if is_paged else None) for _ in range(2))
+    starts = [0, 0]
+    for length in lengths:
+        counts = [length, (length + 1) // 2]
+        rows = [(2, starts[0], counts[0]), (1, starts[1], counts[1])]
+        rows += [(0, 0, 0)] * (padding if length == 1 else 1)
+        span, qkv = span_of(rows, length), random(len(rows), length, (heads + 2 * kv_heads) * dim)
+        actual = cuda.attend(qkv, layer, ours, span)
+        expected = reference.attend(qkv, layer, theirs, span)
+        assert actual.isfinite().all()
+        for row, count in enumerate(counts):
+            assert_close(actual[row, :count], expected[row, :count])
+            starts[row] += count
+    assert torch.equal(ours.pages[1:].isnan(), theirs.pages[1:].isnan())
+    assert_close(ours.pages[1:].nan_to_num(), theirs.pages[1:].nan_to_num())
+
+
+def test_attention_without_a_cache():
+    layer, qkv, span = attention(2, 2, 16), random(1, 45, 96), span_of([(0, 0, 45)], 45)
+    assert_close(cuda.attend(qkv, layer, None, span), reference.attend(qkv, layer, None, span))
+
+
+@pytest.mark.parametrize(
+    ("length", "channels", "width", "taps", "dilation", "has_past"),
+    [
+        (4, 128, 48, 7, 1, True),
+        (70, 96, 96, 7, 9, True),
+        (33, 12, 1, 7, 3, False),
+        (9, 64, 192, 1, 1, False),
+        (1400, 32, 192, 2, 1, True),
+        (1100, 64, 256, 2, 1, True),
+    ],
+)
+def test_conv(length, channels, width, taps, dilation, has_past):
+    weight = random(width, taps * channels, scale=(taps * channels) ** -0.5)
+    layer, x = Conv(weight, random(width), taps, dilation), random(2, length, channels)
+    past = random(2, layer.reach, channels) if has_past else None
+    period = max(1, width // 2)
+    snake = Snake(*(random(period, dtype=torch.float32).exp() for _ in range(2)))
+    for options in (
+        dict(dtype=torch.float32),
+        dict(snake=snake, keep_sum=False),
+        dict(snake=snake, residual=random(2, length, width, scale=10)),
+    ):
+        results = (ops.conv(x, layer, past, **options) for ops in (cuda, reference))
+        for actual, expected in zip(*results, strict=True):
+            assert_close(actual, expected)
+
+
+@pytest.mark.parametrize(("reach", "rate"), [(1, 4), (6, 1), (54, 8)])
+def test_swap_tail(reach, rate):
+    ours = torch.full((3, reach, 70), torch.nan, device=DEVICE, dtype=DTYPE)
+    theirs = ours.clone()
+    for start in (0, 4, 8):
+        x, span = random(2, 4 * rate, 70), span_of([(2, start, 4), (1, start, 1)], 4)
+        assert torch.equal(cuda.swap_tail(x, ours, span), reference.swap_tail(x, theirs, span))
+        assert torch.equal(ours[1:], theirs[1:])
+
+
+SAMPLINGS = [
+    Sampling(0.9, 50, 1, 1.05),
+    Sampling(0, 50, 1, 1.5),
+    Sampling(1.3, 0, 0.6, 1),
+    Sampling(2.0, 7, 0.8, 2),
+    Sampling(5.0, 1, 1, 1),
+    Sampling(1.0, 0, 0, 1),
+    Sampling(3.0, 0, 1, 1),
+]
+
+
+@pytest.mark.parametrize("vocabulary", [75, 3072])
+def test_sampler_draws_the_same_tokens(vocabulary):
+    batch, table = len(SAMPLINGS), random(vocabulary, 20)
+    rows = np.stack([sampling.row(2**64 - 1 - 977**row) for row, sampling in enumerate(SAMPLINGS)])
+    span = span_of([(batch - row, 0, 1) for row in range(batch)], 1)
+    seen = [torch.ones(batch + 1, vocabulary, dtype=torch.bool, device=DEVICE) for _ in range(2)]
+    logits = random(batch, vocabulary, scale=2)
+    logits[:, 60:70] = -torch.inf
+    for step in range(200 if ON_GPU else 8):
+        rows[:, Draw.STEP], rows[:, Draw.BANNED] = step, int(logits[1].argmax()) if step < 2 else -1
+        draws = torch.tensor(rows, device=DEVICE)
+        tokens = torch.empty(batch, 2, dtype=torch.int32, device=DEVICE)
+        embedded = [
+            ops.sample(logits, draws, 3, tokens[:, side], table, seen=seen[side], span=span)
+            for side, ops in enumerate((cuda, reference))
+        ]
+        assert tokens[:, 0].tolist() == tokens[:, 1].tolist()
+        assert torch.equal(*embedded) and torch.equal(*seen)
+
+
+@pytest.mark.parametrize("ops", [cuda, reference], ids=["triton", "reference"])
+def test_sampler_flags_broken_rows_and_keeps_ties(ops):
+    logits = torch.zeros(43, 32, device=DEVICE, dtype=DTYPE)
+    logits[:, [4, 9, 20]] = 1
+    logits[0, 5], logits[1, 6], logits[2] = torch.nan, torch.inf, -torch.inf
+    draws = np.stack([Sampling(1, top_k=2).row(seed) for seed in range(43)])
+    tokens = torch.empty(43, dtype=torch.int32, device=DEVICE)
+    ops.sample(logits, torch.tensor(draws, device=DEVICE), 0, tokens, random(32, 4))
+    assert tokens[:3].tolist() == [NO_TOKEN] * 3
+    assert set(tokens[3:].tolist()) == {4, 9, 20}

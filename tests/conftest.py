@@ -8,8 +8,9 @@ import torch
 if not torch.cuda.is_available():
     os.environ.setdefault("TRITON_INTERPRET", "1")
 
-import tonearm
 from support import tiny
+
+import tonearm
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -26,6 +27,16 @@ def checkpoint(tmp_path_factory):
         return tiny.write_checkpoint(tmp_path_factory.mktemp("tiny") / variant, variant)
 
     return folder
+
+
+@pytest.fixture(scope="session")
+def ending(checkpoint, tmp_path_factory):
+    """A checkpoint whose end code scores high often enough to be drawn."""
+
+    def favour_the_end(tensors):
+        tensors["talker.codec_head.weight"][2150] *= 3
+
+    return tiny.edited(checkpoint(), tmp_path_factory.mktemp("ending"), favour_the_end)
 
 
 @pytest.fixture

@@ -9,9 +9,9 @@ import gc
 import numpy as np
 import pytest
 import torch
+from support.tools import engine_of, needs_gpu, relative_error, voiced
 
 import tonearm
-from support.tools import engine_of, needs_gpu, relative_error, voiced
 from tonearm import kernels
 from tonearm.kernels import reference
 from tonearm.kernels.ops import Draw

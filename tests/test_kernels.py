@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-
 from support.tools import relative_error
+
 from tonearm.kernels import reference
 from tonearm.kernels.ops import NO_TOKEN, Attention, Cache, Conv, Draw, Linear, Norm, Snake, Span
 from tonearm.runtime.sampling import Sampling

@@ -1,15 +1,12 @@
 """Our maths against Qwen's own package, on tiny checkpoints in fp32."""
 
-import shutil
-
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import load_file, save_file
-
-import tonearm
 from support.tiny import VARIANTS
 from support.tools import ask_oracle, engine_of, voiced
+
+import tonearm
 from tonearm.kernels import reference
 from tonearm.kernels.ops import Draw, Span
 from tonearm.runtime.sampling import Sampling
@@ -63,16 +60,6 @@ def oracle_case(folder, text, options, feed):
         arguments |= dict(method="generate_custom_voice", speaker=options["voice"])
         arguments["instruct"] = options.get("style")
     return "generate", str(folder), arguments
-
-
-@pytest.fixture(scope="module")
-def ending(checkpoint, tmp_path_factory):
-    """A checkpoint whose end code scores high often enough to be drawn."""
-    folder = shutil.copytree(checkpoint(), tmp_path_factory.mktemp("ending") / "1.7B-CustomVoice")
-    tensors = load_file(checkpoint() / "model.safetensors")
-    tensors["talker.codec_head.weight"][2150] *= 3
-    save_file(tensors, folder / "model.safetensors")
-    return folder
 
 
 @pytest.fixture(scope="module")

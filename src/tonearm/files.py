@@ -1,4 +1,4 @@
-"""Writing a file so that it appears whole or not at all."""
+"""Where files go, and writing one so that it appears whole or not at all."""
 
 import os
 import shutil
@@ -10,6 +10,15 @@ from typing import BinaryIO
 from tonearm.errors import Error
 
 PathLike = str | os.PathLike[str]
+
+
+def cache_folder() -> Path:
+    """For what tonearm derives and can derive again."""
+    if home := os.environ.get("TONEARM_HOME"):
+        return Path(home).expanduser() / "cache"
+    import platformdirs
+
+    return platformdirs.user_cache_path("tonearm", appauthor=False)
 
 
 @contextmanager

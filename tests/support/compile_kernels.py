@@ -59,7 +59,7 @@ def main():
         run(stages.next_frame, batch, 1, FRAME_COLUMNS)
         run(stages.decode, batch, batch, 1)
     for binary in compiled.values():
-        print(binary.name, binary.metadata.shared, binary.hash)
+        print(binary.name, binary.metadata.shared)
 
 
 if __name__ == "__main__":

@@ -4,9 +4,10 @@ Our loader names the tensors; the oracle's strict load and the real listings con
 """
 
 import json
+import shutil
 
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from tokenizers.pre_tokenizers import ByteLevel
 
 from tonearm.models.qwen3_tts.config import published, read_config
@@ -50,6 +51,15 @@ def write_checkpoint(folder, variant):
     write_json(folder / "preprocessor_config.json", {"processor_class": "Qwen3TTSProcessor"})
     features = {"feature_extractor_type": "EncodecFeatureExtractor", "sampling_rate": 24000}
     write_json(folder / "speech_tokenizer/preprocessor_config.json", features)
+    return folder
+
+
+def edited(original, parent, edit, name="model.safetensors"):
+    """A copy of a checkpoint, after `edit` has changed the tensors of one file."""
+    folder = shutil.copytree(original, parent / original.name)
+    tensors = {key: tensor.clone() for key, tensor in load_file(original / name).items()}
+    edit(tensors)
+    save_file(tensors, folder / name)
     return folder
 
 

@@ -57,6 +57,12 @@ def engine_of(speaker):
     return synthesizer.load()
 
 
+def run_cli(*arguments, stdin=b"", env=None, **options):
+    command = [sys.executable, "-m", "tonearm", *map(str, arguments)]
+    environment = os.environ | (env or {})
+    return subprocess.run(command, input=stdin, capture_output=True, env=environment, **options)
+
+
 def eventually(condition):
     """For what another thread does. The limit only ends a test that would otherwise hang."""
     give_up = time.monotonic() + 120

@@ -27,9 +27,10 @@ class Format:
     options: dict[str, str] = field(default_factory=dict)
 
 
+PIPED_WAV = Format("wav", "pcm_s16le")  # The plain 44-byte header, with no length.
 OPUS = Format("ogg", "libopus", 48_000, {"page_duration": "100000"})
 FORMATS = {
-    "wav": Format("wav", "pcm_s16le", options={"rf64": "auto"}),
+    "wav": Format("wav", "pcm_s16le", options={"rf64": "auto"}),  # RF64 past 4 GB
     "flac": Format("flac", "flac"),
     "mp3": Format("mp3", "libmp3lame", 96_000),
     "opus": OPUS,
@@ -98,7 +99,7 @@ class Encoder:
 def open_output(output: PathLike | BinaryIO) -> Iterator[Encoder]:
     """A path is written atomically in the format of its extension; an open file, as WAV."""
     if not isinstance(output, str | os.PathLike):
-        with Encoder(output, FORMATS["wav"]) as encoder:
+        with Encoder(output, FORMATS["wav"] if output.seekable() else PIPED_WAV) as encoder:
             yield encoder
         return
     format = FORMATS.get(Path(output).suffix[1:].lower())

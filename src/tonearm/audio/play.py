@@ -1,8 +1,11 @@
 """Playing a stream on the loudspeaker."""
 
+import os
 import threading
 import time
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 import miniaudio
 
@@ -52,6 +55,20 @@ def play(chunks: Iterable[Audio]) -> None:
             device.close()
 
 
+@contextmanager
+def _standard_error_muted() -> Iterator[None]:
+    """ALSA prints a screenful of its own about each device that it cannot open."""
+    saved = os.dup(2)
+    try:
+        with Path(os.devnull).open("wb") as nothing:
+            os.dup2(nothing.fileno(), 2)
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+
+
+@_standard_error_muted()
 def _open(rate: int) -> miniaudio.PlaybackDevice:
     try:
         return miniaudio.PlaybackDevice(

@@ -34,7 +34,7 @@ class Tempo:
         parts = [np.zeros(0, np.float32)]
         while True:
             try:
-                parts.append(self._graph.pull().to_ndarray()[0])  # type: ignore[union-attr]
+                parts.append(self._graph.pull().to_ndarray()[0])
             except BlockingIOError:
                 break
         ready = np.concatenate(parts)

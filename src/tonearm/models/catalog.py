@@ -1,6 +1,7 @@
 """The models that have names, and finding the checkpoint that a name, hub id or path means."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
@@ -50,8 +51,9 @@ class Checkpoint:
         """The folder that holds its files, if they are all on this machine."""
         return self.folder or hub.find(self.repo, self.revision, self.files)
 
-    def fetch(self) -> Path:
-        return self.folder or hub.fetch(self.repo, self.revision, self.files)
+    def fetch(self, files: Sequence[str] = ()) -> Path:
+        """The folder that holds these files, or all of them, after any download."""
+        return self.folder or hub.fetch(self.repo, self.revision, files or self.files)
 
     def module(self, name: str) -> Any:
         """One of the family's modules. They are imported late because some import torch."""
@@ -79,7 +81,7 @@ def _piper(name: str, megabytes: int = 0, about: str = "") -> Checkpoint:
         repo="rhasspy/piper-voices",
         revision="787e2bde51f316fdd6727dbe37b765f37c766413",
         megabytes=megabytes,
-        licence="MIT",
+        licence="see its model card",
         about=about,
     )
 

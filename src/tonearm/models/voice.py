@@ -67,7 +67,7 @@ class Voice:
 
 def _array(values: ArrayLike, name: str, axes: int, dtype: type) -> NDArray[Any]:
     try:
-        array = np.asarray(values).astype(dtype, casting="same_kind")
+        array: NDArray[Any] = np.asarray(values).astype(dtype, casting="same_kind")
     except (TypeError, ValueError):
         array = np.empty(0)
     if array.ndim != axes or not array.size or not np.isfinite(array).all():

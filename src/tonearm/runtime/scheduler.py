@@ -231,8 +231,10 @@ class Scheduler:
         if job not in self._jobs:
             return
         steps, _ = self._jobs.pop(job)
-        for waiting in (*self._lines.values(), *self._calls.values()):
-            waiting.pop(job, None)
+        for line in self._lines.values():
+            line.pop(job, None)
+        for calls in self._calls.values():
+            calls.pop(job, None)
         steps.close()
         job.wake = lambda: None
         job.finish(error)

@@ -35,8 +35,11 @@ def load(
     """
     if max_batch is not None and not (isinstance(max_batch, int) and 1 <= max_batch <= MAX_BATCH):
         raise Error(f"The max_batch must be a whole number from 1 to {MAX_BATCH}.")
-    device = None if device is None else str(device).lower()
-    return Speaker(model, LoadOptions(device, weights, random_weights, max_batch))
+    options = LoadOptions(device and str(device), weights, random_weights, max_batch)
+    speaker = Speaker(model, options)
+    if speaker._checkpoint:
+        speaker._synthesizer(speaker._checkpoint).load()
+    return speaker
 
 
 class Speaker:
@@ -52,10 +55,7 @@ class Speaker:
         self._is_closed = False
         name = model.strip().lower() if isinstance(model, str) else None
         self._family = name if name in QWEN_FAMILIES else None
-        self._checkpoint = None
-        if model is not None and not self._family:
-            self._checkpoint = resolve(model)
-            self._synthesizer(self._checkpoint).load()
+        self._checkpoint = None if model is None or self._family else resolve(model)
 
     def speak(self, text: Text, *, progress: Progress | None = None, **options: Any) -> Audio:
         """The whole of the speech. `progress` is told the share of the text that is done."""

@@ -105,7 +105,7 @@ class Performance:
             while self._running and self._running[-1].is_finished:
                 self._running.pop()
             if self._running:
-                return
+                return None
             if failed := [line for line in self._queue if self._can_retry(line)]:
                 for line in failed:
                     log.info("%s; trying a new seed.", self._takes[line].error)
@@ -134,11 +134,11 @@ class Performance:
             if self._max_frames and any(o.text == line.text for o in (*self._queue, *wave)):
                 self._held = line  # Its share of the frames depends on the piece before it.
                 break
-            if self._frames_left(line) != 0:
+            if self.frames_left(line) != 0:
                 wave.append(line)
         return wave
 
-    def _frames_left(self, line: Line) -> int | None:
+    def frames_left(self, line: Line) -> int | None:
         return self._max_frames and self._max_frames - self._frames.get(line.text, 0)
 
     def _start(self, lines: list[Line]) -> None:
@@ -149,7 +149,7 @@ class Performance:
             self._takes[line] = Take(
                 line.piece,
                 seed,
-                self._frames_left(line),
+                self.frames_left(line),
                 self._notify,
                 is_streamed=self._is_streamed,
                 is_urgent=self._is_streamed and line is lines[0],

@@ -106,7 +106,8 @@ class Utterance:
         elif is_streamed:
             wave = min(wave, MAX_STREAMED_WAVE)
         lines = live.lines() if live else iter(self._lines)
-        events = Performance(reader, request, lines, notify, is_streamed, wave).events()
+        performance = Performance(reader, request, lines, notify, is_streamed, wave)
+        events = performance.events()
         joiners = [Joiner(request, reader.rate) for _ in range(self._count)]
         total, done = sum(len(line.piece.text) for line in self._lines), 0
         try:
@@ -125,6 +126,8 @@ class Utterance:
                 done += len(line.piece.text)
                 if progress and total:
                     progress(done / total)
+                if live and performance.frames_left(line) == 0:
+                    break  # The text itself may never end.
         finally:
             events.close()
             if live:

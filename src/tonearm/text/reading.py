@@ -1,13 +1,23 @@
 """Turning the bytes of a text file into text."""
 
 import logging
+from pathlib import Path
 from typing import BinaryIO
 
 from tonearm.errors import Error
+from tonearm.files import PathLike
 from tonearm.text.pieces import MAX_CHARACTERS
 
 log = logging.getLogger(__name__)
 MAX_BYTES = 4 * MAX_CHARACTERS
+
+
+def read_file(path: PathLike, encoding: str | None = None) -> str:
+    try:
+        with Path(path).expanduser().open("rb") as file:
+            return read_text(file, str(path), encoding)
+    except OSError as error:
+        raise Error(f"Cannot read {path}: {error.strerror}.") from error
 
 
 def read_text(file: BinaryIO, name: str, encoding: str | None = None) -> str:

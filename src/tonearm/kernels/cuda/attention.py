@@ -57,8 +57,10 @@ def attend(qkv: Tensor, layer: Attention, cache: Cache | None, span: Span) -> Te
 def _tile(batch: int, length: int, ring: int | None) -> tuple[bool, int, int]:
     """Whether to group heads, the cached keys in each turn of the loop, and warps."""
     if ring and ring <= 16:
-        return length > 1, 16, 4
-    return (False, 128, 8) if batch <= 8 and length == 1 else (True, 32, 4)
+        return (False, 16, 1) if length == 1 else (True, 16, 4)
+    if length > 1:
+        return True, 32, 4
+    return (False, 64, 4) if batch <= 8 else (True, 16, 1)
 
 
 @triton.jit

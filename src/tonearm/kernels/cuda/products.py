@@ -74,7 +74,7 @@ def linear(
 
 def _matvec_tile(width: int, depth: int, is_gated: bool) -> tuple[int, int]:
     """Outputs and warps for each program. Its weights sit in registers while it waits."""
-    return max(1, 8192 // triton.next_power_of_2(depth) // (2 if is_gated else 1)), 4
+    return max(1, 4096 // triton.next_power_of_2(depth) // (2 if is_gated else 1)), 4
 
 
 @triton.jit

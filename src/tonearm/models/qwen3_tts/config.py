@@ -9,6 +9,7 @@ from tonearm.nn.transformer import TransformerConfig
 from tonearm.runtime.sampling import Sampling
 from tonearm.weights.configs import config_errors, read_json
 
+CONFIG_FILES = ("config.json", "generation_config.json", "speech_tokenizer/config.json")
 KINDS = {"base": "Base", "custom_voice": "CustomVoice", "voice_design": "VoiceDesign"}
 
 
@@ -114,10 +115,7 @@ def published(size: str, kind: str) -> Config:
 
 
 def read_config(folder: Path) -> Config:
-    top, generation = (
-        read_json(folder / f"{name}.json") for name in ("config", "generation_config")
-    )
-    codec = read_json(folder / "speech_tokenizer" / "config.json")
+    top, generation, codec = (read_json(folder / name) for name in CONFIG_FILES)
     with config_errors(folder):
         if top["tts_model_type"] not in KINDS or "12hz" not in top["tokenizer_type"]:
             raise Error(f"{folder} is not one of the 12 Hz Qwen3-TTS checkpoints.")

@@ -1,6 +1,5 @@
 """All of a checkpoint's networks, and the lengths that they are built for."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -38,13 +37,13 @@ class Networks:
         self.talker = Talker(main / "talker", config, MAX_POSITIONS)
         self.predictor = Predictor(main / "talker.code_predictor", config, self.talker.code_table)
         self.decoder = Decoder(codec / "decoder", config, MAX_POSITIONS)
-        self.speaker_encoder = None
+        # Every checkpoint has the codec's encoder, but only one that clones needs to keep it.
+        encoder = Encoder(codec / "encoder", config, MAX_PROMPT)
+        self.encoder = self.speaker_encoder = None
         if config.speaker_encoder:
+            self.encoder = encoder
             self.speaker_encoder = SpeakerEncoder(
                 main / "speaker_encoder", config.speaker_encoder, config.talker.width, config.rate
             )
-        else:  # A model that cannot clone has its encoder checked but not read.
-            codec = replace(codec, device=torch.device("meta"))
-        self.encoder = Encoder(codec / "encoder", config, MAX_PROMPT)
         for source in sources:
             source.finish()

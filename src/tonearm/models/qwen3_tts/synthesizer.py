@@ -15,7 +15,7 @@ from tonearm import kernels
 from tonearm.audio.clip import Samples
 from tonearm.errors import Error, unknown
 from tonearm.models.catalog import CATALOG, Checkpoint, LoadOptions
-from tonearm.models.qwen3_tts.config import KINDS, Config, published, read_config
+from tonearm.models.qwen3_tts.config import CONFIG_FILES, KINDS, Config, published, read_config
 from tonearm.models.qwen3_tts.engine import Engine, Script
 from tonearm.models.qwen3_tts.networks import MAX_PROMPT, Networks, open_sources
 from tonearm.models.qwen3_tts.prompt import Casting, Prompt
@@ -55,7 +55,7 @@ class Synthesizer:
             kinds = {title.lower(): name for name, title in KINDS.items()}
             self.config = published(size.replace("b", "").replace(".", "b"), kinds[kind])
         else:
-            self.config = read_config(checkpoint.fetch())
+            self.config = read_config(checkpoint.fetch(CONFIG_FILES))
         self._engine: Engine | None = None
         self._voices: WeakKeyDictionary[Voice, Heard] = WeakKeyDictionary()
         self._jobs: WeakSet[Job[Any]] = WeakSet()
@@ -72,12 +72,12 @@ class Synthesizer:
             return self._engine
 
     def _build_engine(self) -> Engine:
-        log.info("Using %s on %s.", self._checkpoint.name, self.device)
         folder = None if self._options.random_weights else self._checkpoint.fetch()
         config = self.config = read_config(folder) if folder else self.config
         networks = Networks(config, open_sources(folder), self.device, self.dtype)
         tokenizer = QwenTokenizer(folder) if folder else StandInTokenizer(config.text_vocabulary)
         ops = kernels.best_for(self.device, self.dtype)
+        log.info("Using %s on %s.", self._checkpoint.name, self.device)
         return Engine(config, networks, tokenizer, ops, self._max_batch, is_random=not folder)
 
     def check(self, request: SpeechRequest) -> None:
@@ -157,7 +157,7 @@ class Synthesizer:
     def _hear(self, voice: Voice) -> Heard:
         """Derive a voice's codes, embedding and codec state, once."""
         networks = self.load().networks
-        assert networks.speaker_encoder
+        assert networks.encoder and networks.speaker_encoder
         with self._voice_lock, memory_errors(self.device):
             if voice in self._voices:
                 return self._voices[voice]

@@ -1,0 +1,61 @@
+"""`tonearm models`"""
+
+import click
+
+from tonearm import Error
+from tonearm.cli.console import device_option
+
+
+@click.group()
+def models() -> None:
+    """List, download and verify models."""
+
+
+@models.command("list")
+def list_() -> None:
+    """Show the models that have names, and which of them are on this machine."""
+    from tonearm.models.catalog import CATALOG
+
+    rows = [("NAME", "SIZE", "ON DISK", "LICENCE", "FOR")]
+    rows += [
+        (c.name, f"{c.megabytes} MB", "yes" if c.find() else "no", c.licence, c.about)
+        for c in CATALOG
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+@models.command()
+@click.argument("names", nargs=-1, required=True)
+def pull(names: tuple[str, ...]) -> None:
+    """Download models, so that they work offline, and print their folders."""
+    from tonearm.tasks import checkpoints
+
+    for name in names:
+        click.echo(checkpoints.pull(name))
+
+
+@models.command()
+@click.argument("model")
+def inspect(model: str) -> None:
+    """Say what a checkpoint is, and check that its tensors fit its config."""
+    from tonearm.tasks import checkpoints
+
+    for name, value in checkpoints.inspect(model).items():
+        click.echo(f"{name}: {value}")
+
+
+@models.command()
+@click.argument("model")
+@device_option
+def check(model: str, device: str | None) -> None:
+    """Run a model and compare it with figures recorded from its published weights."""
+    from tonearm.tasks import checkpoints
+
+    is_ok = True
+    for finding in checkpoints.check(model, device):
+        click.echo(f"{'ok    ' if finding.is_ok else 'FAILED'}  {finding.name}: {finding.detail}")
+        is_ok &= finding.is_ok
+    if not is_ok:
+        raise Error(f"{model} differs from the published model, as a fine-tuned one also would.")

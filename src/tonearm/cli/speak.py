@@ -1,0 +1,102 @@
+"""`tonearm speak`"""
+
+import sys
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+import click
+
+import tonearm
+from tonearm.cli.console import device_option, progress_bar, weights_option
+
+
+@click.command()
+@click.argument("text", required=False)
+@click.option("-f", "--file", metavar="FILE", help="Read the text from a file.")
+@click.option("--encoding", help="The file's encoding.  [default: detected]")
+@click.option(
+    "-o",
+    "--output",
+    metavar="OUT",
+    help="A .wav, .flac, .mp3, .opus or .m4a file, or - for WAV on standard output.",
+)
+@click.option("-m", "--model", help="A name from `tonearm models list`, a hub id or a path.")
+@click.option("--voice", help="One of the model's voices, such as ryan.")
+@click.option("--clone", metavar="AUDIO", help="Speak in the voice of this recording.")
+@click.option("--clone-text", help="The words in that recording, for a closer likeness.")
+@click.option("--style", help="How to speak. Without --voice, it describes the voice.")
+@click.option("--language", help="A code or name, such as en or German.  [default: auto]")
+@click.option("--speed", type=float, help="From 0.25 to 4, at the same pitch.  [default: 1]")
+@click.option("--seed", type=int, help="Makes the result repeat.")
+@click.option("--temperature", type=float, help="0 always takes the likeliest choice.")
+@click.option("--top-k", type=int, help="Draw from this many codes; 0 is all.")
+@click.option("--top-p", type=float, help="Draw from this share of the probability.")
+@click.option("--repetition-penalty", type=float, help="1 is none.")
+@click.option("--predictor-temperature", type=float, help="For a frame's later codes.")
+@click.option("--predictor-top-k", type=int, help="For a frame's later codes.")
+@click.option("--predictor-top-p", type=float, help="For a frame's later codes.")
+@click.option("--feed", metavar="whole|streamed", help="How the model is given the text.")
+@click.option("--max-frames", type=int, help="Cut the speech after this many 80 ms frames.")
+@device_option
+@weights_option
+def speak(
+    text: str | None,
+    file: str | None,
+    encoding: str | None,
+    output: str | None,
+    model: str | None,
+    clone: str | None,
+    clone_text: str | None,
+    device: str | None,
+    weights: str | None,
+    **options: Any,
+) -> None:
+    """Speak TEXT, a file, or standard input (-). Without -o, play it aloud."""
+    text = _read(text, file, encoding)
+    if clone_text is not None and clone is None:
+        raise tonearm.Error("--clone-text needs the recording that it belongs to, in --clone.")
+    if clone is not None:
+        if options["voice"] is not None:
+            raise tonearm.Error("Give either --voice or --clone, not both.")
+        options["voice"] = tonearm.Voice.from_audio(clone, clone_text)
+    _check_output(output, [file, clone])
+
+    from tonearm.models.catalog import LoadOptions
+
+    # Unlike `tonearm.load`, this reads no weights until the request has passed its checks.
+    with (
+        tonearm.Speaker(model, LoadOptions(device, weights)) as tts,
+        progress_bar("Speaking") as progress,
+    ):
+        if output is not None:
+            target = sys.stdout.buffer if output == "-" else output
+            return tts.speak_to(target, text, progress=progress, **options)
+
+        from tonearm.audio.play import play
+
+        with closing(tts.stream(text, progress=progress, **options)) as chunks:
+            return play(chunks)
+
+
+def _read(text: str | None, file: str | None, encoding: str | None) -> str:
+    from tonearm.text.reading import read_file, read_text
+
+    if text is not None and file is not None:
+        raise tonearm.Error("Give either a text or a file, not both.")
+    if "-" in (text, file) or (text is None and file is None and not sys.stdin.isatty()):
+        return read_text(sys.stdin.buffer, "standard input", encoding)
+    if file is not None:
+        return read_file(file, encoding)
+    if encoding:
+        raise tonearm.Error("--encoding applies only to a file or to standard input.")
+    return text or ""
+
+
+def _check_output(output: str | None, inputs: list[str | None]) -> None:
+    if output == "-" and sys.stdout.isatty():
+        raise tonearm.Error("Standard output is a terminal; pipe it, or name a file with -o.")
+    for path in filter(None, inputs):
+        with suppress(OSError):
+            if output and Path(output).expanduser().samefile(Path(path).expanduser()):
+                raise tonearm.Error(f"The output would overwrite the input {path}.")

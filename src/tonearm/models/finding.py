@@ -1,0 +1,21 @@
+"""One comparison that `tonearm models check` makes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    is_ok: bool
+    detail: str
+
+    @staticmethod
+    def compare(name: str, actual: ArrayLike, expected: ArrayLike, tolerance: float) -> "Finding":
+        ours, theirs = np.asarray(actual, float), np.asarray(expected, float)
+        if ours.shape != theirs.shape:
+            return Finding(name, False, f"shape {ours.shape}, but {theirs.shape} was expected")
+        error = float(np.abs(ours - theirs).max())
+        return Finding(name, error <= tolerance, f"largest error {error:.2g}, limit {tolerance:g}")

@@ -1,0 +1,159 @@
+import base64
+import io
+import re
+
+import numpy as np
+import pytest
+from support.tools import shared, voiced
+
+from tonearm import Audio, Error, Voice
+from tonearm.audio.decode import read_audio
+from tonearm.audio.encode import FORMATS, open_output
+
+pytest.importorskip("av")
+
+
+def tone(seconds, rate=24000, pitch=440):
+    return Audio(
+        0.5 * np.sin(2 * np.pi * pitch * np.arange(seconds * rate) / rate).astype("f4"), rate
+    )
+
+
+def pitch_of(samples, rate):
+    return np.abs(np.fft.rfft(samples)).argmax() * rate / len(samples)
+
+
+@pytest.mark.parametrize("rate", [22050, 24000])
+@pytest.mark.parametrize("extension", FORMATS)
+def test_every_format_keeps_the_length_and_the_end(tmp_path, extension, rate):
+    audio, path = (
+        Audio.join([tone(1.2, rate), tone(0.1, rate, 1000)]),
+        tmp_path / f"a.{extension.upper()}",
+    )
+    with open_output(path) as encoder:
+        for part in np.array_split(audio.samples, 7):
+            encoder.write(part, rate)
+    decoded = read_audio(path, 10)
+    assert decoded.duration == pytest.approx(1.3, abs=0.05)
+    end = decoded.samples[int(1.2 * decoded.rate) : int(1.3 * decoded.rate)]
+    assert pitch_of(end, decoded.rate) == pytest.approx(1000, abs=15) and end[-200:].std() > 0.2
+
+    # One continuous encoder: the chunks leave no trace, and the bytes repeat.
+    audio.save(tmp_path / f"b.{extension}")
+    assert (tmp_path / f"b.{extension}").read_bytes() == path.read_bytes()
+
+
+@pytest.mark.parametrize("speed", [0.25, 0.8, 1.5, 4])
+def test_speed_keeps_the_pitch_and_the_end(speed):
+    from tonearm.audio.tempo import Tempo
+
+    tempo, audio = Tempo(speed, 24000), Audio.join([tone(1.6), tone(0.4, pitch=1000)])
+    parts = [tempo.push(part) for part in np.array_split(audio.samples, 25)]
+    samples = np.concatenate([*parts, tempo.flush()])
+    assert len(samples) == round(48000 / speed)
+    assert pitch_of(samples[: len(samples) // 2], 24000) == pytest.approx(440, abs=5)
+    assert pitch_of(samples[-len(samples) // 8 :], 24000) == pytest.approx(1000, abs=20)
+
+
+def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
+    path = tmp_path / "out.mp3"
+    path.write_bytes(b"old")
+    with pytest.raises(KeyboardInterrupt), open_output(path) as encoder:
+        encoder.write(tone(1).samples, 24000)
+        raise KeyboardInterrupt
+    assert list(tmp_path.iterdir()) == [path] and path.read_bytes() == b"old"
+
+
+def test_saving_keeps_a_link_and_the_files_permissions(tmp_path):
+    target, link = tmp_path / "private.wav", tmp_path / "link.wav"
+    target.touch(0o600)
+    link.symlink_to(target)
+    tone(1).save(link)
+    assert link.is_symlink() and target.stat().st_mode & 0o777 == 0o600
+    assert read_audio(target, 2).duration == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("a.txt", "end its name in .wav"), ("no/a.wav", "No such file"), ("dir.wav", "a folder")],
+)
+def test_outputs_that_cannot_be_written(tmp_path, name, message):
+    (tmp_path / "dir.wav").mkdir()
+    with pytest.raises(Error, match=message):
+        tone(1).save(tmp_path / name)
+
+
+def test_a_full_disk_is_reported():
+    class Full(io.BytesIO):
+        def write(self, data):
+            raise OSError(28, "No space left on device")
+
+    with pytest.raises(Error, match="No space left"), open_output(Full()) as encoder:
+        encoder.write(tone(1).samples, 24000)
+
+
+def test_a_notebook_gets_a_player():
+    data = re.search(r'<audio controls src=".*base64,(.*)"', tone(1)._repr_html_())[1]
+    assert read_audio(base64.b64decode(data), 2).duration == 1
+
+
+def test_the_loudspeaker_gets_every_sample(monkeypatch):
+    miniaudio = pytest.importorskip("miniaudio")
+    from tonearm.audio import play
+
+    heard, start = [], miniaudio.PlaybackDevice.start
+
+    def tap(source):
+        frames = yield b""
+        while True:
+            heard.append(source.send(frames))
+            frames = yield heard[-1]
+
+    def start_tapped(device, source):
+        next(tapped := tap(source))
+        start(device, tapped)
+
+    monkeypatch.setattr(play, "BACKENDS", [miniaudio.Backend.NULL])
+    monkeypatch.setattr(miniaudio.PlaybackDevice, "start", start_tapped)
+    play.play([tone(0.1), tone(0.2)])
+    assert b"".join(heard) == Audio.join([tone(0.1), tone(0.2)]).samples.tobytes()
+
+
+def test_references_are_told_by_their_bytes(tmp_path):
+    Audio(voiced(1), 24000).save(tmp_path / "a.m4a")
+    path = (tmp_path / "a.m4a").rename(tmp_path / "a.wav")
+    for source in (path, path.read_bytes()):
+        assert Voice.from_audio(source).audio.duration == pytest.approx(1, abs=0.05)
+
+
+def test_real_recordings_in_every_format_give_the_same_sound():
+    folder = shared("audio/formats")
+    expected = read_audio(folder / "say-f32-16k.wav", 10)
+    for path in folder.glob("say*"):
+        audio = Voice.from_audio(path).audio.resample(16000)
+        size = min(len(audio.samples), len(expected.samples))
+        assert audio.duration == pytest.approx(expected.duration, abs=0.1), path
+        assert np.corrcoef(audio.samples[:size], expected.samples[:size])[0, 1] > 0.9, path
+
+
+def test_bad_references_are_refused(tmp_path):
+    tone(1).save(tmp_path / "other.wav")
+    Audio(np.zeros(24000, "f4"), 24000).save(tmp_path / "silent.wav")
+    Audio(np.zeros(8000 * 121, "f4"), 8000).save(tmp_path / "long.flac")
+    tone(0.1).save(tmp_path / "short.wav")
+    (tmp_path / "empty.wav").touch()
+    (tmp_path / "list.ffconcat").write_text("ffconcat version 1.0\nfile other.wav\n")
+    for name, message in [
+        ("silent.wav", "is silent"),
+        ("long.flac", "limit of 120 seconds"),
+        ("short.wav", "must last between"),
+        ("empty.wav", "is not audio"),
+        ("list.ffconcat", "is not audio"),
+        ("missing.wav", "No such file"),
+    ]:
+        with pytest.raises(Error, match=f"{name}.*{message}"):
+            Voice.from_audio(tmp_path / name)
+    with pytest.raises(Error, match="finite"):
+        Voice.from_embedding([np.nan])
+    with pytest.raises(Error, match="transcript is empty"):
+        Voice.from_audio(tone(1), text=" ")

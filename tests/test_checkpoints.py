@@ -1,0 +1,208 @@
+"""Finding checkpoints, and loading them strictly."""
+
+import json
+import math
+import shutil
+import socket
+import struct
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from huggingface_hub import constants
+from support import tiny
+from support.tools import engine_of, shared
+
+import tonearm
+from tonearm.models.catalog import CATALOG, LoadOptions, resolve
+from tonearm.models.qwen3_tts import checks, synthesizer
+from tonearm.models.qwen3_tts.config import published, read_config
+from tonearm.models.speech import SpeechRequest
+from tonearm.tasks import checkpoints, choice
+from tonearm.text.tokenizer import QwenTokenizer, StandInTokenizer
+
+CLONE = tonearm.Voice.from_embedding(np.ones(48))
+
+
+def write_hollow(listing, path):
+    """A safetensors file with a real header, and a hole where its data would be."""
+    header, end = {}, 0
+    for line in listing.read_text().splitlines()[1:]:
+        name, dtype, shape = line.split("\t")
+        shape = [int(size) for size in shape.split(",")]
+        start, end = end, end + math.prod(shape) * {"BF16": 2, "F32": 4}[dtype]
+        header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [start, end]}
+    encoded = json.dumps(header).encode()
+    with path.open("wb") as file:
+        file.write(struct.pack("<Q", len(encoded)) + encoded)
+        file.truncate(8 + len(encoded) + end)
+
+
+@pytest.mark.parametrize("variant", tiny.VARIANTS)
+def test_the_real_listings_load_with_nothing_missing_or_left_over(variant, tmp_path):
+    data = shared("qwen3-tts")
+    (tmp_path / "speech_tokenizer").mkdir()
+    for name in ("generation_config.json", "speech_tokenizer/config.json"):
+        shutil.copyfile(data / "common" / name, tmp_path / name)
+    shutil.copyfile(data / "configs" / variant / "config.json", tmp_path / "config.json")
+    write_hollow(next(data.glob(f"tensors/{variant}*.tsv")), tmp_path / "model.safetensors")
+    write_hollow(
+        data / "tensors/speech_tokenizer.tsv", tmp_path / "speech_tokenizer/model.safetensors"
+    )
+
+    assert checkpoints.inspect(tmp_path)["model"] == f"Qwen3-TTS {variant.replace('-', ' ')}"
+    assert read_config(tmp_path) == published(*tiny.VARIANTS[variant])
+
+
+def test_the_real_tokenizer_files_give_the_recorded_ids():
+    tokenizer = QwenTokenizer(shared("qwen3-tts/common"))
+    for case in json.loads(shared("qwen3-tts/golden/token_ids.derived.json").read_bytes()):
+        assert tokenizer.encode(f"assistant\n{case['text']}") == case["wrapped_ids"][1:-5]
+    assert max(tokenizer.encode("<think> <|im_end|>")) < 151643
+
+
+def test_the_figures_in_check_are_the_recorded_ones():
+    from safetensors.numpy import load_file
+
+    for case in json.loads(shared("qwen3-tts/golden/greedy_frames.json").read_bytes()):
+        golden = checks.GOLDEN[tiny.VARIANTS[case["variant"]]]
+        request = golden.request
+        assert (golden.text, golden.frames) == (case["text"], case["frames"])
+        assert (request.voice, request.style) == (case["speaker"], case["instruct"])
+        assert (request.feed or "whole") == case["text_feed"]
+        assert golden.text_pad == case.get("first4", {}).get("tts_pad_embedding", [])
+    codec = load_file(shared("qwen3-tts/golden/codec_decoder.safetensors"))
+    assert codec["f4.codes"][0].tolist() == checks.CODEC_CODES
+    samples = codec["f4.13-final-clamp"].ravel()[checks.CODEC_PICKS]
+    np.testing.assert_allclose(samples, checks.CODEC_SAMPLES, atol=1e-6)
+
+
+@pytest.mark.parametrize("variant", tiny.VARIANTS)
+def test_check_fails_other_weights(checkpoint, variant):
+    findings = list(checkpoints.check(checkpoint(variant)))
+    assert len(findings) >= 2 and not any(finding.is_ok for finding in findings)
+
+
+def test_check_passes_weights_that_give_its_figures(checkpoint, tts, monkeypatch):
+    key = tiny.VARIANTS["1.7B-CustomVoice"]
+    golden, talker = checks.GOLDEN[key], engine_of(tts).networks.talker
+    codes = tts.speak(golden.text, voice="vivian", language="en", temperature=0, max_frames=2).codes
+    hidden = talker.text_table[engine_of(tts).config.ids.text_pad].float()
+    hidden = torch.nn.functional.silu(talker.text_in.weight @ hidden + talker.text_in.bias)
+    pad = (talker.text_out.weight @ hidden + talker.text_out.bias)[:4].tolist()
+    monkeypatch.setitem(checks.GOLDEN, key, replace(golden, frames=codes.tolist(), text_pad=pad))
+    passed = {finding.name for finding in checkpoints.check(checkpoint()) if finding.is_ok}
+    assert passed == {"text embedding", "greedy codes"}
+
+
+HEAD, SNAKE = "talker.codec_head.weight", "decoder.decoder.5.alpha"
+
+
+@pytest.mark.parametrize("use", [tonearm.load, checkpoints.inspect])
+@pytest.mark.parametrize(
+    ("name", "edit", "message"),
+    [
+        ("model.safetensors", lambda t: t.pop(HEAD), f"lacks the tensor {HEAD}"),
+        ("model.safetensors", lambda t: t.update(extra=torch.ones(1)), "unexpected tensor extra"),
+        ("model.safetensors", lambda t: t.update({HEAD: t[HEAD][:5]}), rf"{HEAD} .* \[5, 48\]"),
+        ("model.safetensors", lambda t: t.update({HEAD: t[HEAD].char()}), "stored as I8"),
+        ("speech_tokenizer/model.safetensors", lambda t: t.pop(SNAKE), f"lacks the tensor {SNAKE}"),
+    ],
+)
+def test_a_tensor_that_does_not_fit_is_named(checkpoint, tmp_path, use, name, edit, message):
+    with pytest.raises(tonearm.Error, match=message):
+        use(tiny.edited(checkpoint(), tmp_path, edit, name))
+
+
+@pytest.mark.parametrize(
+    ("name", "edit", "message"),
+    [
+        ("model.safetensors", lambda data: data[:-100], "truncated"),
+        ("model.safetensors", None, "missing"),
+        ("vocab.json", lambda data: data[:50], "Cannot read vocab.json"),
+        ("config.json", lambda data: data[:50], "not valid JSON"),
+        (
+            "config.json",
+            lambda data: data.replace(b"head_dim", b"x"),
+            "lacks the setting 'head_dim'",
+        ),
+        ("config.json", lambda data: data.replace(b'"qwen3_tts"', b'"bert"'), "type 'bert'"),
+        ("speech_tokenizer/config.json", None, "No such file"),
+    ],
+)
+def test_a_damaged_file_is_named(checkpoint, tmp_path, name, edit, message):
+    path = shutil.copytree(checkpoint(), tmp_path / "copy") / name
+    path.write_bytes(edit(path.read_bytes())) if edit else path.unlink()
+    with pytest.raises(tonearm.Error, match=message):
+        tonearm.load(tmp_path / "copy")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (dict(model="qwen4"), "Unknown model 'qwen4'.*qwen3-tts-0.6b"),
+        (dict(model=""), "Unknown model"),
+        (dict(weights="fp16"), "choose from bf16, fp32"),
+        (dict(device="abacus"), "Unknown device"),
+        (dict(device="cuda:99"), "no device 'cuda:99'"),
+        (dict(max_batch=0), "from 1 to 4096"),
+    ],
+)
+def test_bad_load_options_are_refused(checkpoint, options, message):
+    with pytest.raises(tonearm.Error, match=message):
+        tonearm.load(**{"model": checkpoint()} | options)
+
+
+@pytest.fixture
+def offline_hub(checkpoint, tmp_path, monkeypatch):
+    """A hub cache that holds the tiny checkpoints under the real names, and no network."""
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("used the network"))
+    for variant in tiny.VARIANTS:
+        entry = resolve(f"Qwen/Qwen3-TTS-12Hz-{variant}")
+        snapshots = tmp_path / f"models--{entry.repo.replace('/', '--')}" / "snapshots"
+        snapshots.mkdir(parents=True)
+        (snapshots / entry.revision).symlink_to(checkpoint(variant))
+
+
+def test_a_family_loads_what_each_request_needs_from_disk_with_no_network(offline_hub):
+    assert sum(entry.find() is not None for entry in CATALOG) == 5
+    with tonearm.load("Qwen3-TTS", weights="fp32") as tts:
+        assert not tts._synthesizers
+        for options in ({}, dict(voice="eric", style="calm"), dict(style="low"), dict(voice=CLONE)):
+            assert len(tts.speak("Hi.", max_frames=2, **options).codes) == 2
+        kinds = [entry.name.removeprefix("qwen3-tts-1.7b-") for entry in tts._synthesizers]
+    assert kinds == ["customvoice", "voicedesign", "base"]
+
+
+@pytest.mark.parametrize(
+    ("has_cuda", "text", "options", "expected"),
+    [
+        (True, "Hi", {}, "qwen3-tts-1.7b-customvoice"),
+        (True, "Hi", dict(voice=CLONE), "qwen3-tts-1.7b-base"),
+        (False, "Déjà vu", dict(language="English", seed=1, speed=2), "en_US-ljspeech-medium"),
+        (False, "Hi", dict(voice="en_gb-cori-HIGH"), "en_GB-cori-high"),
+        (False, "Hi", dict(voice=CLONE), "qwen3-tts-0.6b-base"),
+        (False, "Hi", dict(style="calm"), "qwen3-tts-1.7b-voicedesign"),
+        (False, "Hi", dict(voice="ryan"), "qwen3-tts-0.6b-customvoice"),
+        (False, "Hallo", dict(language="de"), "qwen3-tts-0.6b-customvoice"),
+        (False, "雨停了。", {}, "qwen3-tts-0.6b-customvoice"),
+    ],
+)
+def test_the_default_model(monkeypatch, has_cuda, text, options, expected):
+    monkeypatch.setattr(choice, "has_cuda", lambda: has_cuda)
+    assert choice.default_for(SpeechRequest.parse(options), LoadOptions(), text).name == expected
+
+
+def test_random_weights_need_no_file_and_make_exactly_the_frames_asked_for(checkpoint, monkeypatch):
+    small = read_config(checkpoint())
+    monkeypatch.setattr(synthesizer, "published", lambda *_: small)
+    monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("used the network"))
+    with tonearm.load("qwen3-tts", random_weights=True) as tts:
+        tts.speak("Hi.", max_frames=1)
+        engine_of(tts).networks.talker.head.bias[small.ids.eos] = 100
+        assert len(tts.speak("One.\n\nTwo.", max_frames=7).codes) == 7
+
+    text = "When the rain stopped, we walked home through the afternoon and said nothing at all."
+    assert len(StandInTokenizer(1000).encode(text)) / len(text.split()) == pytest.approx(1.3, 0.1)

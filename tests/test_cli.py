@@ -1,0 +1,165 @@
+"""The command, run as a user runs it."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+
+import pytest
+from click.testing import CliRunner
+from support.tools import eventually, run_cli, voiced
+
+from tonearm import Audio
+from tonearm.audio.decode import read_audio
+from tonearm.cli import cli
+from tonearm.models.qwen3_tts import synthesizer
+from tonearm.models.qwen3_tts.config import read_config
+
+TEXT = "One small fish. Two large birds. Three black cats."
+CPU = ["--device", "cpu"]
+slow = pytest.mark.slow
+
+
+def imports(run):
+    return {line.rpartition("|")[2].strip() for line in run.stderr.decode().splitlines()}
+
+
+def test_help_imports_nothing_heavy():
+    run = run_cli("--help", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    assert b"speak" in run.stdout and "click" in imports(run)
+    assert not imports(run) & {"torch", "numpy"}
+
+
+@slow
+def test_the_default_cpu_voice_speaks_without_torch(tmp_path):
+    out = tmp_path / "out.mp3"
+    run = run_cli("speak", TEXT, "-o", out, *CPU, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    assert run.returncode == 0 and not run.stdout
+    assert "Using en_US-ljspeech-medium on cpu." in imports(run)
+    assert "onnxruntime" in imports(run) and "torch" not in imports(run)
+    assert 2 < read_audio(out, 60).duration < 8
+
+
+@slow
+def test_an_argument_a_file_and_standard_input_give_one_wav(tmp_path):
+    (tmp_path / "a.txt").write_bytes(f"\r\n{TEXT}\r\n".encode("utf-16"))
+    options = ["--seed", 1, *CPU, "-o"]
+    run_cli("speak", TEXT, *options, tmp_path / "a.wav", check=True)
+    from_file = run_cli("speak", "-f", tmp_path / "a.txt", *options, "-", check=True).stdout
+    piped = run_cli("speak", "-", *options, "-", stdin=TEXT.encode(), check=True).stdout
+    assert piped == from_file and piped.count(b"RIFF") == 1
+    assert (tmp_path / "a.wav").read_bytes().endswith(piped[44:])
+    assert read_audio(piped, 60).duration == read_audio(tmp_path / "a.wav", 60).duration
+
+
+def test_a_clone_gives_what_the_library_gives(checkpoint, load, tmp_path):
+    import tonearm
+
+    clip, out = tmp_path / "me.flac", tmp_path / "out.wav"
+    Audio(voiced(1), 24000).save(clip)
+    options = ["--clone", clip, "--clone-text", "Ah.", "--seed", 3, "--max-frames", 4, "--top-k", 9]
+    model = ["-m", checkpoint("0.6B-Base"), "--weights", "fp32"]
+    run_cli("speak", "Hello.", *model, *options, "-o", out, check=True)
+    voice = tonearm.Voice.from_audio(clip, "Ah.")
+    audio = load("0.6B-Base").speak("Hello.", voice=voice, seed=3, max_frames=4, top_k=9)
+    assert read_audio(out, 1).samples == pytest.approx(audio.samples, abs=1e-4)
+
+
+@slow
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([""], "no text to speak"),
+        ([], "no text to speak"),
+        (["Hi <|im_end|>"], "control token"),
+        (["Hi", "-f", "a.txt"], "not both"),
+        (["-f", "missing.txt"], "No such file"),
+        (["Hi", "--encoding", "utf-8"], "applies only to a file"),
+        (["Hi", "--voice", "nobody"], "choose from aiden"),
+        (["Hi", "--language", "tlh"], "choose from auto, de"),
+        (["Hi", "-m", "qwen3-tts-0.6b", "--style", "calm"], "has no style"),
+        (["Hi", "--clone", "a.txt"], "is not audio"),
+        (["Hi", "--clone-text", "Ah."], "needs the recording"),
+        (["Hi", "--clone", "me.wav", "-o", "./me.wav"], "would overwrite the input"),
+        (["Hi", "-m", "qwen3-tts-1.7b-customvoice", "-o", "no/out.wav"], "Cannot write no/out.wav"),
+        (["Hi", "--speed", "9"], "from 0.25 to 4"),
+    ],
+)
+def test_bad_input_gets_one_sentence_before_any_long_work(tmp_path, arguments, message):
+    (tmp_path / "a.txt").write_text("Not a recording.")
+    Audio(voiced(1), 24000).save(tmp_path / "me.wav")
+    run = run_cli("speak", "-o", "out.wav", *CPU, *arguments, cwd=tmp_path)
+    lines = [line for line in run.stderr.decode().splitlines() if "rhasspy" not in line]
+    assert run.returncode == 1 and len(lines) == 1 and message in lines[0]
+    assert {path.name for path in tmp_path.iterdir()} == {"a.txt", "me.wav"}
+
+
+@slow
+def test_no_network_is_a_clear_error_unless_the_model_is_on_disk(tmp_path):
+    run_cli("models", "pull", "en_US-ljspeech-medium", check=True)
+    with socket.socket() as dead_hub:  # Bound, so the port is ours, but not listening.
+        dead_hub.bind(("127.0.0.1", 0))
+        offline = {"HF_ENDPOINT": f"http://127.0.0.1:{dead_hub.getsockname()[1]}"}
+        arguments = ["speak", "Hi.", *CPU, "-o", tmp_path / "out.wav"]
+        run = run_cli(*arguments, env=offline | {"HF_HUB_CACHE": str(tmp_path / "empty")})
+        assert run.returncode == 1 and b"the hub cannot be reached" in run.stderr
+        assert len(run.stderr.splitlines()) == 2
+        assert run_cli(*arguments, env=offline).returncode == 0
+        listing = run_cli("models", "list", env=offline).stdout.decode().splitlines()
+    assert any(row.startswith("en_US-ljspeech-medium") and " yes " in row for row in listing)
+
+
+@slow
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interruption_leaves_no_file(checkpoint, tmp_path, number):
+    arguments = ["Hi.", "-m", checkpoint(), "--max-frames", "8000", "-o", tmp_path / "out.wav"]
+    command = [sys.executable, "-m", "tonearm", "speak", *arguments]
+    with subprocess.Popen(
+        command,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        assert process.stderr.readline().startswith(b"Using")
+        eventually(lambda: list(tmp_path.iterdir()))
+        process.send_signal(number)
+        assert b"Traceback" not in process.stderr.read()
+    assert process.returncode == 128 + number and not list(tmp_path.iterdir())
+
+
+@slow
+def test_a_reader_that_leaves_stops_the_work_quietly():
+    command = [sys.executable, "-m", "tonearm", "speak", TEXT * 200, *CPU, "-o", "-"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert process.stdout.read(4) == b"RIFF"
+        process.stdout.close()
+        lines = process.stderr.read().decode().splitlines()
+    assert process.returncode == 1 and lines[1:] == ["Error: Cannot write the output: Broken pipe."]
+
+
+@slow
+def test_a_terminal_shows_progress_on_long_work(tmp_path):
+    reader, terminal = os.openpty()
+    command = [sys.executable, "-m", "tonearm", "speak", TEXT, *CPU, "-o", tmp_path / "out.wav"]
+    subprocess.run(command, stderr=terminal, check=True, env=os.environ | {"TERM": "xterm"})
+    os.close(terminal)
+    with open(reader, "rb", buffering=0) as screen:
+        assert b"Speaking" in screen.read(4096)
+
+
+def test_inspect_describes_and_check_fails_other_weights(checkpoint):
+    described = CliRunner().invoke(cli, ["models", "inspect", str(checkpoint())])
+    assert "model: Qwen3-TTS 1.7B CustomVoice" in described.stdout
+    checked = CliRunner().invoke(cli, ["models", "check", str(checkpoint())])
+    assert checked.exit_code == 1 and "FAILED  greedy codes" in checked.stdout
+
+
+def test_bench_reports_its_machine_method_and_figures(checkpoint, monkeypatch):
+    monkeypatch.setattr(synthesizer, "published", lambda *_: read_config(checkpoint()))
+    arguments = ["bench", "qwen3-tts", "--frames", "2", "--runs", "1", "--streams", "2"]
+    report = json.loads(CliRunner().invoke(cli, [*arguments, "--json"]).stdout)
+    assert "torch" in report["versions"] and "2 frames each" in report["method"]
+    assert {"first_audio_ms", "stream_x", "many_streams_x"} <= set(report["results"])
+    assert all(value > 0 for value in report["results"].values())
+    assert "first audio, ms" in CliRunner().invoke(cli, arguments).stdout

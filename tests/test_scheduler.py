@@ -1,0 +1,144 @@
+"""The scheduler's rules, with stages that only record what they are given."""
+
+import random
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from support.tools import eventually
+
+from tonearm.runtime.job import Job
+from tonearm.runtime.scheduler import PATIENCE, Scheduler
+from tonearm.runtime.waits import Admit, Call, Loop, Reach
+
+
+@dataclass
+class Result:
+    outputs: list
+    has_outputs = True
+
+    def wait(self):
+        return self.outputs
+
+
+@dataclass(eq=False)
+class FakeStage:
+    name: str
+    log: list
+    function: object = staticmethod(lambda rows: rows * 10)
+
+    def capacity(self, length):
+        return 3
+
+    def launch(self, rows, length):
+        self.log.append((self.name, rows[:, 0].tolist()))
+        return Result([self.function(rows)])
+
+
+class FakePool:
+    def __init__(self, size):
+        self.free = list(range(size))
+
+    def acquire(self, positions):
+        return self.free.pop() if self.free else None
+
+
+@pytest.fixture(params=[0, 1], ids=["at once", "one step late"])
+def scheduler(request):
+    scheduler = Scheduler(nullcontext, request.param)
+    yield scheduler
+    scheduler.stop()
+
+
+def start(scheduler, *bodies, deadlines=None):
+    jobs = [Job(lambda: None) for _ in bodies]
+    for job, deadline in zip(jobs, deadlines or [], strict=False):
+        job.deadline = deadline
+    scheduler.submit((job, body(job)) for job, body in zip(jobs, bodies, strict=True))
+    return jobs
+
+
+def finish(jobs):
+    eventually(lambda: all(job.is_finished for job in jobs))
+    return jobs
+
+
+def calling(stage, value):
+    def body(job):
+        (row,) = yield Call(stage, np.array([value]))
+        job.outputs.append(int(row[0]))
+
+    return body
+
+
+def counting_loop(log, ends_at):
+    stage = FakeStage("loop", log, lambda rows: rows[:, 1] == ends_at[rows[:, 0]])
+    return Loop(stage, lambda slots, steps: np.stack([slots, steps], 1), len(ends_at))
+
+
+def test_calls_batch_up_to_capacity_with_the_nearest_deadlines_first(scheduler):
+    log = []
+    stage, other = FakeStage("a", log), FakeStage("b", log)
+    bodies = [calling(stage, value) for value in range(4)] + [calling(other, 4)]
+    jobs = finish(start(scheduler, *bodies, deadlines=[9, 8, 7, 1, 5]))
+    assert log == [("a", [3, 2, 1]), ("b", [4]), ("a", [0])]
+    assert [job.outputs[0] for job in jobs] == [0, 10, 20, 30, 40]
+
+
+def test_urgent_work_delays_other_work_only_for_a_while(scheduler):
+    log = []
+    loop = counting_loop(log, np.array([-1]))
+
+    def urgent(job):
+        yield Reach(loop, 0, 30, 30)
+
+    finish(start(scheduler, urgent, calling(FakeStage("idle", log), 7), deadlines=[0]))
+    assert log.index(("idle", [7])) == PATIENCE
+
+
+def test_a_late_end_flag_does_not_end_the_slots_next_job(scheduler):
+    loop, pool = counting_loop([], np.array([2])), FakePool(1)
+
+    def body(steps):
+        def run(job):
+            slot = yield Admit(pool, 0)
+            yield Reach(loop, slot, steps, steps)
+            job.outputs.append((int(loop.steps[slot]), bool(loop.has_ended[slot])))
+            loop.leave(slot)
+            pool.free.append(slot)
+
+        return run
+
+    jobs = finish(start(scheduler, body(3), body(2)))
+    assert jobs[1].outputs[0] == (2, False)
+
+
+def test_every_slot_comes_back_after_any_mix_of_ends_cancels_and_errors(scheduler):
+    chance, pool = random.Random(0), FakePool(4)
+    loop = counting_loop([], np.array([3, 5, 8, 13]))
+    good, broken = FakeStage("good", []), FakeStage("broken", [], lambda rows: 1 / 0)
+
+    def body(fate):
+        def run(job):
+            slot = yield Admit(pool, 0)
+            try:
+                yield Reach(loop, slot, 100, 100)
+                yield Call(broken if fate == "stage error" else good, np.array([slot]))
+                assert fate != "job error"
+                while fate == "cancel":
+                    yield None
+            finally:
+                loop.leave(slot)
+                pool.free.append(slot)
+
+        return run
+
+    fates = chance.choices(["success", "cancel", "job error", "stage error"], k=200)
+    jobs = start(scheduler, *map(body, fates))
+    for job, fate in zip(jobs, fates, strict=True):
+        if fate == "cancel":
+            job.cancel()
+    finish(jobs)
+    assert [job.error is None for job in jobs] == [fate == "success" for fate in fates]
+    assert sorted(pool.free) == [0, 1, 2, 3] and not loop.limits.any()

@@ -1,0 +1,124 @@
+import io
+import logging
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tonearm import Error
+from tonearm.text.pieces import MAX_CHARACTERS, MAX_SIZE, SENTENCE_SIZE, Splitter, split
+from tonearm.text.reading import read_text
+
+
+def pieces(text, size=SENTENCE_SIZE):
+    return [piece.text for piece in split(text, size, "auto")]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("**Done** ✅", ["Done"]),
+        ("# Title\nSome *very* `odd` ~~old~~ <b>text</b>", ["Title", "Some very odd old text"]),
+        ("- one\n- two\n\n* * *\n\n> a\n> quote", ["one", "two", "a quote"]),
+        ("See [the docs](https://example.org/a_b).", ["See [the docs]."]),
+        ("这是**重点**内容👨‍👩‍👧", ["这是重点内容"]),
+        ("2*3 * 4 is 2**3 - x_y > #1 at 5°", ["2*3 * 4 is 2**3 - x_y > #1 at 5°"]),
+        ("7.", ["7."]),
+        ("\ufeff  wrapped\r\nline\t\r\n \r\nnext\rone", ["wrapped line", "next one"]),
+        ("cafe\u0301 soft\xadly\x00", ["café softly"]),
+        ("🙂 * * * …", []),
+    ],
+)
+def test_markup_is_not_read_out_but_the_words_are(text, expected):
+    assert pieces(text) == expected
+
+
+def test_pieces_end_at_sentences_and_not_at_abbreviations():
+    text = "Later that day Dr. Vale paid 3.50 for it. Was it worth it? No. 雨停了，走吧！“好吗？”她问。"
+    assert pieces(text)[:3] == [
+        "Later that day Dr. Vale paid 3.50 for it.",
+        "Was it worth it?",
+        "No. 雨停了，走吧！",
+    ]
+    assert pieces(text, size=250) == [text]
+
+
+@pytest.mark.parametrize(
+    ("unit", "ending"),
+    [
+        ("A sentence of some words. ", "."),
+        ("a clause of words, ", ","),
+        ("word ", "d"),
+        ("字", "字"),
+    ],
+)
+def test_a_long_line_is_cut_at_the_best_place_there_is(unit, ending):
+    text = unit * (6000 // len(unit))
+    found = pieces(text, size=250)
+    assert all(len(piece.encode()) <= MAX_SIZE and piece.endswith(ending) for piece in found)
+    assert all(len(piece.encode()) >= 250 for piece in found[:-1])
+    assert "".join(found).replace(" ", "") == text.replace(" ", "")
+
+
+def test_pauses_follow_the_kind_of_break():
+    found = split("The first one. The second.\n\n***\n\n" + "on " * 200, SENTENCE_SIZE, "en")
+    assert [(piece.index, piece.pause) for piece in found] == [(0, 0), (1, 0.2), (2, 0.6), (3, 0)]
+
+
+PARTS = [
+    "The end.",
+    "Dr.",
+    "and",
+    " ",
+    " ",
+    "\n",
+    "\r",
+    "**",
+    "# ",
+    "- ",
+    "好",
+    "。",
+    "”",
+    "é",
+    ",",
+]
+
+
+@settings(derandomize=True, max_examples=200, deadline=None, database=None)
+@given(st.lists(st.sampled_from(PARTS), max_size=60), st.integers(1, 9))
+def test_fragments_give_the_same_pieces_as_the_whole(parts, step):
+    text, splitter = "".join([*parts, "x"]), Splitter(SENTENCE_SIZE, "en")
+    for start in range(0, len(text), step):
+        splitter.add(text[start : start + step])
+    splitter.add("", is_last=True)
+    whole = split(text, SENTENCE_SIZE, "en")
+    assert [(p.text, p.pause) for p in splitter.pieces] == [(p.text, p.pause) for p in whole]
+    assert all(piece.is_complete for piece in splitter.pieces)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("\ufeff\r\n", "no text"), ("caf\udce9", "not valid Unicode"), (None, "limit of 5,000,000")],
+)
+def test_text_that_cannot_be_spoken_is_refused(text, message):
+    with pytest.raises(Error, match=message):
+        pieces(text or "a" * (MAX_CHARACTERS + 1))
+
+
+RUSSIAN = "Когда дождь закончился, мы пошли домой через старый парк и долго молчали."
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1251"])
+def test_files_are_read_however_they_were_saved(encoding, caplog):
+    with caplog.at_level(logging.WARNING):
+        text = read_text(io.BytesIO(RUSSIAN.encode(encoding)), "book.txt")
+    assert pieces(text) == [RUSSIAN]
+    assert ("Reading book.txt as cp1251" in caplog.text) == (encoding == "cp1251")
+
+
+def test_a_named_encoding_is_obeyed_and_other_bytes_are_refused():
+    assert read_text(io.BytesIO(b"cr\xe8me"), "a.txt", "cp1252") == "crème"
+    with pytest.raises(Error, match=r"Cannot read a\.txt as utf-8"):
+        read_text(io.BytesIO(b"cr\xe8me"), "a.txt", "utf-8")
+    with pytest.raises(Error, match="is not text"):
+        read_text(io.BytesIO(bytes(range(256)) * 9), "a.png")

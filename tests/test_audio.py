@@ -127,13 +127,15 @@ def test_references_are_told_by_their_bytes(tmp_path):
 
 
 def test_real_recordings_in_every_format_give_the_same_sound():
+    def loudness(audio):  # Lossy codecs shift the waveform, but not its outline.
+        return audio.samples[:40_000].reshape(-1, 800).std(1)
+
     folder = shared("audio/formats")
     expected = read_audio(folder / "say-f32-16k.wav", 10)
     for path in folder.glob("say*"):
         audio = Voice.from_audio(path).audio.resample(16000)
-        size = min(len(audio.samples), len(expected.samples))
         assert audio.duration == pytest.approx(expected.duration, abs=0.1), path
-        assert np.corrcoef(audio.samples[:size], expected.samples[:size])[0, 1] > 0.9, path
+        assert np.corrcoef(loudness(audio), loudness(expected))[0, 1] > 0.95, path
 
 
 def test_bad_references_are_refused(tmp_path):

@@ -12,7 +12,7 @@ import pytest
 import torch
 from huggingface_hub import constants
 from support import tiny
-from support.tools import engine_of, shared
+from support.tools import engine_of, shared, voiced
 
 import tonearm
 from tonearm.models.catalog import CATALOG, LoadOptions, resolve
@@ -168,9 +168,10 @@ def offline_hub(checkpoint, tmp_path, monkeypatch):
 
 def test_a_family_loads_what_each_request_needs_from_disk_with_no_network(offline_hub):
     assert sum(entry.find() is not None for entry in CATALOG) == 5
+    clip = tonearm.Voice.from_audio(tonearm.Audio(voiced(1), 24000))
     with tonearm.load("Qwen3-TTS", weights="fp32") as tts:
         assert not tts._synthesizers
-        for options in ({}, dict(voice="eric", style="calm"), dict(style="low"), dict(voice=CLONE)):
+        for options in ({}, dict(voice="eric", style="calm"), dict(style="low"), dict(voice=clip)):
             assert len(tts.speak("Hi.", max_frames=2, **options).codes) == 2
         kinds = [entry.name.removeprefix("qwen3-tts-1.7b-") for entry in tts._synthesizers]
     assert kinds == ["customvoice", "voicedesign", "base"]

@@ -144,7 +144,7 @@ def test_a_terminal_shows_progress_on_long_work(tmp_path):
     command = [sys.executable, "-m", "tonearm", "speak", TEXT, *CPU, "-o", tmp_path / "out.wav"]
     subprocess.run(command, stderr=terminal, check=True, env=os.environ | {"TERM": "xterm"})
     os.close(terminal)
-    with open(reader, "rb", buffering=0) as screen:
+    with os.fdopen(reader, "rb", buffering=0) as screen:
         assert b"Speaking" in screen.read(4096)
 
 

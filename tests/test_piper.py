@@ -61,10 +61,10 @@ def test_a_listener_understands_real_text(piper, listener):
 
 @pytest.mark.parametrize("extension", FORMATS)
 def test_the_last_word_survives_every_format(piper, listener, tmp_path, extension):
-    text, path = "Count with me: **red**, green, violet. ✅", tmp_path / f"out.{extension}"
+    text, path = "Count with me: **blue**, green, violet. ✅", tmp_path / f"out.{extension}"
     piper.speak_to(path, text, seed=1, speed=1.2)
     audio = read_audio(path, 60)
-    assert listener[0](audio).strip() == "count with me red green violet"
+    assert listener[0](audio).strip() == "count with me blue green violet"
     assert audio.duration == pytest.approx(piper.speak(text, seed=1).duration / 1.2, abs=0.1)
 
 

@@ -102,7 +102,8 @@ def test_a_seed_repeats_exactly_whatever_ran_before(tts):
 )
 def test_every_setting_has_an_effect(tts, setting, value):
     plain, changed = (
-        tts.speak(TEXT, seed=1, max_frames=6, **options).codes for options in ({}, {setting: value})
+        tts.speak("Hi.", seed=1, max_frames=12, **options).codes
+        for options in ({}, {setting: value})
     )
     assert not np.array_equal(plain, changed)
 

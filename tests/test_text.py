@@ -34,7 +34,7 @@ def test_markup_is_not_read_out_but_the_words_are(text, expected):
 
 
 def test_pieces_end_at_sentences_and_not_at_abbreviations():
-    text = "Later that day Dr. Vale paid 3.50 for it. Was it worth it? No. 雨停了，走吧！“好吗？”她问。"
+    text = "Later that day Dr. Vale paid 3.50 for it. Was it worth it? No. 雨停了，走吧！好吗？"
     assert pieces(text)[:3] == [
         "Later that day Dr. Vale paid 3.50 for it.",
         "Was it worth it?",

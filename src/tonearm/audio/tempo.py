@@ -1,5 +1,6 @@
 """Changing the speed of a stream without changing its pitch."""
 
+from contextlib import suppress
 from fractions import Fraction
 
 import av
@@ -9,7 +10,8 @@ from tonearm.audio.clip import Samples
 from tonearm.audio.encode import make_frame
 
 SLOWEST_FILTER = 0.5  # FFmpeg's atempo goes no lower, so slower speeds take two.
-FLUSH_SECONDS = 0.25  # Silence that pushes the last real samples through the filter.
+FLUSH_SECONDS = 0.5  # Silence that pushes the last real samples through the filters.
+FRAME = 1024  # The filter holds audio back until it fills a frame as long as the one it was given.
 
 
 class Tempo:
@@ -28,15 +30,13 @@ class Tempo:
 
     def push(self, samples: Samples) -> Samples:
         """What is ready so far, which may be nothing."""
-        if len(samples):
-            self._graph.push(make_frame(samples, self._rate, self._taken))
-        self._taken += len(samples)
         parts = [np.zeros(0, np.float32)]
-        while True:
-            try:
-                parts.append(self._graph.pull().to_ndarray()[0])
-            except BlockingIOError:
-                break
+        for start in range(0, len(samples), FRAME):
+            self._graph.push(make_frame(samples[start : start + FRAME], self._rate, self._taken))
+            self._taken += min(FRAME, len(samples) - start)
+            with suppress(BlockingIOError):
+                while True:
+                    parts.append(self._graph.pull().to_ndarray()[0])
         ready = np.concatenate(parts)
         self._given += len(ready)
         return ready

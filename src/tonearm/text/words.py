@@ -24,7 +24,7 @@ _UNSPOKEN = re.compile(
       (?<=\])\([^()]*[./#][^()]*\) | !(?=\[)            # a link's target, an image's mark
     | </?(?:b|i|u|em|strong|p|br|span|div|code)/?>
     | `+ | ~~ | (?<!\d)\*\*+ | \*\*+(?!\d)               # code, strike-through, bold
-    | (?<!\w)[*_]+(?=\S) | (?<=\S)[*_]+(?!\w)            # emphasis, but not 2*3 or snake_case
+    | (?<![\w*])[*_]+(?=\S) | (?<=\S)[*_]+(?![\w*])      # emphasis, but not 2*3 or snake_case
     | [\U0001f000-\U0001faff\U000e0020-\U000e007f]\u200d?  # emoji, then drawings and dingbats
     | [\u2500-\u266c\u2670-\u27bf\u2b00-\u2bff\u231a-\u23ff\ufe0f\u20e3]\u200d?
     | [\x00-\x1f\x7f-\x9f\xad\u200b\u2060\ufeff]         # controls and invisible marks

@@ -24,11 +24,13 @@ def fetch(repo: str, revision: str, files: Sequence[str]) -> Path:
     """The folder that holds these files, after downloading those that are missing."""
     if folder := find(repo, revision, files):
         return folder
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
 
     log.info("Downloading from %s.", repo)
     for name in files:
         try:
+            if folder is None:  # A download retries for 20 s; this fails at once with no network.
+                get_hf_file_metadata(hf_hub_url(repo, name, revision=revision))
             folder = _root(hf_hub_download(repo, name, revision=revision), name)
         except Exception as error:  # The client also raises its HTTP library's own errors.
             raise Error(f"Cannot download {name} from {repo}: {_reason(error)}.") from error

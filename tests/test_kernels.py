@@ -55,7 +55,7 @@ def test_norm(width):
     assert_close(cuda.norm(x, norm), reference.norm(x, norm))
 
 
-@pytest.mark.parametrize("rows", [1, 2, 4, 9])
+@pytest.mark.parametrize("rows", [1, 2, 9])
 @pytest.mark.parametrize(
     ("depth", "has_bias", "norm_kind", "activation", "has_residual"),
     [

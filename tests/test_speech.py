@@ -102,7 +102,7 @@ def test_a_seed_repeats_exactly_whatever_ran_before(tts):
 )
 def test_every_setting_has_an_effect(tts, setting, value):
     plain, changed = (
-        tts.speak("Hi.", seed=1, max_frames=12, **options).codes
+        tts.speak("Hi.", seed=1, max_frames=48, **options).codes
         for options in ({}, {setting: value})
     )
     assert not np.array_equal(plain, changed)

@@ -10,7 +10,7 @@ from torch import Tensor
 from tonearm.runtime.device import free_bytes, memory_errors, too_little_memory
 
 PAGE = 64  # positions
-HEADROOM = 2**30  # Bytes that growth leaves free for the stages' own activations.
+HEADROOM = 1.6e9  # Bytes that growth leaves free for the stages' own activations.
 
 
 class Bank:

@@ -69,6 +69,7 @@ class GraphRunner(Runner):
         # Graphs share their scratch memory, so outputs last only until the next replay.
         pool = next((graph.pool() for graph, _, _ in self._graphs.values()), None)
         graph = torch.cuda.CUDAGraph()
+        torch.cuda.empty_cache()  # A capture cannot reuse or free what the first call left cached.
         was_collecting = gc.isenabled()
         gc.disable()  # Freeing another model's graph here would break the capture.
         graph.capture_begin(pool, capture_error_mode="thread_local")

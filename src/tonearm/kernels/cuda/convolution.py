@@ -83,8 +83,8 @@ def _tile(rows: int, width: int, channels: int) -> tuple[int, int, int, int, int
     if rows * width <= 2**19:  # Large tiles would leave most of the card idle.
         return 64, 32, 128 if channels % 128 == 0 else block_k, 4, 4
     if width % 128 == 64:
-        return 128, 64, block_k, 4, 3
-    return 128, 128, block_k, 8, 3
+        return 128, 64, block_k, 4, 4
+    return 128, 128, block_k, 4, 3
 
 
 @triton.jit

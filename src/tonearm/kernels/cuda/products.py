@@ -10,7 +10,7 @@ from tonearm.kernels import reference
 from tonearm.kernels.cuda.launch import launch, start_next_kernel, wait_for_inputs
 from tonearm.kernels.ops import Activation, Linear, Norm
 
-MAX_FUSED_ROWS = 4
+MAX_FUSED_ROWS = 2
 
 
 def norm(x: Tensor, norm: Norm) -> Tensor:

@@ -66,13 +66,16 @@ def test_norm(width):
         (96, True, None, "silu", False),
         (96, True, "layer", "gelu", False),
         (96, True, None, None, True),
+        (96, False, "shifted", None, True),
     ],
 )
 def test_linear(rows, depth, has_bias, norm_kind, activation, has_residual):
     layer = Linear(random(74, depth, scale=depth**-0.5), random(74) if has_bias else None)
-    norm = replace(rms(depth), bias=random(depth) if norm_kind == "layer" else None)
+    bias = random(depth) if norm_kind in ("layer", "shifted") else None
+    norm = replace(rms(depth), bias=bias, is_centred=norm_kind == "layer")
     residual = random(rows, 1, 74) if has_residual else None
     options = dict(norm=norm if norm_kind else None, activation=activation)
+    options["gate"] = random(74) if norm_kind == "shifted" else None
     for x in (random(rows, 1, depth), with_outliers(random(rows, 1, depth))):
         expected = reference.linear(x, layer, residual=residual, **options)
         copy = residual.clone() if has_residual else None
@@ -80,7 +83,7 @@ def test_linear(rows, depth, has_bias, norm_kind, activation, has_residual):
 
 
 def attention(heads, kv_heads, dim, window=None, has_norms=True):
-    angles = torch.rand(512, dim // 2) * 6
+    angles = torch.rand(1024, dim // 2) * 6
     rope = torch.cat([angles.cos(), angles.sin()], 1).to(DEVICE)
     norms = (rms(dim), rms(dim)) if has_norms else (None, None)
     return Attention(heads, kv_heads, rope, window, *norms, first=True)
@@ -91,6 +94,7 @@ def attention(heads, kv_heads, dim, window=None, has_norms=True):
     ("shape", "window", "page", "is_paged", "lengths"),
     [
         ((4, 2, 128), None, 64, True, [37, 1, 100, 1, 1, 2, 16]),
+        ((2, 1, 32), None, 256, True, [390, 1, 150, 1]),
         ((6, 2, 24), None, 64, True, [70, 1, 3]),
         ((2, 2, 64), 72, 128, False, [1, 2, 32, 32, 32, 32, 1, 32, 5]),
         ((4, 2, 128), None, 16, False, [2, 1, 1, 1]),
@@ -126,11 +130,26 @@ def test_attention_without_a_cache():
 
 
 @pytest.mark.parametrize(
+    ("length", "keys", "window", "dim"), [(300, 300, 129, 128), (150, 37, None, 24), (5, 5, 3, 16)]
+)
+def test_attention_in_both_directions(length, keys, window, dim):
+    layer, q, kv = (
+        attention(4, 2, dim),
+        random(2, length, 6, dim)[:, :, :4],
+        random(2, keys, 4, dim),
+    )
+    for rope in (layer.rope, None):
+        assert_close(cuda.rotate(q, layer.q_norm, rope), reference.rotate(q, layer.q_norm, rope))
+    assert_close(cuda.mix(q, *kv.chunk(2, 2), window), reference.mix(q, *kv.chunk(2, 2), window))
+
+
+@pytest.mark.parametrize(
     ("length", "channels", "width", "taps", "dilation", "has_past"),
     [
         (4, 128, 48, 7, 1, True),
         (70, 96, 96, 7, 9, True),
         (33, 12, 1, 7, 3, False),
+        (33, 2, 32, 7, 1, False),
         (9, 64, 192, 1, 1, False),
         (1400, 32, 192, 2, 1, True),
         (1100, 64, 256, 2, 1, True),
@@ -138,7 +157,8 @@ def test_attention_without_a_cache():
 )
 def test_conv(length, channels, width, taps, dilation, has_past):
     weight = random(width, taps * channels, scale=(taps * channels) ** -0.5)
-    layer, x = Conv(weight, random(width), taps, dilation), random(2, length, channels)
+    lead = 0 if has_past else taps // 2 * dilation
+    layer, x = Conv(weight, random(width), taps, dilation, lead), random(2, length, channels)
     past = random(2, layer.reach, channels) if has_past else None
     period = max(1, width // 2)
     snake = Snake(*(random(period, dtype=torch.float32).exp() for _ in range(2)))
@@ -173,7 +193,7 @@ SAMPLINGS = [
 ]
 
 
-@pytest.mark.parametrize("vocabulary", [75, 3072])
+@pytest.mark.parametrize("vocabulary", [75, 3072, 20_000])
 def test_sampler_draws_the_same_tokens(vocabulary):
     batch, table = len(SAMPLINGS), random(vocabulary, 20)
     rows = np.stack([sampling.row(2**64 - 1 - 977**row) for row, sampling in enumerate(SAMPLINGS)])
@@ -181,7 +201,7 @@ def test_sampler_draws_the_same_tokens(vocabulary):
     seen = [torch.ones(batch + 1, vocabulary, dtype=torch.bool, device=DEVICE) for _ in range(2)]
     logits = random(batch, vocabulary, scale=2)
     logits[:, 60:70] = -torch.inf
-    for step in range(200 if ON_GPU else 8):
+    for step in range(200 if ON_GPU else 4):
         rows[:, Draw.STEP], rows[:, Draw.BANNED] = step, int(logits[1].argmax()) if step < 2 else -1
         draws = torch.tensor(rows, device=DEVICE)
         tokens = torch.empty(batch, 2, dtype=torch.int32, device=DEVICE)

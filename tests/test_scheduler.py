@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from support.tools import eventually
 
-from tonearm.runtime.job import Job
+from tonearm.runtime.handle import Job
 from tonearm.runtime.scheduler import PATIENCE, Scheduler
 from tonearm.runtime.waits import Admit, Call, Loop, Reach
 
@@ -40,8 +40,8 @@ class FakePool:
     def __init__(self, size):
         self.free = list(range(size))
 
-    def acquire(self, positions):
-        return self.free.pop() if self.free else None
+    def acquire(self, lengths):
+        return [self.free.pop()] if self.free else None
 
 
 @pytest.fixture(params=[0, 1], ids=["at once", "one step late"])
@@ -102,7 +102,7 @@ def test_a_late_end_flag_does_not_end_the_slots_next_job(scheduler):
 
     def body(steps):
         def run(job):
-            slot = yield Admit(pool, 0)
+            (slot,) = yield Admit(pool, [0])
             yield Reach(loop, slot, steps, steps)
             job.outputs.append((int(loop.steps[slot]), bool(loop.has_ended[slot])))
             loop.leave(slot)
@@ -121,7 +121,7 @@ def test_every_slot_comes_back_after_any_mix_of_ends_cancels_and_errors(schedule
 
     def body(fate):
         def run(job):
-            slot = yield Admit(pool, 0)
+            (slot,) = yield Admit(pool, [0])
             try:
                 yield Reach(loop, slot, 100, 100)
                 yield Call(broken if fate == "stage error" else good, np.array([slot]))

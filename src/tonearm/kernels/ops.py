@@ -19,25 +19,30 @@ class Linear:
 
 @dataclass(frozen=True)
 class Norm:
-    """RMSNorm, or LayerNorm if it has a bias."""
-
     weight: Tensor
     eps: float
     bias: Tensor | None = None
+    is_centred: bool = False  # LayerNorm rather than RMSNorm
 
 
 @dataclass(frozen=True, eq=False)
 class Conv:
-    """A causal convolution over [batch, time, channels]."""
+    """A convolution over [batch, time, channels] that keeps the length."""
 
     weight: Tensor  # [out, taps * in], oldest tap first
     bias: Tensor | None
     taps: int
     dilation: int = 1
+    lead: int = 0  # Later steps that it reads; none if it is causal.
+
+    @property
+    def inputs(self) -> int:
+        return self.weight.shape[1] // self.taps
 
     @property
     def reach(self) -> int:
-        return (self.taps - 1) * self.dilation
+        """Earlier steps that it reads."""
+        return (self.taps - 1) * self.dilation - self.lead
 
 
 @dataclass(frozen=True)
@@ -53,7 +58,7 @@ class Attention:
     heads: int
     kv_heads: int
     rope: Tensor  # fp32 [positions, head_dim]: cosines, then sines
-    window: int | None  # A query sees itself and window - 1 earlier steps.
+    window: int | None  # A query sees only keys that are fewer than this many steps away.
     q_norm: Norm | None
     k_norm: Norm | None
     first: bool  # Whether this is the first layer of its stack.
@@ -81,7 +86,7 @@ class Span:
 
     rows: Tensor  # int32 [batch, 3]: slot, first step, number of steps
     length: int  # No count exceeds this.
-    context: int  # No first step exceeds this.
+    context: int  # The largest first step, or the back end's bucket for it.
 
     @property
     def slots(self) -> Tensor:
@@ -112,7 +117,7 @@ class Draw(IntEnum):
 class Ops(Protocol):
     """A back end. `reference` documents and defines each op."""
 
-    READS_CONTEXT: bool  # Whether shapes depend on `Span.context`.
+    def context_bucket(self, context: int) -> int: ...
 
     def norm(self, x: Tensor, norm: Norm) -> Tensor: ...
 
@@ -124,7 +129,12 @@ class Ops(Protocol):
         norm: Norm | None = None,
         activation: Activation | None = None,
         residual: Tensor | None = None,
+        gate: Tensor | None = None,
     ) -> Tensor: ...
+
+    def rotate(self, x: Tensor, norm: Norm | None, rope: Tensor | None) -> Tensor: ...
+
+    def mix(self, q: Tensor, k: Tensor, v: Tensor, window: int | None = None) -> Tensor: ...
 
     def attend(self, qkv: Tensor, layer: Attention, cache: Cache | None, span: Span) -> Tensor: ...
 

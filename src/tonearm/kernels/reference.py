@@ -17,8 +17,6 @@ from tonearm.kernels.ops import (
     Span,
 )
 
-READS_CONTEXT = True
-
 # SplitMix64's constants, as signed integers.
 GOLDEN = 0x9E3779B97F4A7C15 - 2**64
 MIX_A = 0xBF58476D1CE4E5B9 - 2**64
@@ -26,10 +24,16 @@ MIX_B = 0x94D049BB133111EB - 2**64
 SALTS = 256  # Draws that one step can make.
 
 
+def context_bucket(context: int) -> int:
+    """The `Span.context` to capture a graph with. Here it is how much of the cache is read."""
+    return max(256, 1 << (context - 1).bit_length())
+
+
 def norm(x: Tensor, norm: Norm) -> Tensor:
-    if norm.bias is None:
-        return F.rms_norm(x, x.shape[-1:], norm.weight, norm.eps)
-    return F.layer_norm(x, x.shape[-1:], norm.weight, norm.bias, norm.eps)
+    if norm.is_centred:
+        return F.layer_norm(x, x.shape[-1:], norm.weight, norm.bias, norm.eps)
+    y = F.rms_norm(x, x.shape[-1:], norm.weight, norm.eps)
+    return y if norm.bias is None else y + norm.bias
 
 
 _normalise = norm
@@ -42,15 +46,36 @@ def linear(
     norm: Norm | None = None,
     activation: Activation | None = None,
     residual: Tensor | None = None,
+    gate: Tensor | None = None,
 ) -> Tensor:
-    """residual + activation(layer(norm(x))). A back end may overwrite `residual`."""
+    """residual + gate * activation(layer(norm(x))). A back end may overwrite `residual`."""
     y = F.linear(_normalise(x, norm) if norm else x, layer.weight, layer.bias)
     if activation == "swiglu":
-        gate, value = y.chunk(2, -1)
-        y = F.silu(gate) * value
+        switch, value = y.chunk(2, -1)
+        y = F.silu(switch) * value
     elif activation:
         y = F.silu(y) if activation == "silu" else F.gelu(y)
+    y = y if gate is None else gate * y
     return y if residual is None else residual + y
+
+
+def rotate(x: Tensor, norm: Norm | None, rope: Tensor | None) -> Tensor:
+    """Norm each head of [batch, steps, heads, head_dim], and turn it by its step's angles."""
+    if rope is None:
+        return _normalise(x, norm) if norm else x
+    return _rotate(x, norm, rope[: x.shape[1], None])
+
+
+def mix(q: Tensor, k: Tensor, v: Tensor, window: int | None = None) -> Tensor:
+    """Attention in both directions, from heads shaped as `rotate` takes them, with no cache."""
+    visible = None
+    if window:
+        visible = q.new_ones(q.shape[1], k.shape[1], dtype=torch.bool)
+        visible = visible.tril(window - 1).triu(1 - window)
+    group = q.shape[2] // k.shape[2]
+    # Without `enable_gqa`, PyTorch has a kernel for every type that never holds all the scores.
+    q, k, v = (x.transpose(1, 2) for x in (q, *(x.repeat_interleave(group, 2) for x in (k, v))))
+    return F.scaled_dot_product_attention(q, k, v, visible).transpose(1, 2).flatten(2)
 
 
 def attend(qkv: Tensor, layer: Attention, cache: Cache | None, span: Span) -> Tensor:
@@ -118,10 +143,11 @@ def conv(
 ) -> tuple[Tensor, Tensor]:
     """Return y = layer(x) + residual, and snake(y). Without `keep_sum`, both are snake(y).
 
-    `past` holds the steps before `x`, which are otherwise zeros.
+    `past` holds the steps that a causal layer reads before `x`, which are otherwise zeros.
     """
     length = x.shape[1]
-    padded = F.pad(x, (0, 0, layer.reach, 0)) if past is None else torch.cat([past, x], 1)
+    edges = 0, 0, layer.reach, layer.lead
+    padded = F.pad(x, edges) if past is None else torch.cat([past, x], 1)
     # One product a tap: cuDNN would round fp32 to TF32, and is very slow on batches in bf16.
     y = x.new_zeros(len(x), length, len(layer.weight), dtype=torch.float32)
     for tap, weight in enumerate(layer.weight.chunk(layer.taps, 1)):

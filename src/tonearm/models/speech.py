@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from tonearm.audio.clip import Audio
 from tonearm.errors import Error, unknown
 from tonearm.models.voice import Voice
-from tonearm.runtime.job import Job
+from tonearm.runtime.handle import Job
 from tonearm.text.languages import language_code
 from tonearm.text.pieces import Piece
 from tonearm.text.words import check_text

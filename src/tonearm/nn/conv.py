@@ -1,9 +1,11 @@
-"""The one stack of convolutions: causal, channels last, and the same offline as streamed."""
+"""The one stack of convolutions: channels last, and the same offline as streamed."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from tonearm.kernels.ops import Conv, Ops, Snake, Span
@@ -12,29 +14,48 @@ from tonearm.weights.tensors import Weights
 
 
 def load_conv(
-    weights: Weights, inputs: int, outputs: int, taps: int, *, dilation: int = 1, bias: bool = True
+    weights: Weights,
+    inputs: int,
+    outputs: int,
+    taps: int,
+    *,
+    dilation: int = 1,
+    bias: bool = True,
+    centred: bool = False,
 ) -> Conv:
     weight = weights("weight", outputs, inputs, taps).transpose(1, 2).flatten(1).contiguous()
-    return Conv(weight, weights("bias", outputs) if bias else None, taps, dilation)
+    lead = taps // 2 * dilation if centred else 0
+    return Conv(weight, weights("bias", outputs) if bias else None, taps, dilation, lead)
 
 
 def load_strided(
-    weights: Weights, inputs: int, outputs: int, stride: int, *, bias: bool = True
+    weights: Weights,
+    inputs: int,
+    outputs: int,
+    stride: int,
+    *,
+    bias: bool = True,
+    centred: bool = False,
 ) -> Conv:
-    """A kernel of two strides, as two taps over input that has `stride` steps in each row."""
+    """A kernel of two strides, as a plain one over input that has `stride` steps in each row."""
     conv = load_conv(weights, inputs, outputs, 2 * stride, bias=bias)
-    return Conv(conv.weight, conv.bias, taps=2)
+    # Centred, it straddles three rows, and is zero over the outer halves of two of them.
+    weight = F.pad(conv.weight, [centred * stride // 2 * inputs] * 2)
+    return Conv(weight, conv.bias, taps=2 + centred, lead=int(centred))
 
 
-def load_transposed(weights: Weights, inputs: int, outputs: int, stride: int, taps: int) -> Conv:
+def load_transposed(
+    weights: Weights, inputs: int, outputs: int, stride: int, taps: int, *, centred: bool = False
+) -> Conv:
     """A transposed conv of `taps` strides, as a plain one with `stride` steps in each output."""
-    weight = weights("weight", inputs, outputs, taps * stride).unflatten(2, (taps, stride))
-    weight = weight.flip(2).permute(3, 1, 2, 0).reshape(stride * outputs, taps * inputs)
-    return Conv(weight.contiguous(), weights("bias", outputs).repeat(stride), taps)
+    weight = F.pad(weights("weight", inputs, outputs, taps * stride), [centred * stride // 2] * 2)
+    weight = weight.unflatten(2, (-1, stride)).flip(2).permute(3, 1, 2, 0)
+    weight = weight.reshape(stride * outputs, -1).contiguous()
+    return Conv(weight, weights("bias", outputs).repeat(stride), taps + centred, lead=int(centred))
 
 
-def load_snake(weights: Weights, channels: int) -> Snake:
-    alpha, beta = (weights.exact()(name, channels).exp() for name in ("alpha", "beta"))
+def load_snake(weights: Weights, *shape: int) -> Snake:
+    alpha, beta = (weights.exact()(name, *shape).flatten().exp() for name in ("alpha", "beta"))
     return Snake(frequency=alpha, gain=1 / (beta + 1e-9))
 
 
@@ -61,18 +82,20 @@ class ResidualUnit:
 
 
 @dataclass(frozen=True)
-class UpsamplingBlock:
-    snake: Snake
-    upsample: Conv
+class Block:
+    """A decoder's block changes the rate and then runs its units; an encoder's does the reverse."""
+
+    snake: Snake  # before `resample`
+    resample: Conv
     units: list[ResidualUnit]
 
 
 @dataclass(frozen=True)
-class SnakeDecoder:
-    """Latents to a waveform. Each snake runs at the end of the conv that feeds it."""
+class SnakeStack:
+    """Between latents and a waveform. Each snake runs at the end of the conv that feeds it."""
 
     first: Conv
-    blocks: list[UpsamplingBlock]
+    blocks: list[Block]
     last_snake: Snake
     last: Conv
 
@@ -80,25 +103,43 @@ class SnakeDecoder:
         """Those that need a tail."""
         yield self.first
         for block in self.blocks:
-            yield block.upsample
+            yield block.resample
             yield from (unit.wide for unit in block.units)
         yield self.last
 
-    def __call__(self, ops: Ops, x: Tensor, tails: Tails) -> Tensor:
-        def run(conv: Conv, z: Tensor, snake: Snake) -> Tensor:
-            return ops.conv(z, conv, tails.swap(conv, z), snake=snake, keep_sum=False)[1]
+    def decode(self, ops: Ops, x: Tensor, tails: Tails | None = None) -> Tensor:
+        snakes = [*(block.snake for block in self.blocks), self.last_snake]
+        _, z = _run(ops, tails, x, self.first, snake=snakes[0], keep_sum=False)
+        for block, after in zip(self.blocks, snakes[1:], strict=True):
+            snake = block.units[0].snake
+            wide = _run(ops, tails, z, block.resample, snake=snake)
+            x, z = (steps.view(len(steps), -1, len(snake.gain)) for steps in wide)
+            z = _run_units(ops, tails, x, z, block.units, after)
+        return _run(ops, tails, z, self.last, dtype=torch.float32)[0]
 
-        block_snakes = [*(block.snake for block in self.blocks), self.last_snake]
-        z = run(self.first, x, block_snakes[0])
-        for block, after_block in zip(self.blocks, block_snakes[1:], strict=True):
-            snakes = [*(unit.snake for unit in block.units), after_block]
-            wide = ops.conv(z, block.upsample, tails.swap(block.upsample, z), snake=snakes[0])
-            x, z = (steps.view(len(steps), -1, len(snakes[0].gain)) for steps in wide)
-            for unit, after in zip(block.units, snakes[1:], strict=True):
-                z = run(unit.wide, z, unit.inner_snake)
-                is_read = after is not after_block
-                x, z = ops.conv(z, unit.narrow, residual=x, snake=after, keep_sum=is_read)
-        return ops.conv(z, self.last, tails.swap(self.last, z), dtype=torch.float32)[0]
+    def encode(self, ops: Ops, x: Tensor) -> Tensor:
+        snakes = [*(block.units[0].snake for block in self.blocks), self.last_snake]
+        x, z = ops.conv(x, self.first, snake=snakes[0])
+        for block, after in zip(self.blocks, snakes[1:], strict=True):
+            z = _run_units(ops, None, x, z, block.units, block.snake)
+            x, z = ops.conv(z.view(len(z), -1, block.resample.inputs), block.resample, snake=after)
+        return ops.conv(z, self.last, dtype=torch.float32)[0]
+
+
+def _run(
+    ops: Ops, tails: Tails | None, x: Tensor, conv: Conv, **options: Any
+) -> tuple[Tensor, Tensor]:
+    return ops.conv(x, conv, tails.swap(conv, x) if tails else None, **options)
+
+
+def _run_units(
+    ops: Ops, tails: Tails | None, x: Tensor, z: Tensor, units: Sequence[ResidualUnit], last: Snake
+) -> Tensor:
+    """`z` is the first unit's snake of `x`. Returns the `last` snake of the units' output."""
+    for unit, after in zip(units, [*(unit.snake for unit in units[1:]), last], strict=True):
+        _, z = _run(ops, tails, z, unit.wide, snake=unit.inner_snake, keep_sum=False)
+        x, z = ops.conv(z, unit.narrow, residual=x, snake=after, keep_sum=after is not last)
+    return z
 
 
 class ConvNeXt:

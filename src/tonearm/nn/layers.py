@@ -28,4 +28,4 @@ def load_fused(weights: Weights, inputs: int, **outputs: int) -> Linear:
 
 
 def load_norm(weights: Weights, width: int, eps: float, *, centred: bool = False) -> Norm:
-    return Norm(weights("weight", width), eps, weights("bias", width) if centred else None)
+    return Norm(weights("weight", width), eps, weights("bias", width) if centred else None, centred)

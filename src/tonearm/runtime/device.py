@@ -2,12 +2,12 @@
 
 import atexit
 import gc
-import math
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
 
+import psutil
 import torch
 
 from tonearm.errors import Error, unknown
@@ -44,8 +44,8 @@ def choose_dtype(device: torch.device, name: str | None) -> torch.dtype:
 
 
 def free_bytes(device: torch.device) -> float:
-    if device.type != "cuda":
-        return math.inf
+    if device.type != "cuda":  # The CPU, or an accelerator taken to share its memory.
+        return float(psutil.virtual_memory().available)
     torch.cuda.empty_cache()
     free, total = torch.cuda.mem_get_info(device)
     allowed = torch.cuda.get_per_process_memory_fraction(device) * total
@@ -56,6 +56,12 @@ def release_memory(device: torch.device) -> None:
     gc.collect()  # A model's stages and its engine refer to each other.
     if device.type == "cuda":
         torch.cuda.empty_cache()
+
+
+def finish_uploads(device: torch.device) -> None:
+    """The scheduler works on a stream of its own, which does not wait for the calling thread's."""
+    if device.type == "cuda":
+        torch.cuda.current_stream(device).synchronize()
 
 
 def too_little_memory(device: torch.device) -> Error:

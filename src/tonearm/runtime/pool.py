@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -58,20 +58,24 @@ class Pool:
     def in_use(self) -> int:
         return len(self._held)
 
-    def acquire(self, positions: int) -> int | None:
+    def acquire(self, lengths: Sequence[int]) -> list[int] | None:
         """Reserve all that a stream can need, since evicting a live one would be audible."""
-        count = math.ceil(positions / PAGE)
-        if self._is_full or self.in_use == self.slots.limit:
+        counts = [math.ceil(length / PAGE) for length in lengths]
+        if self._is_full or self.in_use + len(counts) > self.slots.limit:
             return None
-        if not (self._make_room(self.slots, 1) and self._make_room(self.pages, count)):
+        if not (
+            self._make_room(self.slots, len(counts)) and self._make_room(self.pages, sum(counts))
+        ):
             if not self._held:
                 raise too_little_memory(self._device)
             self._is_full = True
             return None
+        return [self._take(count) for count in counts]
+
+    def _take(self, count: int) -> int:
         slot = heapq.heappop(self.slots.free)
-        pages = [heapq.heappop(self.pages.free) for _ in range(count)]
+        pages = self._held[slot] = [heapq.heappop(self.pages.free) for _ in range(count)]
         self.table[slot, :count].copy_(torch.tensor(pages, dtype=torch.int32), non_blocking=True)
-        self._held[slot] = pages
         return slot
 
     def release(self, slot: int) -> None:

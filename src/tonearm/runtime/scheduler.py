@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tonearm.errors import Error
-from tonearm.runtime.job import Job
+from tonearm.runtime.handle import Job
 from tonearm.runtime.waits import (
     NEVER,
     Admit,
@@ -106,14 +106,14 @@ class Scheduler:
             while line:
                 job, wait = next(iter(line.items()))
                 try:
-                    slot = pool.acquire(wait.positions)
+                    slots = pool.acquire(wait.lengths)
                 except Exception as error:
                     self._end(job, error)
                     continue
-                if slot is None:
+                if slots is None:
                     break
                 del line[job]
-                self._resume(job, slot)
+                self._resume(job, slots)
 
     def _choose(self) -> Action | None:
         """The nearest playback deadline goes first. On a tie, calls go before loops."""

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from tonearm.kernels.ops import Span
 from tonearm.runtime.device import memory_errors
-from tonearm.runtime.waits import Ints
+from tonearm.runtime.waits import Call, Ints
 
 SPAN_COLUMNS = 3
 Outputs = Sequence[Tensor]
@@ -34,8 +34,8 @@ class Runner:
 
     has_fixed_shapes = False
 
-    def __init__(self, device: torch.device, reads_context: bool) -> None:
-        self.device, self.reads_context = device, reads_context
+    def __init__(self, device: torch.device, context_bucket: Callable[[int], int]) -> None:
+        self.device, self.context_bucket = device, context_bucket
 
     def run(self, key: Hashable, function: Callable[[Tensor], Outputs], rows: Tensor) -> Outputs:
         return function(rows.to(self.device))
@@ -49,8 +49,8 @@ class GraphRunner(Runner):
 
     has_fixed_shapes = True
 
-    def __init__(self, device: torch.device, reads_context: bool) -> None:
-        super().__init__(device, reads_context)
+    def __init__(self, device: torch.device, context_bucket: Callable[[int], int]) -> None:
+        super().__init__(device, context_bucket)
         self._graphs: dict[Hashable, tuple[torch.cuda.CUDAGraph, Tensor, Outputs]] = {}
 
     def run(self, key: Hashable, function: Callable[[Tensor], Outputs], rows: Tensor) -> Outputs:
@@ -86,8 +86,8 @@ class GraphRunner(Runner):
         self._graphs.clear()
 
 
-def runner_for(device: torch.device, reads_context: bool) -> Runner:
-    return (GraphRunner if device.type == "cuda" else Runner)(device, reads_context)
+def runner_for(device: torch.device, context_bucket: Callable[[int], int]) -> Runner:
+    return (GraphRunner if device.type == "cuda" else Runner)(device, context_bucket)
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,7 @@ class Stage:
         if self.runner.has_fixed_shapes:
             padded = np.zeros((batch_bucket(batch), rows.shape[1]), np.int32)
             padded[:batch], rows = rows, padded
-            context = max(256, power_of_two(context)) if self.runner.reads_context else 0
+            context = self.runner.context_bucket(context)
         else:
             length = int(rows[:, 2].max())
 
@@ -138,4 +138,35 @@ class Stage:
             key = id(self), rows.shape, length, context
             outputs = self.runner.run(key, call, torch.from_numpy(rows))
             copies = [output[:batch].to("cpu", non_blocking=is_cuda) for output in outputs]
-        return Launch(copies, torch.cuda.current_stream().record_event() if is_cuda else None)
+        return _launched(self.runner.device, copies)
+
+
+@dataclass(frozen=True)
+class Pause:
+    """Lets a job do long work of its own in slices: it calls this after each, and goes on when
+    the slice is done and more urgent work has had its turn.
+    """
+
+    device: torch.device
+
+    def __call__(self) -> Call:
+        return Call(self, np.zeros(1, np.int32))
+
+    def capacity(self, length: int) -> int:
+        return 1
+
+    def launch(self, rows: Ints, length: int) -> Launch:
+        return _launched(self.device, [torch.from_numpy(rows)])
+
+
+def _launched(device: torch.device, outputs: Outputs) -> Launch:
+    is_cuda = device.type == "cuda"
+    return Launch(outputs, torch.cuda.current_stream().record_event() if is_cuda else None)
+
+
+def span_row(slot: int, start: int, count: int, data: Ints, width: int) -> Ints:
+    """A stage's row, with its data padded to `width` columns."""
+    row = np.zeros(SPAN_COLUMNS + width, np.int32)
+    row[:SPAN_COLUMNS] = slot, start, count
+    row[SPAN_COLUMNS : SPAN_COLUMNS + data.size] = data.ravel()
+    return row

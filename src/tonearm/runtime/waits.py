@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+T = TypeVar("T")
 Ints = NDArray[np.int32]
 NEVER = np.iinfo(np.int32).max
 
@@ -27,16 +28,16 @@ class Launchable(Protocol):
 
 
 class Admitting(Protocol):
-    def acquire(self, positions: int) -> int | None:
-        """A slot with room for this many positions, or None until another is released."""
+    def acquire(self, lengths: Sequence[int]) -> list[int] | None:
+        """A slot with room for each number of positions, or None until others are released."""
 
 
 @dataclass(frozen=True)
 class Admit:
-    """Wait in line for a slot, which the job receives and must release."""
+    """Wait in line for slots, which the job receives together and must release."""
 
     pool: Admitting
-    positions: int
+    lengths: Sequence[int]
 
 
 @dataclass(frozen=True)
@@ -89,4 +90,5 @@ class Reach:
 
 
 Wait = Admit | Call | Reach | None
-Steps = Generator[Wait, Any, None]
+Work = Generator[Wait, Any, T]
+Steps = Work[None]

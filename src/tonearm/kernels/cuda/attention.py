@@ -1,17 +1,24 @@
 """Head norms, RoPE, the cache update and attention as one kernel, for prefill and decode.
 
 In a batch, a program serves every query head of one KV head, so it reads that head once, on
-tensor cores. A few streams are bound by latency instead, and take a program for each query head.
+tensor cores. A few streams are bound by latency instead: they take a program for each query head
+or, with a long context, several for each KV head, whose results a second kernel merges.
 """
 
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
+from tonearm.kernels.cuda.heads import HIDDEN, accumulate, load_rotated, rotation
 from tonearm.kernels.cuda.launch import launch, start_next_kernel, wait_for_inputs
 from tonearm.kernels.ops import Attention, Cache, Span
 
-HIDDEN = tl.constexpr(-1e30)  # A finite mask value keeps rows that see nothing free of NaN.
+LONG_CONTEXT = 384
+
+
+def context_bucket(context: int) -> int:
+    return LONG_CONTEXT if context >= LONG_CONTEXT else 0
 
 
 def attend(qkv: Tensor, layer: Attention, cache: Cache | None, span: Span) -> Tensor:
@@ -20,13 +27,19 @@ def attend(qkv: Tensor, layer: Attention, cache: Cache | None, span: Span) -> Te
     table = cache.table if cache else None
     page = cache.pages.shape[3] if cache else 16
     steps = 1 if length == 1 else 16
-    is_grouped, keys, warps = _tile(batch, length, page if table is None else None)
+    is_long = table is not None and span.context >= LONG_CONTEXT
+    is_grouped, keys, splits, warps = _tile(batch, length, page, is_long)
+    parts = None  # For each head and split: its output, and the log of its total weight.
+    if splits > 1:
+        parts = qkv.new_empty(batch, layer.heads, splits, layer.head_dim + 16, dtype=torch.float32)
+    block = max(16, triton.next_power_of_2(layer.head_dim))
     members = layer.heads // layer.kv_heads if is_grouped else 1
     launch(
         _attend,
-        (batch, layer.heads // members, triton.cdiv(length, steps)),
+        (batch, layer.heads // members, triton.cdiv(length, steps) * splits),
         qkv.contiguous(),
         out,
+        parts,
         cache.pages if cache else None,
         table,
         layer.rope,
@@ -47,51 +60,25 @@ def attend(qkv: Tensor, layer: Attention, cache: Cache | None, span: Span) -> Te
         MEMBERS=members,
         QUERIES=max(16, triton.next_power_of_2(steps * members)) if is_grouped else 1,
         KEYS=keys,
-        BLOCK_D=max(16, triton.next_power_of_2(layer.head_dim)),
+        SPLITS=splits,
+        BLOCK_D=block,
         num_warps=warps,
         num_stages=1,
     )
+    if splits > 1:
+        launch(_merge, (batch * layer.heads,), parts, out, splits, layer.head_dim, block)
     return out
 
 
-def _tile(batch: int, length: int, ring: int | None) -> tuple[bool, int, int]:
-    """Whether to group heads, the cached keys in each turn of the loop, and warps."""
-    if ring and ring <= 16:
-        return (False, 16, 1) if length == 1 else (True, 16, 4)
+def _tile(batch: int, length: int, page: int, is_long: bool) -> tuple[bool, int, int, int]:
+    """Whether to group heads, the cached keys in each turn of the loop, splits, and warps."""
+    if page <= 16:
+        return (False, 16, 1, 1) if length == 1 else (True, 16, 1, 4)
     if length > 1:
-        return True, 32, 4
-    return (False, 64, 4) if batch <= 8 else (True, 16, 1)
-
-
-@triton.jit
-def _rotation(
-    rope: tl.tensor, positions: tl.tensor, ok: tl.tensor, d: tl.tensor, DIM: tl.constexpr
-) -> tuple[tl.tensor, tl.tensor]:
-    at = rope + positions[:, None] * DIM + d % (DIM // 2)
-    sin = tl.load(at + DIM // 2, ok, 0.0)
-    return tl.load(at, ok, 0.0), tl.where(d < DIM // 2, -sin, sin)
-
-
-@triton.jit
-def _load_rotated(
-    heads: tl.tensor,
-    ok: tl.tensor,
-    d: tl.tensor,
-    cos: tl.tensor,
-    sin: tl.tensor,
-    norm_weight: tl.tensor,
-    eps: float,
-    DIM: tl.constexpr,
-) -> tl.tensor:
-    partner = (d + DIM // 2) % DIM
-    x = tl.load(heads[:, None] + d, ok, 0.0).to(tl.float32)
-    y = tl.load(heads[:, None] + partner, ok, 0.0).to(tl.float32)
-    if norm_weight is not None:
-        cos *= tl.load(norm_weight + d, d < DIM, 0.0).to(tl.float32)
-        sin *= tl.load(norm_weight + partner).to(tl.float32)
-        scale = tl.rsqrt(tl.sum(x * x, 1) / DIM + eps)[:, None]
-        x, y = x * scale, y * scale
-    return (x * cos + y * sin).to(heads.dtype.element_ty)
+        return True, 32, 1, 4
+    if is_long and batch <= 32:
+        return (True, 32, 16, 2) if batch <= 4 else (True, 16, 8, 1)
+    return (False, 64, 1, 4) if batch <= 8 else (True, 16, 1, 1)
 
 
 @triton.jit
@@ -114,38 +101,11 @@ def _locate(
     return ((head * PAGE + positions % PAGE) * DIM)[:, None]
 
 
-@triton.jit
-def _accumulate(
-    q: tl.tensor,
-    k: tl.tensor,
-    v: tl.tensor,
-    visible: tl.tensor,
-    top: tl.tensor,
-    total: tl.tensor,
-    mixed: tl.tensor,
-    DIM: tl.constexpr,
-) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """One turn of a running softmax."""
-    if q.shape[0] == 1:
-        scores = tl.sum(q.to(tl.float32) * k.to(tl.float32), 1)[None, :]
-    else:
-        scores = tl.dot(q, tl.trans(k))
-    scores = tl.where(visible, scores * DIM**-0.5, HIDDEN)
-    new_top = tl.maximum(top, tl.max(scores, 1))
-    weights = tl.where(visible, tl.exp(scores - new_top[:, None]), 0.0)
-    decay = tl.exp(top - new_top)
-    mixed *= decay[:, None]
-    if q.shape[0] == 1:
-        mixed += tl.sum(tl.trans(weights) * v.to(tl.float32), 0)[None, :]
-    else:
-        mixed = tl.dot(weights.to(v.dtype), v, mixed)
-    return new_top, total * decay + tl.sum(weights, 1), mixed
-
-
 @triton.jit(do_not_specialize=["spans", "span_stride", "length", "window", "is_first"])
 def _attend(
     qkv: tl.tensor,
     out: tl.tensor,
+    parts: tl.tensor,
     pages: tl.tensor,
     table: tl.tensor,
     rope: tl.tensor,
@@ -166,6 +126,7 @@ def _attend(
     MEMBERS: tl.constexpr,
     QUERIES: tl.constexpr,
     KEYS: tl.constexpr,
+    SPLITS: tl.constexpr,
     BLOCK_D: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
@@ -177,18 +138,19 @@ def _attend(
         wait_for_inputs(OVERLAP)
     start_next_kernel(OVERLAP)
 
-    row, head, first_step = tl.program_id(0), tl.program_id(1) * MEMBERS, tl.program_id(2) * STEPS
+    row, head = tl.program_id(0), tl.program_id(1) * MEMBERS
+    first_step, split = tl.program_id(2) // SPLITS * STEPS, tl.program_id(2) % SPLITS
     kv_head = head // (HEADS // KV_HEADS)
     span = spans + row * span_stride
     slot, start, count = tl.load(span), tl.load(span + 1), tl.load(span + 2)
     d = tl.arange(0, BLOCK_D)[None, :]
     member, step = tl.arange(0, QUERIES) // STEPS, first_step + tl.arange(0, QUERIES) % STEPS
     q_ok = ((member < MEMBERS) & (step < count))[:, None] & (d < DIM)
-    q_cos, q_sin = _rotation(rope, start + step, q_ok, d, DIM)
+    q_cos, q_sin = rotation(rope, start + step, q_ok, d, DIM)
     own = first_step + tl.arange(0, STEPS)
-    own_ok = (own < count)[:, None] & (d < DIM)
-    cos, sin = _rotation(rope, start + own, own_ok, d, DIM)
-    oldest = tl.maximum(start + first_step - window + 1, 0)
+    own_ok = ((own < count) & (split == 0))[:, None] & (d < DIM)
+    cos, sin = rotation(rope, start + own, own_ok, d, DIM)
+    oldest = tl.maximum(start + first_step - window + 1, 0) + split * KEYS
     if pages is not None:
         home = _locate(
             table, table_stride, slot, kv_head, start + own, own < count, KV_HEADS, PAGE, DIM
@@ -203,9 +165,9 @@ def _attend(
 
     qkv += row * length * WIDTH
     q_heads = (head + member) * DIM
-    q = _load_rotated(qkv + step * WIDTH + q_heads, q_ok, d, q_cos, q_sin, q_norm, eps, DIM)
+    q = load_rotated(qkv + step * WIDTH + q_heads, q_ok, d, q_cos, q_sin, q_norm, eps, DIM)
     new_keys = qkv + (HEADS + kv_head) * DIM
-    k = _load_rotated(new_keys + own * WIDTH, own_ok, d, cos, sin, k_norm, eps, DIM)
+    k = load_rotated(new_keys + own * WIDTH, own_ok, d, cos, sin, k_norm, eps, DIM)
     v = tl.load(new_keys + own[:, None] * WIDTH + KV_HEADS * DIM + d, own_ok, 0.0)
     if pages is not None:
         tl.store(pages + home + d, k, own_ok)
@@ -214,6 +176,7 @@ def _attend(
     mixed = tl.zeros((QUERIES, BLOCK_D), tl.float32)
     if STEPS == 1:
         top = tl.sum(q.to(tl.float32) * k.to(tl.float32), 1) * DIM**-0.5
+        top = tl.where(split == 0, top, HIDDEN)
         total = tl.full((QUERIES,), 1.0, tl.float32)
         mixed += v.to(tl.float32)
     else:
@@ -222,27 +185,50 @@ def _attend(
         while tl.max(own) >= tl.maximum(oldest - start, 0):
             age = step[:, None] - own[None, :]
             visible = (age >= 0) & (age < window)
-            top, total, mixed = _accumulate(q, k, v, visible, top, total, mixed, DIM)
+            top, total, mixed = accumulate(q, k, v, visible, top, total, mixed, DIM)
             own -= STEPS
             own_ok = ((own >= 0) & (own < count))[:, None] & (d < DIM)
-            cos, sin = _rotation(rope, start + own, own_ok, d, DIM)
-            k = _load_rotated(new_keys + own * WIDTH, own_ok, d, cos, sin, k_norm, eps, DIM)
+            cos, sin = rotation(rope, start + own, own_ok, d, DIM)
+            k = load_rotated(new_keys + own * WIDTH, own_ok, d, cos, sin, k_norm, eps, DIM)
             v = tl.load(new_keys + own[:, None] * WIDTH + KV_HEADS * DIM + d, own_ok, 0.0)
 
     if pages is not None:
         while oldest < start:
             old_k, old_v = next_k, next_v
             seen = (cached < start)[None, :] & (start + step[:, None] - cached[None, :] < window)
-            oldest, cached = oldest + KEYS, cached + KEYS
+            oldest, cached = oldest + KEYS * SPLITS, cached + KEYS * SPLITS
             at = _locate(
                 table, table_stride, slot, kv_head, cached, cached < start, KV_HEADS, PAGE, DIM
             )
             ok = (cached < start)[:, None] & (d < DIM)
             next_k = tl.load(pages + at + d, ok, 0.0)
             next_v = tl.load(pages + at + VALUES + d, ok, 0.0)
-            top, total, mixed = _accumulate(q, old_k, old_v, seen, top, total, mixed, DIM)
+            top, total, mixed = accumulate(q, old_k, old_v, seen, top, total, mixed, DIM)
 
-    targets = out + ((row * length + step) * HEADS * DIM + q_heads)[:, None] + d
+    mixed, is_real = mixed / total[:, None], (member < MEMBERS) & (step < length)
+    if SPLITS == 1:
+        targets = out + (row * length + step) * HEADS * DIM + q_heads
+    else:
+        targets = parts + ((row * HEADS + head + member) * SPLITS + split) * (DIM + 16)
+        tl.store(targets + DIM, top + tl.log(total), is_real)
+    tl.store(targets[:, None] + d, mixed, is_real[:, None] & (d < DIM))
+
+
+@triton.jit
+def _merge(
+    parts: tl.tensor,
+    out: tl.tensor,
+    SPLITS: tl.constexpr,
+    DIM: tl.constexpr,
+    BLOCK_D: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    start_next_kernel(OVERLAP)
+    part = parts + (tl.program_id(0) * SPLITS + tl.arange(0, SPLITS)[:, None]) * (DIM + 16)
+    d = tl.arange(0, BLOCK_D)
+    wait_for_inputs(OVERLAP)
+    logs, mixed = tl.load(part + DIM), tl.load(part + d[None, :], d[None, :] < DIM, 0.0)
+    weights = tl.exp(logs - tl.max(logs))
     tl.store(
-        targets, mixed / total[:, None], ((member < MEMBERS) & (step < length))[:, None] & (d < DIM)
+        out + tl.program_id(0) * DIM + d, tl.sum(weights * mixed, 0) / tl.sum(weights), d < DIM
     )

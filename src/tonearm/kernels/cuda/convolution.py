@@ -62,6 +62,7 @@ def conv(
         length,
         layer.taps,
         layer.dilation,
+        layer.reach,
         channels,
         width,
         len(snake.gain) if snake else width,
@@ -98,7 +99,7 @@ def _sine(x: tl.tensor, FAST: tl.constexpr) -> tl.tensor:
     return x
 
 
-@triton.jit(do_not_specialize=["rows", "length", "taps", "dilation"])
+@triton.jit(do_not_specialize=["rows", "length", "taps", "dilation", "reach"])
 def _conv(
     inputs: tl.tensor,
     past: tl.tensor,
@@ -113,6 +114,7 @@ def _conv(
     length: int,
     taps: int,
     dilation: int,
+    reach: int,
     channels: int,
     width: int,
     period: int,
@@ -127,20 +129,20 @@ def _conv(
     m = (tl.program_id(0) // across * BLOCK_M + tl.arange(0, BLOCK_M))[:, None]
     n = (tl.program_id(0) % across * BLOCK_N + tl.arange(0, BLOCK_N))[None, :]
     step = m % length
-    past_row = (m // length + 1) * (taps - 1) * dilation + step
+    past_row = (m // length + 1) * reach + step
     wait_for_inputs(OVERLAP)
 
     y = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
     turns = tl.cdiv(channels, BLOCK_K)
     for turn in range(taps * turns):
         tap = turn // turns
-        back = (taps - 1 - tap) * dilation
+        back = reach - tap * dilation
         c = turn % turns * BLOCK_K + tl.arange(0, BLOCK_K)
         source, ok = inputs + (m - back) * channels, m < rows
         if past is not None:
             source = tl.where(step >= back, source, past + (past_row - back) * channels)
         else:
-            ok &= step >= back
+            ok &= (step >= back) & (step - back < length)
         x = tl.load(source + c[None, :], ok & (c < channels)[None, :], 0.0)
         columns = weight + (n * taps + tap) * channels + c[:, None]
         y = tl.dot(x, tl.load(columns, (n < width) & (c < channels)[:, None], 0.0), y)

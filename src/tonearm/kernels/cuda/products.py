@@ -14,12 +14,12 @@ MAX_FUSED_ROWS = 2
 
 
 def norm(x: Tensor, norm: Norm) -> Tensor:
-    if norm.bias is not None:
+    if norm.is_centred:
         return reference.norm(x, norm)
     x, width = x.contiguous(), x.shape[-1]
     out = torch.empty_like(x)
     block = triton.next_power_of_2(width)
-    launch(_rms_norm, (x.numel() // width,), x, norm.weight, out, norm.eps, width, block)
+    launch(_rms_norm, (x.numel() // width,), x, norm.weight, norm.bias, out, norm.eps, width, block)
     return out
 
 
@@ -33,13 +33,15 @@ def linear(
     norm: Norm | None = None,
     activation: Activation | None = None,
     residual: Tensor | None = None,
+    gate: Tensor | None = None,
 ) -> Tensor:
     rows, depth = x.numel() // x.shape[-1], x.shape[-1]
     width = len(layer.weight) // (2 if activation == "swiglu" else 1)
-    if norm and (rows > MAX_FUSED_ROWS or norm.bias is not None):
+    is_fused = rows <= MAX_FUSED_ROWS and gate is None
+    if norm and (not is_fused or norm.is_centred or norm.bias is not None):
         x, norm = _normalise(x, norm), None
 
-    if rows <= MAX_FUSED_ROWS:
+    if is_fused:
         out = x.new_empty(*x.shape[:-1], width)
         outputs, warps = _matvec_tile(width, depth, activation == "swiglu")
         launch(
@@ -62,14 +64,16 @@ def linear(
         )
         return out
 
-    if residual is not None and layer.bias is None and not activation:
+    if residual is not None and layer.bias is None and gate is None and not activation:
         total = residual.reshape(rows, width).addmm_(x.reshape(rows, depth), layer.weight.T)
         return total.view(residual.shape)
     y = F.linear(x, layer.weight, layer.bias)
     if activation:
         sums, y = y, y.new_empty(*x.shape[:-1], width)
         launch(_activate_rows, (rows, triton.cdiv(width, 1024)), sums, y, width, activation, 1024)
-    return y if residual is None else y.add_(residual)
+    if residual is None:
+        return y if gate is None else y.mul_(gate)
+    return y.add_(residual) if gate is None else residual.addcmul_(y, gate)
 
 
 def _matvec_tile(width: int, depth: int, is_gated: bool) -> tuple[int, int]:
@@ -143,6 +147,7 @@ def _matvec(
 def _rms_norm(
     inputs: tl.tensor,
     weight: tl.tensor,
+    bias: tl.tensor,
     out: tl.tensor,
     eps: float,
     WIDTH: tl.constexpr,
@@ -152,10 +157,13 @@ def _rms_norm(
     start_next_kernel(OVERLAP)
     k = tl.arange(0, BLOCK)
     at = tl.program_id(0) * WIDTH + k
+    wait_for_inputs(OVERLAP)  # A modulated norm's weights are an earlier kernel's output.
     gain = tl.load(weight + k, k < WIDTH, 0.0).to(tl.float32)
-    wait_for_inputs(OVERLAP)
     x = tl.load(inputs + at, k < WIDTH, 0.0).to(tl.float32)
-    tl.store(out + at, x * tl.rsqrt(tl.sum(x * x) / WIDTH + eps) * gain, k < WIDTH)
+    x *= tl.rsqrt(tl.sum(x * x) / WIDTH + eps) * gain
+    if bias is not None:
+        x += tl.load(bias + k, k < WIDTH, 0.0).to(tl.float32)
+    tl.store(out + at, x, k < WIDTH)
 
 
 @triton.jit

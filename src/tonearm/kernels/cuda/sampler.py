@@ -17,6 +17,7 @@ GOLDEN, MIX_A, MIX_B = (
 SALTS = tl.constexpr(reference.SALTS)
 NO_TOKEN = tl.constexpr(ops.NO_TOKEN)
 INFINITY = tl.constexpr(float("inf"))
+MAX_BLOCK = 8192  # A vocabulary up to this stays in registers; a longer one is read for each pass.
 
 
 def sample(
@@ -31,6 +32,7 @@ def sample(
 ) -> Tensor:
     (batch, vocabulary), width = logits.shape, table.shape[1]
     out = table.new_empty(batch, width)
+    block = min(MAX_BLOCK, triton.next_power_of_2(vocabulary))
     launch(
         _sample,
         (batch,),
@@ -47,9 +49,9 @@ def sample(
         salt,
         VOCABULARY=vocabulary,
         WIDTH=width,
-        BLOCK_V=triton.next_power_of_2(vocabulary),
+        BLOCK_V=block,
         BLOCK_W=triton.next_power_of_2(width),
-        num_warps=8,
+        num_warps=8 if block < MAX_BLOCK else 32,
     )
     return out
 
@@ -71,19 +73,34 @@ def _gumbel(draw: tl.tensor, salt: tl.tensor, ids: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _in_top_k(scaled: tl.tensor, k: tl.tensor) -> tl.tensor:
-    """Bisect on each logit's distance from the top, whose bits order as its value does."""
-    distance = tl.abs(scaled).to(tl.int32, bitcast=True)
-    limit = 0
-    for bit in range(30, -1, -1):
-        trial = limit + (1 << bit)
-        limit = tl.where(tl.sum((distance < trial).to(tl.int32)) < k, trial, limit)
-    return distance <= limit
+def _history(
+    seen: tl.tensor, draw: tl.tensor, ids: tl.tensor, VOCABULARY: tl.constexpr
+) -> tl.tensor:
+    return tl.load(seen + ids, (ids < VOCABULARY) & (tl.load(draw + STEP) > 0), 0) != 0
+
+
+@triton.jit
+def _load(
+    source: tl.tensor, seen: tl.tensor, draw: tl.tensor, ids: tl.tensor, VOCABULARY: tl.constexpr
+) -> tl.tensor:
+    """Logits, after the penalty and the ban."""
+    logits = tl.load(source + ids, ids < VOCABULARY, -INFINITY).to(tl.float32)
+    if seen is not None:
+        penalty = tl.load(draw + PENALTY).to(tl.float32, bitcast=True)
+        penalised = tl.where(logits > 0, logits / penalty, logits * penalty)
+        logits = tl.where(_history(seen, draw, ids, VOCABULARY), penalised, logits)
+    return tl.where(ids == tl.load(draw + BANNED), -INFINITY, logits)
 
 
 @triton.jit(
     do_not_specialize=[
-        *("spans", "span_stride", "draws", "draw_stride", "tokens", "token_stride", "salt")
+        "spans",
+        "span_stride",
+        "draws",
+        "draw_stride",
+        "tokens",
+        "token_stride",
+        "salt",
     ]
 )
 def _sample(
@@ -105,43 +122,71 @@ def _sample(
     OVERLAP: tl.constexpr,
 ) -> None:
     start_next_kernel(OVERLAP)
+    IS_LONG: tl.constexpr = VOCABULARY > BLOCK_V
     row, ids = tl.program_id(0), tl.arange(0, BLOCK_V)
-    draw, ok = draws + row * draw_stride, ids < VOCABULARY
+    draw, source = draws + row * draw_stride, all_logits + row * VOCABULARY
     wait_for_inputs(OVERLAP)
 
-    logits = tl.load(all_logits + row * VOCABULARY + ids, ok, -INFINITY).to(tl.float32)
-    temperature = tl.load(draw + TEMPERATURE).to(tl.float32, bitcast=True)
-    top_k, top_p = tl.load(draw + TOP_K), tl.load(draw + TOP_P).to(tl.float32, bitcast=True)
-    top_k = tl.maximum(top_k, 1)
     if seen is not None:
-        seen += tl.load(spans + row * span_stride) * VOCABULARY + ids
-        history = tl.load(seen, ok & (tl.load(draw + STEP) > 0), 0) != 0
-        penalty = tl.load(draw + PENALTY).to(tl.float32, bitcast=True)
-        logits = tl.where(history, tl.where(logits > 0, logits / penalty, logits * penalty), logits)
-    logits = tl.where(ids == tl.load(draw + BANNED), -INFINITY, logits)
-    noise = tl.where(temperature > 0, _gumbel(draw, salt, ids), 0.0)
+        seen += tl.load(spans + row * span_stride) * VOCABULARY
+    held, noise = _load(source, seen, draw, ids, VOCABULARY), _gumbel(draw, salt, ids)
+    temperature = tl.load(draw + TEMPERATURE).to(tl.float32, bitcast=True)
+    sharpness = 1 / tl.where(temperature > 0, temperature, 1.0)
+    top_k = tl.maximum(tl.load(draw + TOP_K), 1)
+    top_p = tl.load(draw + TOP_P).to(tl.float32, bitcast=True)
 
-    top = tl.max(tl.where(logits == logits, logits, INFINITY))
+    top = -INFINITY
+    for at in range(0, VOCABULARY, BLOCK_V):
+        x = _load(source, seen, draw, at + ids, VOCABULARY) if IS_LONG else held
+        top = tl.maximum(top, tl.max(tl.where(x == x, x, INFINITY)))
     is_finite = tl.abs(top) < INFINITY
-    scaled = (logits - top) / tl.where(temperature > 0, temperature, 1.0)
-    weights, budget = tl.exp(scaled), INFINITY
+
+    budget = INFINITY
     if top_p < 1:
-        budget = top_p * tl.sum(tl.where(_in_top_k(scaled, top_k), weights, 0.0))
+        # Top-p is a share of the top k. Bisect for the k-th logit's distance from the top,
+        # whose bits order as its value does.
+        limit, bit = tl.where(top_k < VOCABULARY, 0, 2**31 - 1), 1 << 30
+        while (bit > 0) & (top_k < VOCABULARY):
+            nearer = 0
+            for at in range(0, VOCABULARY, BLOCK_V):
+                x = _load(source, seen, draw, at + ids, VOCABULARY) if IS_LONG else held
+                nearer += tl.sum(((top - x).to(tl.int32, bitcast=True) < limit + bit).to(tl.int32))
+            limit, bit = tl.where(nearer < top_k, limit + bit, limit), bit >> 1
+        budget = 0.0
+        for at in range(0, VOCABULARY, BLOCK_V):
+            x = _load(source, seen, draw, at + ids, VOCABULARY) if IS_LONG else held
+            is_kept = (top - x).to(tl.int32, bitcast=True) <= limit
+            budget += top_p * tl.sum(tl.where(is_kept, tl.exp((x - top) * sharpness), 0.0))
 
     # The best noisy score among the allowed tokens is a draw from them. Take the best of all;
     # while too much ranks above it, drop it and all below it, and take the best again.
     token, floor, is_rejected = 0, -INFINITY, is_finite
     while is_rejected:
-        token = tl.argmax(tl.where(scaled > floor, scaled + noise, -INFINITY), 0)
-        floor = tl.max(tl.where(ids == token, scaled, -INFINITY))
-        is_rejected = tl.sum((scaled > floor).to(tl.int32)) >= top_k
-        if top_p < 1:
-            is_rejected |= tl.sum(tl.where(scaled > floor, weights, 0.0)) >= budget
-        is_rejected &= floor < 0
+        best, chosen = -INFINITY, top
+        for at in range(0, VOCABULARY, BLOCK_V):
+            x = _load(source, seen, draw, at + ids, VOCABULARY) if IS_LONG else held
+            jitter = _gumbel(draw, salt, at + ids) if IS_LONG else noise
+            scores = (x - top) * sharpness + tl.where(temperature > 0, jitter, 0.0)
+            score, index = tl.max(tl.where(x > floor, scores, -INFINITY), 0, return_indices=True)
+            if score > best:
+                best, token, chosen = (
+                    score,
+                    at + index,
+                    tl.max(tl.where(ids == index, x, -INFINITY)),
+                )
+        floor, count, mass = chosen, 0, 0.0
+        for at in range(0, VOCABULARY, BLOCK_V):
+            x = _load(source, seen, draw, at + ids, VOCABULARY) if IS_LONG else held
+            count += tl.sum((x > floor).to(tl.int32))
+            if top_p < 1:
+                mass += tl.sum(tl.where(x > floor, tl.exp((x - top) * sharpness), 0.0))
+        is_rejected = ((count >= top_k) | (mass >= budget)) & (floor < top)
 
     tl.store(tokens + row * token_stride, tl.where(is_finite, token, NO_TOKEN))
     if seen is not None:
-        tl.store(seen, history | (ids == token), ok)
+        for at in range(0, VOCABULARY, BLOCK_V):
+            is_seen = _history(seen, draw, at + ids, VOCABULARY) | (at + ids == token)
+            tl.store(seen + at + ids, is_seen, at + ids < VOCABULARY)
     column = tl.arange(0, BLOCK_W)
     embedding = tl.load(table + token * WIDTH + column, column < WIDTH)
     tl.store(out + row * WIDTH + column, embedding, column < WIDTH)

@@ -9,11 +9,11 @@ from torch import Tensor
 from tonearm.kernels.ops import Cache, Conv, Ops
 from tonearm.models.qwen3_tts.config import Config, DecoderConfig
 from tonearm.nn.conv import (
+    Block,
     ConvNeXt,
     ResidualUnit,
-    SnakeDecoder,
+    SnakeStack,
     Tails,
-    UpsamplingBlock,
     load_conv,
     load_snake,
     load_transposed,
@@ -52,7 +52,7 @@ class Decoder:
 
     def tail_shapes(self) -> dict[Conv, tuple[int, int]]:
         convs = [self.pre_conv, *self.waveform.convs()]
-        shapes = {conv: (conv.reach, conv.weight.shape[1] // conv.taps) for conv in convs}
+        shapes = {conv: (conv.reach, conv.inputs) for conv in convs}
         depthwise = [block.depthwise for _, block in self.upsamplers]
         return shapes | {conv: (conv.reach, len(conv.weight)) for conv in depthwise}
 
@@ -64,7 +64,7 @@ class Decoder:
         x = ops.linear(x, self.widen, norm=self.norm)
         for upsample, block in self.upsamplers:
             x = block(ops, ops.conv(x, upsample)[0].view(len(x), -1, x.shape[2]), tails)
-        return self.waveform(ops, x, tails)[..., 0].clamp(-1, 1)
+        return self.waveform.decode(ops, x, tails)[..., 0].clamp(-1, 1)
 
 
 def _load_table(weights: Weights, config: Config) -> Tensor:
@@ -81,7 +81,7 @@ def _load_table(weights: Weights, config: Config) -> Tensor:
     return torch.cat(tables)
 
 
-def _load_waveform(weights: Weights, config: DecoderConfig) -> SnakeDecoder:
+def _load_waveform(weights: Weights, config: DecoderConfig) -> SnakeStack:
     width, blocks = config.conv_width, []
     first = load_conv(weights / "0.conv", config.latent_width, width, 7)
     for index, stride in enumerate(config.strides, start=1):
@@ -98,7 +98,7 @@ def _load_waveform(weights: Weights, config: DecoderConfig) -> SnakeDecoder:
             )
             for unit, dilation in enumerate((1, 3, 9), start=2)
         ]
-        blocks.append(UpsamplingBlock(snake, upsample, units))
+        blocks.append(Block(snake, upsample, units))
     last_snake = load_snake(weights / (len(blocks) + 1), width)
     last = load_conv(weights / (len(blocks) + 2) / "conv", width, 1, 7)
-    return SnakeDecoder(first, blocks, last_snake, last)
+    return SnakeStack(first, blocks, last_snake, last)

@@ -125,8 +125,8 @@ def read_config(folder: Path) -> Config:
         return Config(
             kind=top["tts_model_type"],
             size=top["tts_model_size"],
-            talker=_transformer(talker, head_norms=True),
-            predictor=_transformer(predictor, head_norms=True),
+            talker=TransformerConfig.from_hub(talker, head_norms=True),
+            predictor=TransformerConfig.from_hub(predictor, head_norms=True),
             decoder=_decoder(codec["decoder_config"]),
             encoder=_encoder(codec["encoder_config"]),
             speaker_encoder=_speaker_encoder(top["speaker_encoder_config"]) if is_base else None,
@@ -154,23 +154,11 @@ def _ids(top: dict[str, Any], talker: dict[str, Any]) -> Ids:
     )
 
 
-def _transformer(values: dict[str, Any], **switches: Any) -> TransformerConfig:
-    return TransformerConfig(
-        layers=values["num_hidden_layers"],
-        width=values["hidden_size"],
-        mlp_width=values["intermediate_size"],
-        heads=values["num_attention_heads"],
-        kv_heads=values["num_key_value_heads"],
-        head_dim=values["head_dim"],
-        rope_theta=values["rope_theta"],
-        eps=values["norm_eps" if switches.get("layer_norm") else "rms_norm_eps"],
-        **switches,
-    )
-
-
 def _decoder(values: dict[str, Any]) -> DecoderConfig:
     return DecoderConfig(
-        transformer=_transformer(values, window=values["sliding_window"], layer_scale=True),
+        transformer=TransformerConfig.from_hub(
+            values, window=values["sliding_window"], layer_scale=True
+        ),
         codebook_width=values["codebook_dim"],
         latent_width=values["latent_dim"],
         conv_width=values["decoder_dim"],
@@ -182,7 +170,9 @@ def _decoder(values: dict[str, Any]) -> DecoderConfig:
 def _encoder(values: dict[str, Any]) -> EncoderConfig:
     # The config names a sliding window, which Qwen's own code does not apply.
     return EncoderConfig(
-        transformer=_transformer(values, activation="gelu", layer_norm=True, layer_scale=True),
+        transformer=TransformerConfig.from_hub(
+            values, activation="gelu", layer_norm=True, layer_scale=True
+        ),
         filters=values["num_filters"],
         strides=tuple(reversed(values["upsampling_ratios"])),
         codebook_width=values["codebook_dim"],

@@ -1,9 +1,7 @@
 """The jobs that drive the stages: speaking one piece of text, and hearing a voice's reference."""
 
 import re
-from collections.abc import Generator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -24,11 +22,10 @@ from tonearm.models.qwen3_tts.stages import (
     Stages,
 )
 from tonearm.models.speech import MAX_FRAMES, Take
-from tonearm.runtime.job import Job
 from tonearm.runtime.pool import Pool
 from tonearm.runtime.sampling import Sampling
-from tonearm.runtime.stage import SPAN_COLUMNS, Stage, power_of_two, runner_for
-from tonearm.runtime.waits import NEVER, Admit, Call, Ints, Loop, Reach, Steps, Wait
+from tonearm.runtime.stage import SPAN_COLUMNS, Stage, power_of_two, runner_for, span_row
+from tonearm.runtime.waits import NEVER, Admit, Call, Ints, Loop, Reach, Steps, Work
 from tonearm.text.pieces import Piece
 from tonearm.text.tokenizer import Tokenizer
 
@@ -67,7 +64,7 @@ class Engine:
         self.config, self.networks, self.tokenizer = config, networks, tokenizer
         self._is_random = is_random  # Random weights must not choose when to end.
         device = networks.talker.code_table.device
-        runner = runner_for(device, ops.READS_CONTEXT)
+        runner = runner_for(device, ops.context_bucket)
         self.pool = Pool(device, max_batch, MAX_POSITIONS, runner.forget)
         self.stages = Stages(config, networks, ops, self.pool)
         is_cpu = device.type == "cpu"
@@ -87,7 +84,7 @@ class Engine:
                 break
             yield None
         rows, room = built[0], self._frame_limit(take, len(text) if is_complete else LIVE_IDS)
-        slot = yield Admit(self.pool, len(rows) + room)
+        (slot,) = yield Admit(self.pool, [len(rows) + room])
         try:
             yield from self._begin(slot, take, script, rows)
             yield from self._deliver(slot, take, script, room)
@@ -95,9 +92,9 @@ class Engine:
             self._frames.leave(slot)
             self.pool.release(slot)
 
-    def hear(self, job: Job[tuple[Samples, list[Tensor]]], codes: Ints) -> Steps:
-        """Decode a reference's codes, and emit its samples and the state that the codec ends in."""
-        slot = yield Admit(self.pool, 0)
+    def hear(self, codes: Ints) -> Work[tuple[Samples, list[Tensor]]]:
+        """Decode a reference's codes into its samples and the state that the codec ends in."""
+        (slot,) = yield Admit(self.pool, [0])
         try:
             self.stages.codes[slot, : len(codes)] = torch.from_numpy(codes)
             chunks = []
@@ -105,7 +102,7 @@ class Engine:
                 count = min(MAX_CHUNK, len(codes) - start)
                 chunks.append((yield from self._decode_chunk(slot, start, start, count, MAX_CHUNK)))
             state = [tensor[slot].clone() for tensor in self.stages.codec_state]
-            job.emit((Audio.join(chunks).samples, state))
+            return Audio.join(chunks).samples, state
         finally:
             self.pool.release(slot)
 
@@ -128,9 +125,7 @@ class Engine:
         for start in range(0, len(rows), PREFILL_SLICE):
             part = rows[start : start + PREFILL_SLICE]
             length = max(16, power_of_two(len(part)))
-            row = np.zeros(SPAN_COLUMNS + length * part.shape[1], np.int32)
-            row[:SPAN_COLUMNS] = slot, start, len(part)
-            row[SPAN_COLUMNS : SPAN_COLUMNS + part.size] = part.ravel()
+            row = span_row(slot, start, len(part), part, length * part.shape[1])
             yield Call(self._prefill, row, length)
 
         draws = (sampling.row(take.seed) for sampling in (script.talker, script.predictor))
@@ -184,7 +179,7 @@ class Engine:
 
     def _decode_chunk(
         self, slot: int, position: int, first: int, count: int, length: int
-    ) -> Generator[Wait, Any, Audio]:
+    ) -> Work[Audio]:
         """The audio of `count` frames, cut short at the end code."""
         row = np.array([slot, position, count, first], np.int32)
         codes, samples = yield Call(self._decode, row, length)

@@ -5,8 +5,7 @@ import threading
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -24,13 +23,13 @@ from tonearm.models.voice import MAX_SECONDS, MIN_SECONDS, Voice
 from tonearm.runtime.device import (
     choose_device,
     choose_dtype,
+    finish_uploads,
     memory_errors,
     release_memory,
-    scheduler_for,
 )
-from tonearm.runtime.job import Job
+from tonearm.runtime.jobs import Jobs
 from tonearm.runtime.sampling import Sampling
-from tonearm.runtime.waits import Ints, Steps
+from tonearm.runtime.waits import Ints
 from tonearm.text.languages import NAMES
 from tonearm.text.pieces import MAX_SIZE
 from tonearm.text.tokenizer import QwenTokenizer, StandInTokenizer
@@ -58,17 +57,16 @@ class Synthesizer:
             self.config = read_config(checkpoint.fetch(CONFIG_FILES))
         self._engine: Engine | None = None
         self._voices: WeakKeyDictionary[Voice, Heard] = WeakKeyDictionary()
-        self._jobs: WeakSet[Job[Any]] = WeakSet()
-        self._is_closed = False
-        self._load_lock, self._voice_lock, self._job_lock = (threading.Lock() for _ in range(3))
+        self._jobs = Jobs(self.device)
+        self._load_lock, self._voice_lock = threading.Lock(), threading.Lock()
 
     def load(self) -> Engine:
         with self._load_lock:
-            self._check_open()
+            self._jobs.check_open()
             if self._engine is None:
                 with memory_errors(self.device):
                     self._engine = self._build_engine()
-                self._wait_for_device()
+                finish_uploads(self.device)
             return self._engine
 
     def _build_engine(self) -> Engine:
@@ -112,33 +110,14 @@ class Synthesizer:
 
     def start(self, script: Script, takes: Sequence[Take]) -> None:
         engine = self.load()
-        self._submit([(take, engine.speak(take, script)) for take in takes])
+        self._jobs.submit([(take, engine.speak(take, script)) for take in takes])
 
     def close(self) -> None:
-        with self._load_lock, self._job_lock:
-            self._is_closed = True
-            for job in list(self._jobs):
-                job.cancel()
-            if self._engine:
-                scheduler_for(self.device).drain()
+        with self._load_lock:
+            self._jobs.close()
             self._engine = None
             self._voices.clear()
         release_memory(self.device)
-
-    def _check_open(self) -> None:
-        if self._is_closed:
-            raise Error("The model is closed.")
-
-    def _submit(self, jobs: Sequence[tuple[Job[Any], Steps]]) -> None:
-        with self._job_lock:
-            self._check_open()
-            self._jobs.update(job for job, _ in jobs)
-            scheduler_for(self.device).submit(jobs)
-
-    def _wait_for_device(self) -> None:
-        """The scheduler works on a stream of its own, which does not wait for this thread's."""
-        if self.device.type == "cuda":
-            torch.cuda.current_stream(self.device).synchronize()
 
     def _cast(self, request: SpeechRequest) -> Heard:
         config, voice = self.config, request.voice
@@ -180,16 +159,7 @@ class Synthesizer:
         return torch.tensor(samples, device=self.device)
 
     def decode(self, codes: Ints) -> tuple[Samples, list[Tensor]]:
-        done = threading.Event()
-        job: Job[tuple[Samples, list[Tensor]]] = Job(done.set)
-        self._submit([(job, self.load().hear(job, codes))])
-        try:
-            done.wait()
-        finally:
-            job.cancel()
-        if job.error and not job.outputs:
-            raise job.error
-        return job.outputs[0]
+        return self._jobs.run([self.load().hear(codes)])[0]
 
 
 def _check_clone(voice: Voice, config: Config) -> None:

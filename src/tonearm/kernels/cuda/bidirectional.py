@@ -1,0 +1,137 @@
+"""Attention over whole sequences, which is bound by arithmetic: heads are rotated once, first."""
+
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from tonearm.kernels.cuda.heads import HIDDEN, accumulate, load_rotated, rotation
+from tonearm.kernels.cuda.launch import launch, start_next_kernel, wait_for_inputs
+from tonearm.kernels.ops import Norm
+
+
+def rotate(x: Tensor, norm: Norm | None, rope: Tensor | None) -> Tensor:
+    batch, length, heads, dim = x.shape
+    out = x.new_empty(x.shape)
+    launch(
+        _rotate,
+        (triton.cdiv(batch * length * heads, 16),),
+        x,
+        out,
+        rope,
+        norm.weight if norm else None,
+        norm.eps if norm else 0.0,
+        batch * length,
+        length,
+        _step_stride(x),
+        HEADS=heads,
+        DIM=dim,
+        BLOCK_H=16,
+        BLOCK_D=triton.next_power_of_2(dim),
+    )
+    return out
+
+
+def mix(q: Tensor, k: Tensor, v: Tensor, window: int | None = None) -> Tensor:
+    (batch, length, heads, dim), (_, keys, kv_heads, _) = q.shape, k.shape
+    out = q.new_empty(batch, length, heads * dim)
+    block_q, block_k, warps = _tile(length)
+    launch(
+        _mix,
+        (triton.cdiv(length, block_q), heads, batch),
+        *(q, k, v, out),
+        *map(_step_stride, (q, k, v)),
+        length,
+        keys,
+        window or max(length, keys),
+        HEADS=heads,
+        GROUP=heads // kv_heads,
+        DIM=dim,
+        BLOCK_Q=block_q,
+        BLOCK_K=block_k,
+        BLOCK_D=max(16, triton.next_power_of_2(dim)),
+        num_warps=warps,
+        num_stages=2,
+    )
+    return out
+
+
+def _tile(length: int) -> tuple[int, int, int]:
+    """Queries and keys in a block, and warps."""
+    return (16, 16, 1) if length <= 16 else (128, 64, 8)
+
+
+def _step_stride(x: Tensor) -> int:
+    """Heads may be a slice of wider rows, but the rows must be evenly spaced."""
+    rows = x.view(-1, x.shape[2] * x.shape[3])
+    assert rows.stride(1) == 1
+    return rows.stride(0)
+
+
+@triton.jit(do_not_specialize=["rows", "length"])
+def _rotate(
+    inputs: tl.tensor,
+    out: tl.tensor,
+    rope: tl.tensor,
+    norm_weight: tl.tensor,
+    eps: float,
+    rows: int,
+    length: int,
+    stride: int,
+    HEADS: tl.constexpr,
+    DIM: tl.constexpr,
+    BLOCK_H: tl.constexpr,
+    BLOCK_D: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    start_next_kernel(OVERLAP)
+    head, d = tl.program_id(0) * BLOCK_H + tl.arange(0, BLOCK_H), tl.arange(0, BLOCK_D)[None, :]
+    row, ok = head // HEADS, (head < rows * HEADS)[:, None] & (d < DIM)
+    if rope is not None:
+        cos, sin = rotation(rope, row % length, ok, d, DIM)
+    else:
+        cos, sin = tl.full(ok.shape, 1.0, tl.float32), tl.zeros(ok.shape, tl.float32)
+    wait_for_inputs(OVERLAP)
+    source = inputs + row * stride + head % HEADS * DIM
+    x = load_rotated(source, ok, d, cos, sin, norm_weight, eps, DIM)
+    tl.store(out + head[:, None] * DIM + d, x, ok)
+
+
+@triton.jit(do_not_specialize=["length", "key_count", "window"])
+def _mix(
+    queries: tl.tensor,
+    keys: tl.tensor,
+    values: tl.tensor,
+    out: tl.tensor,
+    query_stride: int,
+    key_stride: int,
+    value_stride: int,
+    length: int,
+    key_count: int,
+    window: int,
+    HEADS: tl.constexpr,
+    GROUP: tl.constexpr,
+    DIM: tl.constexpr,
+    BLOCK_Q: tl.constexpr,
+    BLOCK_K: tl.constexpr,
+    BLOCK_D: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    start_next_kernel(OVERLAP)
+    first, head, row = tl.program_id(0) * BLOCK_Q, tl.program_id(1), tl.program_id(2)
+    step, d = first + tl.arange(0, BLOCK_Q)[:, None], tl.arange(0, BLOCK_D)[None, :]
+    q_ok, kv_column = (step < length) & (d < DIM), head // GROUP * DIM + d
+    wait_for_inputs(OVERLAP)
+
+    q = tl.load(queries + (row * length + step) * query_stride + head * DIM + d, q_ok, 0.0)
+    top, total = tl.full((BLOCK_Q,), HIDDEN, tl.float32), tl.zeros((BLOCK_Q,), tl.float32)
+    mixed = tl.zeros((BLOCK_Q, BLOCK_D), tl.float32)
+    end = tl.minimum(first + BLOCK_Q + window - 1, key_count)
+    for start in range(tl.maximum(first - window + 1, 0), end, BLOCK_K):
+        key = start + tl.arange(0, BLOCK_K)
+        at, ok = row * key_count + key[:, None], (key < key_count)[:, None] & (d < DIM)
+        k = tl.load(keys + at * key_stride + kv_column, ok, 0.0)
+        v = tl.load(values + at * value_stride + kv_column, ok, 0.0)
+        visible = (key < key_count)[None, :] & (tl.abs(step - key[None, :]) < window)
+        top, total, mixed = accumulate(q, k, v, visible, top, total, mixed, DIM)
+    targets = out + ((row * length + step) * HEADS + head) * DIM + d
+    tl.store(targets, mixed / total[:, None], q_ok)

@@ -1,0 +1,69 @@
+"""One model's jobs on a device's scheduler: starting them, waiting for them, and stopping all."""
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+from weakref import WeakSet
+
+import torch
+
+from tonearm.errors import Error
+from tonearm.runtime.device import memory_errors, scheduler_for
+from tonearm.runtime.handle import Job
+from tonearm.runtime.waits import Steps, Work
+
+T = TypeVar("T")
+POLL_SECONDS = 0.1
+
+
+class Jobs:
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._jobs: WeakSet[Job[Any]] = WeakSet()
+        self._lock = threading.Lock()
+        self._is_closed = False
+
+    def check_open(self) -> None:
+        if self._is_closed:
+            raise Error("The model is closed.")
+
+    def submit(self, jobs: Sequence[tuple[Job[Any], Steps]]) -> None:
+        with self._lock:
+            self.check_open()
+            self._jobs.update(job for job, _ in jobs)
+            scheduler_for(self._device).submit(jobs)
+
+    def run(self, works: Sequence[Work[T]], tick: Callable[[], None] = lambda: None) -> list[T]:
+        """Start these together and return their results, calling `tick` often meanwhile."""
+        changed = threading.Event()
+        jobs: list[Job[T]] = [Job(changed.set) for _ in works]
+
+        def deliver(job: Job[T], work: Work[T]) -> Steps:
+            with memory_errors(self._device):
+                job.emit((yield from work))
+
+        self.submit([(job, deliver(job, work)) for job, work in zip(jobs, works, strict=True)])
+        try:
+            while True:
+                changed.wait(POLL_SECONDS)
+                changed.clear()
+                is_done = all(job.is_finished for job in jobs)
+                if error := next((job.error for job in jobs if job.error), None):
+                    raise error
+                tick()
+                if is_done:
+                    return [job.outputs.pop() for job in jobs]
+        finally:
+            for job in jobs:
+                job.cancel()
+
+    def settle(self) -> None:
+        """Return once the scheduler holds nothing of the jobs that have ended."""
+        scheduler_for(self._device).drain()
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
+            for job in list(self._jobs):
+                job.cancel()
+        self.settle()

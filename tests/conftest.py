@@ -8,7 +8,7 @@ import torch
 if not torch.cuda.is_available():
     os.environ.setdefault("TRITON_INTERPRET", "1")
 
-from support import tiny
+from support import tiny, tiny_ace
 
 import tonearm
 
@@ -56,3 +56,25 @@ def load(checkpoint):
 @pytest.fixture
 def tts(load):
     return load()
+
+
+@pytest.fixture(scope="session")
+def ace(tmp_path_factory):
+    """A tiny ACE-Step `checkpoints` folder. Tests must not change it."""
+    return tiny_ace.write_checkpoints(tmp_path_factory.mktemp("ace") / "checkpoints")
+
+
+@pytest.fixture(scope="session")
+def composer(ace):
+    """Gives a variant's tiny model in fp32, loaded once."""
+
+    @cache
+    def load(variant="turbo"):
+        return tonearm.load(ace / f"acestep-v15-{variant}", weights="fp32")
+
+    return load
+
+
+@pytest.fixture
+def music(composer):
+    return composer()

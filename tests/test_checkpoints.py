@@ -1,10 +1,8 @@
 """Finding checkpoints, and loading them strictly."""
 
 import json
-import math
 import shutil
 import socket
-import struct
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +10,7 @@ import pytest
 import torch
 from huggingface_hub import constants
 from support import tiny
-from support.tools import engine_of, shared, voiced
+from support.tools import engine_of, shared, voiced, write_hollow
 
 import tonearm
 from tonearm.models.catalog import CATALOG, LoadOptions, resolve
@@ -23,20 +21,6 @@ from tonearm.tasks import checkpoints, choice
 from tonearm.text.tokenizer import QwenTokenizer, StandInTokenizer
 
 CLONE = tonearm.Voice.from_embedding(np.ones(48))
-
-
-def write_hollow(listing, path):
-    """A safetensors file with a real header, and a hole where its data would be."""
-    header, end = {}, 0
-    for line in listing.read_text().splitlines()[1:]:
-        name, dtype, shape = line.split("\t")
-        shape = [int(size) for size in shape.split(",")]
-        start, end = end, end + math.prod(shape) * {"BF16": 2, "F32": 4}[dtype]
-        header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [start, end]}
-    encoded = json.dumps(header).encode()
-    with path.open("wb") as file:
-        file.write(struct.pack("<Q", len(encoded)) + encoded)
-        file.truncate(8 + len(encoded) + end)
 
 
 @pytest.mark.parametrize("variant", tiny.VARIANTS)

@@ -113,12 +113,21 @@ def test_files_are_read_however_they_were_saved(encoding, caplog):
     with caplog.at_level(logging.WARNING):
         text = read_text(io.BytesIO(RUSSIAN.encode(encoding)), "book.txt")
     assert pieces(text) == [RUSSIAN]
-    assert ("Reading book.txt as cp1251" in caplog.text) == (encoding == "cp1251")
+    assert ("Reading book.txt as Windows-1251" in caplog.text) == (encoding == "cp1251")
+
+
+@pytest.mark.parametrize(
+    "text", ["It’s 20°C.", "£5", "— Да.", "**Done** ✅", "x" * 300_000 + "é"], ids=len
+)
+def test_utf8_is_never_taken_for_anything_else(text):
+    assert read_text(io.BytesIO(text.encode()), "a.txt") == text
 
 
 def test_a_named_encoding_is_obeyed_and_other_bytes_are_refused():
     assert read_text(io.BytesIO(b"cr\xe8me"), "a.txt", "cp1252") == "crème"
     with pytest.raises(Error, match=r"Cannot read a\.txt as utf-8"):
         read_text(io.BytesIO(b"cr\xe8me"), "a.txt", "utf-8")
+    with pytest.raises(Error, match="encoding is unclear"):
+        read_text(io.BytesIO("A naïve café owner, très chic.".encode("cp1252")), "a.txt")
     with pytest.raises(Error, match="is not text"):
         read_text(io.BytesIO(bytes(range(256)) * 9), "a.png")

@@ -7,18 +7,37 @@ from tonearm.errors import Error, RunawayError
 
 if TYPE_CHECKING:
     from tonearm.audio.clip import Audio
+    from tonearm.models.plan import Plan
     from tonearm.models.voice import Voice
-    from tonearm.tasks.speech import Speaker, load
+    from tonearm.tasks.loading import load
+    from tonearm.tasks.music import Composer
+    from tonearm.tasks.song import Recipe, Song
+    from tonearm.tasks.speech import Speaker
 
 __version__ = "0.1.0"
-__all__ = ["Audio", "Error", "RunawayError", "Speaker", "Voice", "load"]
+__all__ = [
+    "Audio",
+    "Composer",
+    "Error",
+    "Plan",
+    "Recipe",
+    "RunawayError",
+    "Song",
+    "Speaker",
+    "Voice",
+    "load",
+]
 
 # Imported on first use, so that `tonearm --help` answers at once.
 _HOMES = {
     "Audio": "audio.clip",
     "Voice": "models.voice",
     "Speaker": "tasks.speech",
-    "load": "tasks.speech",
+    "Plan": "models.plan",
+    "Composer": "tasks.music",
+    "Recipe": "tasks.song",
+    "Song": "tasks.song",
+    "load": "tasks.loading",
 }
 
 

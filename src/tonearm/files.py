@@ -12,10 +12,15 @@ from tonearm.errors import Error
 PathLike = str | os.PathLike[str]
 
 
+def user_path(path: PathLike) -> Path:
+    """With `~` expanded. Unlike `Path.expanduser`, an unknown user's name stays as it is."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def cache_folder() -> Path:
     """For what tonearm derives and can derive again."""
     if home := os.environ.get("TONEARM_HOME"):
-        return Path(home).expanduser() / "cache"
+        return user_path(home) / "cache"
     import platformdirs
 
     return platformdirs.user_cache_path("tonearm", appauthor=False)
@@ -29,15 +34,25 @@ def write_errors(name: object) -> Iterator[None]:
         raise Error(f"Cannot write {name}: {error.strerror or error}.") from error
 
 
-@contextmanager
-def write_atomically(path: PathLike) -> Iterator[BinaryIO]:
-    """Fails on entry if `path` cannot be written. An old file stays until the new one is whole."""
+def check_writable(path: PathLike) -> None:
+    _, partial, file = _open_beside(path)
+    file.close()
+    partial.unlink()
+
+
+def _open_beside(path: PathLike) -> tuple[Path, Path, BinaryIO]:
     with write_errors(path):
-        target = Path(os.path.realpath(Path(path).expanduser()))
+        target = Path(os.path.realpath(user_path(path)))
         if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
             raise Error(f"Cannot write {path}: it is a folder, a device or a read-only file.")
         partial = target.with_name(f".tonearm-{os.urandom(6).hex()}.part")
-        file = partial.open("xb")
+        return target, partial, partial.open("xb")
+
+
+@contextmanager
+def write_atomically(path: PathLike) -> Iterator[BinaryIO]:
+    """Fails on entry if `path` cannot be written. An old file stays until the new one is whole."""
+    target, partial, file = _open_beside(path)
     try:
         if target.exists():
             shutil.copymode(target, partial)

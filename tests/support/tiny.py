@@ -67,9 +67,9 @@ def write_json(path, values):
     path.write_text(json.dumps(values))
 
 
-def write_tokenizer(folder):
+def write_tokenizer(folder, words=WORDS):
     tokens, merges = sorted(ByteLevel.alphabet()), []
-    for word in WORDS:
+    for word in words:
         for end in range(2, len(word) + 1):
             if word[:end] not in tokens:
                 tokens.append(word[:end])

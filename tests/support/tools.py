@@ -1,5 +1,9 @@
+import json
+import math
 import os
 import pickle
+import re
+import struct
 import subprocess
 import sys
 import time
@@ -37,6 +41,20 @@ def ask_oracle(cases, folder):
     run = subprocess.run([sys.executable, script, path], env=environment, capture_output=True)
     assert run.returncode == 0, run.stderr.decode()[-3000:]
     return pickle.loads(path.read_bytes())
+
+
+def write_hollow(listing, path):
+    """A safetensors file with a real header, and a hole where its data would be."""
+    header, end = {}, 0
+    for line in listing.read_text().splitlines()[1:]:
+        name, dtype, shape = line.split("\t")
+        shape = [int(size) for size in re.findall(r"\d+", shape)]
+        start, end = end, end + math.prod(shape) * {"BF16": 2, "F32": 4}[dtype]
+        header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [start, end]}
+    encoded = json.dumps(header).encode()
+    with path.open("wb") as file:
+        file.write(struct.pack("<Q", len(encoded)) + encoded)
+        file.truncate(8 + len(encoded) + end)
 
 
 def voiced(seconds, rate=24000, pitch=140):

@@ -16,7 +16,7 @@ Samples = NDArray[np.float32]
 
 @dataclass(frozen=True, eq=False)
 class Audio:
-    samples: Samples  # mono, within [-1, 1]
+    samples: Samples  # [samples] for speech or [samples, 2] for music, within [-1, 1]
     rate: int
     codes: NDArray[np.int32] | None = None  # [frames, codebooks], if the model has a codec
 

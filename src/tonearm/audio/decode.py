@@ -1,8 +1,8 @@
 """Reading whatever people record or download, told by its bytes and never by its name."""
 
 import io
+import os
 from collections.abc import Iterator
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, BinaryIO
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from tonearm.audio.clip import Audio
 from tonearm.errors import Error
-from tonearm.files import PathLike
+from tonearm.files import PathLike, user_path
 
 # Self-contained formats only: a playlist would make FFmpeg open other files and addresses.
 CONTAINERS = (
@@ -20,23 +20,21 @@ CONTAINERS = (
 MAX_RATE = 768_000
 
 
-def read_audio(source: PathLike | bytes, max_seconds: float) -> Audio:
-    """The first audio stream, mixed down to mono at its own rate."""
+def read_audio(source: PathLike | bytes, max_seconds: float, is_stereo: bool = False) -> Audio:
+    """The first audio stream, mixed to mono or stereo, at its own rate."""
     import av
 
+    if not isinstance(source, str | bytes | os.PathLike):
+        raise Error(f"Audio must be a path, bytes or a tonearm.Audio, not {type(source).__name__}.")
     name = "The audio" if isinstance(source, bytes) else str(source)
     try:
-        file = (
-            io.BytesIO(source)
-            if isinstance(source, bytes)
-            else Path(source).expanduser().open("rb")
-        )
+        file = io.BytesIO(source) if isinstance(source, bytes) else user_path(source).open("rb")
     except OSError as error:
         raise Error(f"Cannot read {name}: {error.strerror}.") from error
     chunks, seconds = [], 0.0
     try:
         with file:
-            for chunk in _decode(file):
+            for chunk in _decode(file, is_stereo):
                 # Count while decoding: headers can lie, and small files can decode large.
                 seconds += chunk.duration
                 if seconds > max_seconds:
@@ -49,7 +47,7 @@ def read_audio(source: PathLike | bytes, max_seconds: float) -> Audio:
     return Audio.join(chunks)
 
 
-def _decode(file: BinaryIO) -> Iterator[Audio]:
+def _decode(file: BinaryIO, is_stereo: bool) -> Iterator[Audio]:
     import av
 
     nameless: Any = SimpleNamespace(
@@ -57,10 +55,13 @@ def _decode(file: BinaryIO) -> Iterator[Audio]:
     )
     options = {"protocol_whitelist": "none", "format_whitelist": CONTAINERS}
     with av.open(nameless, "r", container_options=options, metadata_errors="ignore") as container:
-        to_floats = av.AudioResampler("flt")
+        to_floats = None
         for frame in container.decode(audio=0) if container.streams.audio else ():
             if not 0 < frame.rate <= MAX_RATE:
                 raise ValueError("impossible sample rate")
+            layout = "stereo" if is_stereo and frame.layout.nb_channels > 2 else None
+            to_floats = to_floats or av.AudioResampler("flt", layout)
             for floats in to_floats.resample(frame):
                 channels = floats.to_ndarray().reshape(floats.samples, -1)
-                yield Audio(channels.mean(1, dtype=np.float32), floats.rate)
+                mixed = channels[:, [0, -1]] if is_stereo else channels.mean(1, dtype=np.float32)
+                yield Audio(np.asarray(mixed, np.float32), floats.rate)

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
-from types import TracebackType
+from types import SimpleNamespace, TracebackType
 from typing import TYPE_CHECKING, Any, BinaryIO, Self
 
 import numpy as np
@@ -23,12 +23,13 @@ if TYPE_CHECKING:
 class Format:
     container: str
     codec: str
-    bit_rate: int | None = None
+    bit_rate: int | None = None  # for each channel
     options: dict[str, str] = field(default_factory=dict)
 
 
 PIPED_WAV = Format("wav", "pcm_s16le")  # The plain 44-byte header, with no length.
-OPUS = Format("ogg", "libopus", 48_000, {"page_duration": "100000"})
+LAYOUTS: dict[tuple[int, ...], str] = {(): "mono", (1,): "mono", (2,): "stereo"}
+OPUS = Format("ogg", "libopus", 64_000, {"page_duration": "100000"})
 FORMATS = {
     "wav": Format("wav", "pcm_s16le", options={"rf64": "auto"}),  # RF64 past 4 GB
     "flac": Format("flac", "flac"),
@@ -42,7 +43,8 @@ FORMATS = {
 def make_frame(samples: NDArray[np.float32], rate: int, start: int) -> "av.AudioFrame":
     import av
 
-    frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples[None]), "flt", "mono")
+    packed = np.ascontiguousarray(samples, np.float32).reshape(1, -1)
+    frame = av.AudioFrame.from_ndarray(packed, "flt", LAYOUTS[samples.shape[1:]])
     frame.sample_rate, frame.time_base, frame.pts = rate, Fraction(1, rate), start
     return frame
 
@@ -56,13 +58,16 @@ class Encoder:
         self._format, self._name = format, name
         # Without "bitexact", Ogg numbers its streams at random and a seed's bytes would differ.
         options = {"fflags": "+bitexact", "flush_packets": "1", **self._format.options}
-        self._container = av.open(file, "w", self._format.container, container_options=options)
+        sink: Any = SimpleNamespace(write=file.write) if format is PIPED_WAV else file
+        self._container = av.open(sink, "w", self._format.container, container_options=options)
         self._stream: Any = None
         self._written = 0
 
     def write(self, samples: NDArray[np.float32], rate: int) -> None:
+        if samples.shape[1:] not in LAYOUTS:
+            raise Error(f"Audio must be [samples] or [samples, 2], not {list(samples.shape)}.")
         if self._stream is None:
-            self._stream = self._add_stream(rate)
+            self._stream = self._add_stream(rate, LAYOUTS[samples.shape[1:]])
         # A second at a time, so that a long clip is not copied whole.
         for start in range(0, len(samples), rate):
             frame = make_frame(samples[start : start + rate], rate, self._written)
@@ -70,14 +75,16 @@ class Encoder:
             with write_errors(self._name):
                 self._container.mux(self._stream.encode(frame))
 
-    def _add_stream(self, rate: int) -> Any:
+    def _add_stream(self, rate: int, layout: str) -> Any:
         import av
 
         rates = av.Codec(self._format.codec, "w").audio_rates or [rate]
         nearest = min((option for option in rates if option >= rate), default=max(rates))
-        stream: Any = self._container.add_stream(self._format.codec, nearest, layout="mono")
+        stream: Any = self._container.add_stream(self._format.codec, nearest, layout=layout)
         if self._format.bit_rate:
-            stream.bit_rate = self._format.bit_rate
+            stream.bit_rate = self._format.bit_rate * stream.channels
+        if (self._format.codec, layout) == ("flac", "stereo"):
+            stream.format = "s32"  # Stored as 24 bits, so that editing a master loses nothing.
         return stream
 
     def __enter__(self) -> Self:
@@ -95,15 +102,24 @@ class Encoder:
             self._container.mux(self._stream.encode(None))
 
 
+def _can_rewind(file: BinaryIO) -> bool:
+    """Standard output may be a file that only appends, although it seeks."""
+    return file.seekable() and getattr(file, "name", None) != "<stdout>"
+
+
 @contextmanager
 def open_output(output: PathLike | BinaryIO) -> Iterator[Encoder]:
     """A path is written atomically in the format of its extension; an open file, as WAV."""
     if not isinstance(output, str | os.PathLike):
-        with Encoder(output, FORMATS["wav"] if output.seekable() else PIPED_WAV) as encoder:
+        with Encoder(output, FORMATS["wav"] if _can_rewind(output) else PIPED_WAV) as encoder:
             yield encoder
         return
-    format = FORMATS.get(Path(output).suffix[1:].lower())
-    if format is None:
-        raise Error(f"Cannot tell the format of {output}; end its name in .{', .'.join(FORMATS)}.")
+    format = format_for(output)
     with write_atomically(output) as file, Encoder(file, format, output) as encoder:
         yield encoder
+
+
+def format_for(path: PathLike) -> Format:
+    if format := FORMATS.get(Path(path).suffix[1:].lower()):
+        return format
+    raise Error(f"Cannot tell the format of {path}; end its name in .{', .'.join(FORMATS)}.")

@@ -8,13 +8,15 @@ import click
 
 from tonearm import Error, __version__
 from tonearm.cli.bench import bench
+from tonearm.cli.compose import compose
 from tonearm.cli.console import StandardErrorHandler
 from tonearm.cli.models import models
 from tonearm.cli.speak import speak
 
 
 @click.group(
-    commands=[speak, models, bench], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[speak, compose, models, bench],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="tonearm")
 def cli() -> None:
@@ -26,7 +28,9 @@ def main() -> None:
     log.setLevel(logging.INFO)
     log.handlers = [StandardErrorHandler()]
     # Unwind as Ctrl-C does, so that no partial file stays behind.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    for ending in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+        if signal.getsignal(ending) != signal.SIG_IGN:
+            signal.signal(ending, lambda number, _: sys.exit(128 + number))
     try:
         cli.main(prog_name="tonearm", standalone_mode=False)
     except Error as error:

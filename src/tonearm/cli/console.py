@@ -2,11 +2,14 @@
 
 import logging
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import click
+
+from tonearm.errors import Error
+from tonearm.files import user_path
 
 device_option = click.option("--device", help="cpu, cuda, cuda:1 or mps.  [default: the best one]")
 weights_option = click.option("--weights", help="bf16 or fp32.  [default: bf16 if the GPU has it]")
@@ -20,21 +23,34 @@ class StandardErrorHandler(logging.Handler):
 
 
 @contextmanager
-def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
-    """Gives a function of the share that is done. Work that is done in one step shows no bar."""
-    bar: Any = None
+def progress_bars() -> Iterator[Callable[[str, float], None]]:
+    """Gives a function of a stage's name and the share of it that is done.
 
-    def update(share: float) -> None:
-        nonlocal bar
-        if bar is None and share < 1 and sys.stderr.isatty():
+    A terminal gets a bar for each stage, unless it is done in one step.
+    """
+    bars: Any = None
+    tasks: dict[str, Any] = {}
+
+    def update(stage: str, share: float) -> None:
+        nonlocal bars
+        if bars is None and share < 1 and sys.stderr.isatty():
             from rich.console import Console
             from rich.progress import Progress
 
-            console = Console(stderr=True)
-            bar = stack.enter_context(Progress(console=console, redirect_stdout=False))
-            bar.add_task(label, total=1)
-        if bar:
-            bar.update(bar.task_ids[0], completed=share)
+            bars = stack.enter_context(
+                Progress(console=Console(stderr=True), redirect_stdout=False)
+            )
+        if bars:
+            if stage not in tasks:
+                tasks[stage] = bars.add_task(stage.capitalize(), total=1)
+            bars.update(tasks[stage], completed=share)
 
     with ExitStack() as stack:
         yield update
+
+
+def refuse_overwriting(output: str, inputs: Iterable[str | None]) -> None:
+    for path in filter(None, inputs):
+        with suppress(OSError):
+            if user_path(output).samefile(user_path(path)):
+                raise Error(f"The output would overwrite the input {path}.")

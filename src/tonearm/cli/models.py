@@ -18,7 +18,7 @@ def list_() -> None:
 
     rows = [("NAME", "SIZE", "ON DISK", "LICENCE", "FOR")]
     rows += [
-        (c.name, f"{c.megabytes} MB", "yes" if c.find() else "no", c.licence, c.about)
+        (c.name, f"{c.megabytes} MB", "yes" if c.is_here else "no", c.licence, c.about)
         for c in CATALOG
     ]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

@@ -1,14 +1,14 @@
 """`tonearm speak`"""
 
 import sys
-from contextlib import closing, suppress
-from pathlib import Path
+from contextlib import closing
+from functools import partial
 from typing import Any
 
 import click
 
 import tonearm
-from tonearm.cli.console import device_option, progress_bar, weights_option
+from tonearm.cli.console import device_option, progress_bars, refuse_overwriting, weights_option
 
 
 @click.command()
@@ -60,15 +60,19 @@ def speak(
         if options["voice"] is not None:
             raise tonearm.Error("Give either --voice or --clone, not both.")
         options["voice"] = tonearm.Voice.from_audio(clone, clone_text)
-    _check_output(output, [file, clone])
+    if output == "-" and sys.stdout.isatty():
+        raise tonearm.Error("Standard output is a terminal; pipe it, or name a file with -o.")
+    if output:
+        refuse_overwriting(output, [file, clone])
 
     from tonearm.models.catalog import LoadOptions
 
     # Unlike `tonearm.load`, this reads no weights until the request has passed its checks.
     with (
         tonearm.Speaker(model, LoadOptions(device, weights)) as tts,
-        progress_bar("Speaking") as progress,
+        progress_bars() as bars,
     ):
+        progress = partial(bars, "speaking")
         if output is not None:
             target = sys.stdout.buffer if output == "-" else output
             return tts.speak_to(target, text, progress=progress, **options)
@@ -80,23 +84,14 @@ def speak(
 
 
 def _read(text: str | None, file: str | None, encoding: str | None) -> str:
-    from tonearm.text.reading import read_file, read_text
+    from tonearm.text.reading import read_file
 
     if text is not None and file is not None:
         raise tonearm.Error("Give either a text or a file, not both.")
-    if "-" in (text, file) or (text is None and file is None and not sys.stdin.isatty()):
-        return read_text(sys.stdin.buffer, "standard input", encoding)
+    if text == "-" or (text is None and file is None and not sys.stdin.isatty()):
+        file = "-"
     if file is not None:
         return read_file(file, encoding)
     if encoding:
         raise tonearm.Error("--encoding applies only to a file or to standard input.")
     return text or ""
-
-
-def _check_output(output: str | None, inputs: list[str | None]) -> None:
-    if output == "-" and sys.stdout.isatty():
-        raise tonearm.Error("Standard output is a terminal; pipe it, or name a file with -o.")
-    for path in filter(None, inputs):
-        with suppress(OSError):
-            if output and Path(output).expanduser().samefile(Path(path).expanduser()):
-                raise tonearm.Error(f"The output would overwrite the input {path}.")

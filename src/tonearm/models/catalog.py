@@ -1,5 +1,6 @@
 """The models that have names, and finding the checkpoint that a name, hub id or path means."""
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,10 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from tonearm.errors import Error
-from tonearm.files import PathLike
+from tonearm.files import PathLike, user_path
+from tonearm.models.options import number
 from tonearm.weights import hub
 from tonearm.weights.configs import read_json
 
+MAX_BATCH = 4096
 DEFAULT_PIPER = "en_US-ljspeech-medium"
 QWEN_FAMILIES = {"qwen3-tts": "1.7b", "qwen3-tts-1.7b": "1.7b", "qwen3-tts-0.6b": "0.6b"}
 QWEN_FILES = (
@@ -23,6 +26,8 @@ QWEN_FILES = (
     "speech_tokenizer/model.safetensors",
     "model.safetensors",
 )
+MODEL_FILES = ("config.json", "model.safetensors")
+RENDERER_FILES = (*MODEL_FILES, "silence_latent.pt")
 PIPER_NAME = re.compile(r"([a-z]{2,3})_([a-z]{2})-(\w+)-(x_low|low|medium|high)", re.IGNORECASE)
 HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]*/[A-Za-z0-9][\w.-]*")
 
@@ -33,6 +38,15 @@ class LoadOptions:
     weights: str | None = None
     random_weights: bool = False
     max_batch: int | None = None
+    planner: PathLike | None = None
+    lora: PathLike | None = None
+    lora_strength: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.max_batch is not None:
+            number("max_batch", self.max_batch, (int, 1, MAX_BATCH))
+        if self.lora_strength is not None:
+            number("lora_strength", self.lora_strength, (float, -10, 10))
 
 
 @dataclass(frozen=True)
@@ -46,6 +60,7 @@ class Checkpoint:
     megabytes: int = 0
     licence: str = ""
     about: str = ""
+    needs: tuple["Checkpoint", ...] = ()  # what it runs with by default
 
     def find(self) -> Path | None:
         """The folder that holds its files, if they are all on this machine."""
@@ -54,6 +69,19 @@ class Checkpoint:
     def fetch(self, files: Sequence[str] = ()) -> Path:
         """The folder that holds these files, or all of them, after any download."""
         return self.folder or hub.fetch(self.repo, self.revision, files or self.files)
+
+    @property
+    def is_here(self) -> bool:
+        return all(part.find() for part in (self, *self.needs))
+
+    @property
+    def subfolder(self) -> str:
+        """Where its files lie within that folder."""
+        return self.files[0].rpartition("/")[0]
+
+    def at(self, folder: Path) -> "Checkpoint":
+        """The same model, with its files directly in a folder on this machine."""
+        return replace(self, folder=folder, files=tuple(Path(name).name for name in self.files))
 
     def module(self, name: str) -> Any:
         """One of the family's modules. They are imported late because some import torch."""
@@ -86,6 +114,45 @@ def _piper(name: str, megabytes: int = 0, about: str = "") -> Checkpoint:
     )
 
 
+def _ace(
+    name: str, place: str, files: Sequence[str], revision: str = "main", **facts: Any
+) -> Checkpoint:
+    """`place` is a folder of the main repository if it ends in a slash, or else a repository."""
+    repo = f"ACE-Step/{place}"
+    if place.endswith("/"):
+        repo, revision = "ACE-Step/Ace-Step1.5", "19671f406d603126926c1b7e2adc169acbcade22"
+        files = [place + file for file in files]
+    return Checkpoint(name, "ace_step", tuple(files), None, repo, revision, licence="MIT", **facts)
+
+
+ACE_PLANNERS = {
+    size: _ace(
+        f"ace-step-planner-{size}",
+        place,
+        MODEL_FILES,
+        revision,
+        megabytes=megabytes,
+        about="planning songs",
+    )
+    for size, place, revision, megabytes in [
+        ("0.6b", "acestep-5Hz-lm-0.6B", "main", 1326),
+        ("1.7b", "acestep-5Hz-lm-1.7B/", "", 3709),
+        ("4b", "acestep-5Hz-lm-4B", "0a3ec94b557aea7d508da38b31cfe7341f6ff737", 8379),
+    ]
+}
+ACE_TEXT = _ace("text encoder", "Qwen3-Embedding-0.6B/", (*MODEL_FILES, "vocab.json", "merges.txt"))
+ACE_VAE = _ace("VAE", "vae/", ("config.json", "diffusion_pytorch_model.safetensors"))
+
+
+def _renderer(variant: str, revision: str = "main") -> Checkpoint:
+    place = f"acestep-v15-{variant}{'/' if variant == 'turbo' else ''}"
+    about = "songs, edits, stems" if variant.endswith("base") else "songs, edits"
+    megabytes = 5242 + (19_949 if variant.startswith("xl") else 4792)
+    facts = dict(megabytes=megabytes, about=about, needs=ACE_SHARED)
+    return _ace(f"ace-step-{variant}", place, RENDERER_FILES, revision, **facts)
+
+
+ACE_SHARED = ACE_TEXT, ACE_VAE, ACE_PLANNERS["1.7b"]
 CATALOG = [
     _qwen("1.7B-CustomVoice", "0c0e3051f131929182e2c023b9537f8b1c68adfe", 4520, "voices, style"),
     _qwen("1.7B-VoiceDesign", "5ecdb67327fd37bb2e042aab12ff7391903235d3", 4520, "described voice"),
@@ -95,6 +162,12 @@ CATALOG = [
     _piper(DEFAULT_PIPER, 64, "American woman"),
     _piper("en_US-john-medium", 64, "American man"),
     _piper("en_GB-cori-high", 114, "British woman"),
+    *map(_renderer, ("turbo", "turbo-shift1", "turbo-shift3", "turbo-continuous", "sft")),
+    _renderer("base", "e432212fec32b8965a14ffa57ae653438d6abd14"),
+    _renderer("xl-turbo"),
+    _renderer("xl-sft", "d06de46b4622f781cf07f4a013a67d591ca52819"),
+    _renderer("xl-base", "220c1166efbdd9583eafcb12eb160594bbfcb241"),
+    *ACE_PLANNERS.values(),
 ]
 
 
@@ -104,18 +177,21 @@ def resolve(model: PathLike) -> Checkpoint:
         name = model.strip().lower()
         if name in QWEN_FAMILIES:
             name = f"qwen3-tts-{QWEN_FAMILIES[name]}-customvoice"
-        name = name.replace("qwen/qwen3-tts-12hz-", "qwen3-tts-")  # Their hub ids are pinned too.
         for checkpoint in CATALOG:
-            if name == checkpoint.name.lower():
+            # A hub id is pinned too. Where several models share one, it means the first.
+            if {"ace-step": "ace-step-turbo"}.get(name, name) in (
+                checkpoint.name.lower(),
+                checkpoint.repo.lower(),
+            ):
                 return checkpoint
         if PIPER_NAME.fullmatch(model):
             return _piper(model)
-    path = Path(model).expanduser()
-    if str(model) and path.exists():
+    path = user_path(model)
+    if str(model) and os.path.exists(path):  # noqa: PTH110 (it takes a name of any length)
         return _local(path)
-    if isinstance(model, str) and HUB_ID.fullmatch(model) and not path.parent.is_dir():
+    if isinstance(model, str) and HUB_ID.fullmatch(model) and not os.path.isdir(path.parent):  # noqa: PTH112
         found = _local(hub.fetch(model, "main", ["config.json"]), model)
-        return replace(found, folder=None, repo=model)
+        return replace(found, folder=None, repo=model, needs=found.needs and ACE_SHARED)
     names = ", ".join([*QWEN_FAMILIES, *(checkpoint.name for checkpoint in CATALOG)])
     raise Error(f"Unknown model {str(model)!r}; give a path, a hub id or one of {names}.")
 
@@ -127,9 +203,37 @@ def _local(path: Path, name: str | None = None) -> Checkpoint:
         return Checkpoint(
             name, "piper", (f"{graphs[0].name}.json", graphs[0].name), graphs[0].parent
         )
+    # ACE-Step's own `checkpoints` folder holds each part in a folder of its own.
+    renderers = sorted(
+        path.glob("acestep-v15-*/config.json"), key=lambda p: p.parent.name != "acestep-v15-turbo"
+    )
+    path = renderers[0].parent if renderers else path
     if not (path / "config.json").is_file():
         raise Error(f"{name} is neither a folder with a config.json nor one Piper .onnx voice.")
     kind = read_json(path / "config.json").get("model_type")
-    if kind != "qwen3_tts":
-        raise Error(f"{name} is a model of type {kind!r}, which tonearm cannot run.")
-    return Checkpoint(name, "qwen3_tts", QWEN_FILES, path)
+    if kind == "qwen3_tts":
+        return Checkpoint(name, "qwen3_tts", QWEN_FILES, path)
+    if kind == "acestep":
+        needs = tuple(_beside(path, part) for part in ACE_SHARED)
+        return Checkpoint(name, "ace_step", RENDERER_FILES, path, needs=needs)
+    if kind == "qwen3":
+        return Checkpoint(name, "ace_step", MODEL_FILES, path)
+    raise Error(f"{name} is a model of type {kind!r}, which tonearm cannot run.")
+
+
+def _beside(renderer: Path, part: Checkpoint) -> Checkpoint:
+    """The copy of a part that lies beside a renderer's folder, if any. Any planner will do."""
+    pattern = "acestep-5Hz-lm-*" if part in ACE_PLANNERS.values() else part.subfolder
+    found = sorted(renderer.parent.glob(pattern), key=lambda path: path.name != part.subfolder)
+    return part.at(found[0]) if found else part
+
+
+def resolve_planner(choice: PathLike, renderer: Checkpoint) -> Checkpoint:
+    size = str(choice).lower().removeprefix("ace-step-planner-")
+    if size not in ACE_PLANNERS:
+        planner = resolve(choice)
+        if planner.family != "ace_step" or planner.needs:
+            raise Error(f"{choice} is not a planner; choose 0.6b, 1.7b, 4b or a planner's folder.")
+        return planner
+    local = renderer.folder and renderer.folder.parent / f"acestep-5Hz-lm-{size.upper()}"
+    return ACE_PLANNERS[size].at(local) if local and local.is_dir() else ACE_PLANNERS[size]

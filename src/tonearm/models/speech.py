@@ -1,13 +1,12 @@
 """The speech request that every interface uses, and what a family provides to serve it."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
-from numbers import Integral, Real
 from typing import Any, Protocol
 
 from tonearm.audio.clip import Audio
-from tonearm.errors import Error, unknown
+from tonearm.errors import Error
+from tonearm.models import options
 from tonearm.models.voice import Voice
 from tonearm.runtime.handle import Job
 from tonearm.text.languages import language_code
@@ -17,15 +16,13 @@ from tonearm.text.words import check_text
 MAX_FRAMES = 8192
 MAX_STYLE = 2000  # characters
 FEEDS = ("whole", "streamed")
-SAMPLING = ("temperature", "top_k", "top_p")
+SAMPLING = tuple(options.SAMPLING)
 
-_LIMITS: dict[str, tuple[type, float, float]] = {
+_LIMITS: dict[str, options.Limits] = {
+    **options.SAMPLING,
     "speed": (float, 0.25, 4),
-    "seed": (int, 0, 2**64 - 1),
+    "seed": options.SEED,
     "max_frames": (int, 1, MAX_FRAMES),
-    "temperature": (float, 0, 100),
-    "top_k": (int, 0, math.inf),
-    "top_p": (float, 0, 1),
     "repetition_penalty": (float, 0.01, 100),
 }
 
@@ -50,41 +47,25 @@ class SpeechRequest:
     predictor_top_p: float | None = None
 
     @classmethod
-    def parse(cls, options: dict[str, Any]) -> "SpeechRequest":
+    def parse(cls, settings: dict[str, Any]) -> "SpeechRequest":
         """Check what does not depend on the model, and settle the spelling of names."""
-        names = [field.name for field in fields(cls)]
-        values = {}
-        for name, value in options.items():
-            if name not in names:
-                raise unknown("option", name, names)
-            if value is not None:
-                values[name] = _parse_value(name, value)
-        return cls(**values)
+        values = options.given(settings, [field.name for field in fields(cls)])
+        return cls(**{name: _parse_value(name, value) for name, value in values.items()})
 
     def refuse(self, model: str, *names: str) -> None:
-        for name in names:
-            if getattr(self, name) is not None:
-                raise Error(f"{model} has no {name} setting; leave it out or choose another model.")
+        options.refuse(self, model, *names)
 
 
 def _parse_value(name: str, value: Any) -> Any:
     if limits := _LIMITS.get(name.removeprefix("predictor_")):
-        kind, low, high = limits
-        is_number = isinstance(value, Integral if kind is int else Real)
-        if not is_number or isinstance(value, bool) or not low <= value <= high:
-            noun = "a whole number" if kind is int else "a number"
-            span = f"of {low} or more" if high == math.inf else f"from {low} to {high}"
-            raise Error(f"The {name} must be {noun} {span}, not {value!r}.")
-        return kind(value)
+        return options.number(name, value, limits)
     if name == "voice" and isinstance(value, Voice):
         return value
-    if not isinstance(value, str):
-        raise Error(f"The {name} must be a string, not {type(value).__name__}.")
-    value = value.strip()
+    if name == "feed":
+        return options.one_of(name, value, FEEDS)
+    value = options.string(name, value)
     if name == "language":
         return language_code(value)
-    if name == "feed" and value not in FEEDS:
-        raise unknown("feed", value, FEEDS)
     if name == "style":
         check_text(value, "style")
         if len(value) > MAX_STYLE:

@@ -17,7 +17,8 @@ from tonearm.errors import Error
 from tonearm.models.catalog import DEFAULT_PIPER, resolve
 from tonearm.models.voice import Voice
 from tonearm.tasks.choice import has_cuda
-from tonearm.tasks.speech import Speaker, load
+from tonearm.tasks.loading import load
+from tonearm.tasks.speech import Speaker
 
 WORDS = 30
 VOCABULARY = """

@@ -9,8 +9,11 @@ from tonearm.models.finding import Finding
 
 
 def pull(model: PathLike) -> Path:
-    """Download a model's files unless they are here, and return their folder."""
-    return resolve(model).fetch()
+    """Download whatever a model needs that is not here yet, and return its folder."""
+    checkpoint = resolve(model)
+    for part in checkpoint.needs:
+        part.fetch()
+    return checkpoint.fetch() / checkpoint.subfolder
 
 
 def inspect(model: PathLike) -> dict[str, str]:

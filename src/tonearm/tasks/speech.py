@@ -11,35 +11,12 @@ from tonearm.audio.encode import open_output
 from tonearm.errors import Error
 from tonearm.files import PathLike
 from tonearm.models.catalog import QWEN_FAMILIES, Checkpoint, LoadOptions, resolve
+from tonearm.models.options import refuse
 from tonearm.models.speech import SpeechRequest, Synthesizer
 from tonearm.tasks import choice
 from tonearm.tasks.utterance import Progress, Utterance
 
 Text = str | Iterable[str]
-MAX_BATCH = 4096
-
-
-def load(
-    model: PathLike | None = None,
-    *,
-    device: str | None = None,
-    weights: str | None = None,
-    random_weights: bool = False,
-    max_batch: int | None = None,
-) -> "Speaker":
-    """Load a model by catalog name, hub id or path.
-
-    With a family's name or none, each request picks the checkpoint that it needs, which is loaded
-    then. `weights` is "bf16" or "fp32". `random_weights` builds the full-size model with no
-    download, for timing. At most `max_batch` pieces of text run at once.
-    """
-    if max_batch is not None and not (isinstance(max_batch, int) and 1 <= max_batch <= MAX_BATCH):
-        raise Error(f"The max_batch must be a whole number from 1 to {MAX_BATCH}.")
-    options = LoadOptions(device and str(device), weights, random_weights, max_batch)
-    speaker = Speaker(model, options)
-    if speaker._checkpoint:
-        speaker._synthesizer(speaker._checkpoint).load()
-    return speaker
 
 
 class Speaker:
@@ -49,6 +26,7 @@ class Speaker:
     """
 
     def __init__(self, model: PathLike | None, options: LoadOptions) -> None:
+        refuse(options, "A speech model", "planner", "lora", "lora_strength")
         self._options = options
         self._synthesizers: dict[Checkpoint, Synthesizer] = {}
         self._lock = threading.Lock()
@@ -56,6 +34,15 @@ class Speaker:
         name = model.strip().lower() if isinstance(model, str) else None
         self._family = name if name in QWEN_FAMILIES else None
         self._checkpoint = None if model is None or self._family else resolve(model)
+        if self._checkpoint and self._checkpoint.family == "ace_step":
+            raise Error(f"{model} makes music and does not speak; use it with compose.")
+
+    def load(self) -> None:
+        """Fetch and read the checkpoint now. A family's is known only from a request."""
+        if self._checkpoint:
+            self._synthesizer(self._checkpoint).load()
+        elif self._family:  # Fail now on a device or a precision that cannot be had.
+            self._synthesizer(resolve(self._family))
 
     def speak(self, text: Text, *, progress: Progress | None = None, **options: Any) -> Audio:
         """The whole of the speech. `progress` is told the share of the text that is done."""

@@ -1,41 +1,52 @@
 """Turning the bytes of a text file into text."""
 
 import logging
-from pathlib import Path
+import sys
 from typing import BinaryIO
 
 from tonearm.errors import Error
-from tonearm.files import PathLike
+from tonearm.files import PathLike, user_path
 from tonearm.text.pieces import MAX_CHARACTERS
 
 log = logging.getLogger(__name__)
+MIN_CONFIDENCE = 0.1  # Wrong guesses at a line or two of text score about a third of this.
 MAX_BYTES = 4 * MAX_CHARACTERS
 
 
 def read_file(path: PathLike, encoding: str | None = None) -> str:
+    """`-` is standard input."""
+    if path == "-":
+        return read_text(sys.stdin.buffer, "standard input", encoding)
     try:
-        with Path(path).expanduser().open("rb") as file:
+        with user_path(path).open("rb") as file:
             return read_text(file, str(path), encoding)
     except OSError as error:
         raise Error(f"Cannot read {path}: {error.strerror}.") from error
 
 
 def read_text(file: BinaryIO, name: str, encoding: str | None = None) -> str:
-    """Detects the encoding unless it is given, and logs a guess that is not Unicode."""
+    """Detects the encoding unless it is given, and logs one that is not Unicode."""
     data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise Error(f"{name} is longer than the limit of {MAX_CHARACTERS:,} characters.")
-    if encoding:
-        try:
-            return data.decode(encoding)
-        except (LookupError, UnicodeError) as error:
-            raise Error(f"Cannot read {name} as {encoding}: {error}.") from error
+    encoding = encoding or _detect(data, name)
+    try:
+        return data.decode(encoding).removeprefix("\ufeff")
+    except (LookupError, UnicodeError) as error:
+        raise Error(f"Cannot read {name} as {encoding}: {error}.") from error
 
-    import charset_normalizer
 
-    match = charset_normalizer.from_bytes(data).best()
-    if match is None:
-        raise Error(f"{name} is not text in any known encoding; if it is, name the encoding.")
-    if not match.encoding.startswith(("ascii", "utf")):
-        log.warning("Reading %s as %s; name its encoding if that is wrong.", name, match.encoding)
-    return str(match)
+def _detect(data: bytes, name: str) -> str:
+    import chardet
+
+    era = chardet.EncodingEra.MODERN_WEB
+    guess = chardet.detect(data, encoding_era=era, max_bytes=MAX_BYTES, prefer_superset=True)
+    if not guess["encoding"] or guess["confidence"] < MIN_CONFIDENCE:
+        raise Error(
+            f"{name} is not text, or its encoding is unclear; name it, or save the file as UTF-8."
+        )
+    if not data.isascii() and not guess["encoding"].lower().startswith("utf"):
+        log.warning(
+            "Reading %s as %s; name its encoding if that is wrong.", name, guess["encoding"]
+        )
+    return guess["encoding"]

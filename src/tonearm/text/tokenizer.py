@@ -17,7 +17,11 @@ QWEN_SPLIT = (
 
 
 class Tokenizer(Protocol):
+    size: int  # of the vocabulary
+
     def encode(self, text: str) -> list[int]: ...
+
+    def decode(self, ids: list[int]) -> str: ...
 
 
 class QwenTokenizer:
@@ -28,6 +32,8 @@ class QwenTokenizer:
         split = {"pattern": {"Regex": QWEN_SPLIT}, "behavior": "Isolated", "invert": False}
         try:
             lines = (folder / "merges.txt").read_text("utf-8").splitlines()
+            vocabulary = json.loads((folder / "vocab.json").read_bytes())
+            self.size = len(vocabulary)
             spec = {
                 "version": "1.0",
                 "added_tokens": [],
@@ -39,9 +45,10 @@ class QwenTokenizer:
                         {"type": "ByteLevel", **byte_level},
                     ],
                 },
+                "decoder": {"type": "ByteLevel", **byte_level},
                 "model": {
                     "type": "BPE",
-                    "vocab": json.loads((folder / "vocab.json").read_bytes()),
+                    "vocab": vocabulary,
                     "merges": [line for line in lines if line and not line.startswith("#version")],
                 },
             }
@@ -54,13 +61,21 @@ class QwenTokenizer:
     def encode(self, text: str) -> list[int]:
         return list(self._tokenizer.encode(text).ids)
 
+    def decode(self, ids: list[int]) -> str:
+        """Without control tokens, and without bytes that make no character."""
+        text = self._tokenizer.decode([token for token in ids if token < self.size])
+        return str(text).replace("\ufffd", "")
+
 
 class StandInTokenizer:
     """For random weights: no files, and about 1.3 ids for an English word, like the real one."""
 
-    def __init__(self, vocabulary: int) -> None:
-        self._vocabulary = vocabulary
+    def __init__(self, size: int) -> None:
+        self.size = size
 
     def encode(self, text: str) -> list[int]:
         parts = re.findall(r"[a-zA-Z]{1,7}|[^a-zA-Z ]", text)
-        return [zlib.crc32(part.encode()) % self._vocabulary for part in parts]
+        return [zlib.crc32(part.encode()) % self.size for part in parts]
+
+    def decode(self, ids: list[int]) -> str:
+        return " la" * len(ids)

@@ -46,6 +46,11 @@ def check_text(text: str, name: str = "text") -> None:
         raise Error(f"The {name} is not valid Unicode; it may be in another encoding.")
 
 
+def without_control_tokens(text: str) -> str:
+    """For what a model wrote, which may spell one out."""
+    return _CONTROL_TOKEN.sub(" ", text)
+
+
 class WordReader:
     def __init__(self) -> None:
         self.is_blank = True  # Nothing but white space so far.

@@ -8,6 +8,8 @@ from typing import Any
 
 from tonearm.errors import Error
 
+INDEX_SUFFIX = ".index.json"
+
 
 def read_json(path: Path) -> dict[str, Any]:
     try:
@@ -19,6 +21,13 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(values, dict):
         raise Error(f"{path} does not hold a JSON object.")
     return values
+
+
+def shard_names(index: Path) -> list[str]:
+    """The files beside an index that together stand for one safetensors file."""
+    values = read_json(index)
+    with config_errors(index):
+        return sorted({Path(name).name for name in values["weight_map"].values()})
 
 
 @contextmanager

@@ -5,15 +5,18 @@ of its layout. Built on the meta device, it checks a file while reading nothing 
 """
 
 import math
+import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from tonearm.errors import Error
+from tonearm.weights.configs import INDEX_SUFFIX, shard_names
 
 Shape = tuple[int, ...]
 FLOAT_TYPES = {
@@ -25,6 +28,8 @@ FLOAT_TYPES = {
 
 
 class Source(Protocol):
+    def has(self, name: str) -> bool: ...
+
     def read(self, name: str, shape: Shape, device: torch.device) -> Tensor: ...
 
     def finish(self) -> None:
@@ -59,19 +64,23 @@ class Weights:
 
 
 class SafetensorsFile:
-    def __init__(self, path: Path) -> None:
+    """One file, or the shards that its index names. `keep` picks the tensors that concern us."""
+
+    def __init__(self, path: Path, keep: Callable[[str], bool] = lambda _: True) -> None:
         self.path = path
-        try:
-            self._file = safe_open(path, "pt")
-        except SafetensorError as error:
-            raise Error(f"{path} is truncated or is not a safetensors file ({error}).") from error
-        except OSError as error:
-            raise Error(f"Cannot read {path}: the file is missing or unreadable.") from error
-        self.shapes = {
-            name: tuple(self._file.get_slice(name).get_shape())
-            for name in self._file.keys()  # noqa: SIM118 (not a dict)
-        }
+        index = path.with_name(path.name + INDEX_SUFFIX)
+        shards = shard_names(index) if index.is_file() and not path.exists() else [path.name]
+        files = [_open(path.with_name(shard)) for shard in shards]
+        self._files = {name: file for file in files for name in filter(keep, file.keys())}
+        self.shapes = {n: tuple(file.get_slice(n).get_shape()) for n, file in self._files.items()}
         self._unread = set(self.shapes)
+
+    def has(self, name: str) -> bool:
+        return name in self.shapes
+
+    def tensor(self, name: str) -> Tensor:
+        tensor: Tensor = self._files[name].get_tensor(name)
+        return tensor
 
     def read(self, name: str, shape: Shape, device: torch.device) -> Tensor:
         if name not in self.shapes:
@@ -81,19 +90,54 @@ class SafetensorsFile:
                 f"{name} in {self.path} has shape {list(self.shapes[name])}, "
                 f"but the model's config needs {list(shape)}."
             )
-        stored_type = self._file.get_slice(name).get_dtype()
+        stored_type = self._files[name].get_slice(name).get_dtype()
         if stored_type not in FLOAT_TYPES:
             raise Error(f"{name} in {self.path} is stored as {stored_type}, not as floats.")
         self._unread.discard(name)
         if device.type == "meta":
             return torch.empty(shape, dtype=FLOAT_TYPES[stored_type], device=device)
-        tensor: Tensor = self._file.get_tensor(name)
-        return tensor.to(device)
+        return self.tensor(name).to(device)
 
     def finish(self) -> None:
         if self._unread:
             others = f" and {len(self._unread) - 1} more" if len(self._unread) > 1 else ""
             raise Error(f"{self.path} has the unexpected tensor {min(self._unread)}{others}.")
+
+
+def _open(path: Path) -> Any:
+    try:
+        return safe_open(path, "pt")
+    except SafetensorError as error:
+        raise Error(f"{path} is truncated or is not a safetensors file ({error}).") from error
+    except OSError as error:
+        raise Error(f"Cannot read {path}: the file is missing or unreadable.") from error
+
+
+@dataclass
+class View:
+    """A source that passes another's tensors on. Subclasses change what they need to."""
+
+    source: Source
+
+    def has(self, name: str) -> bool:
+        return self.source.has(name)
+
+    def read(self, name: str, shape: Shape, device: torch.device) -> Tensor:
+        return self.source.read(name, shape, device)
+
+    def finish(self) -> None:
+        self.source.finish()
+
+
+class WeightNormFolded(View):
+    """Gives each weight that is stored as a direction and a length."""
+
+    def read(self, name: str, shape: Shape, device: torch.device) -> Tensor:
+        if not name.endswith(".weight"):
+            return self.source.read(name, shape, device)
+        direction = self.source.read(f"{name}_v", shape, device).float()
+        length = self.source.read(f"{name}_g", (shape[0], 1, 1), device)
+        return direction * (length / direction.square().sum((1, 2), keepdim=True).sqrt())
 
 
 class RandomTensors:
@@ -102,6 +146,9 @@ class RandomTensors:
     def __init__(self, dtype: torch.dtype, seed: int = 0) -> None:
         self._dtype = dtype
         self._seed = seed
+
+    def has(self, name: str) -> bool:
+        return False
 
     def read(self, name: str, shape: Shape, device: torch.device) -> Tensor:
         self._seed += 1
@@ -121,13 +168,15 @@ def _statistics(name: str, shape: Shape) -> tuple[float, float]:
     kind = name.rpartition(".")[2]
     if kind == "bias":
         return 0, 0.05
-    if kind in ("alpha", "beta"):
+    if kind in ("alpha", "beta", "scale_shift_table"):
         return 0, 0.3
+    if kind == "weight_g":
+        return 0.8, 0.1
     if kind in ("scale", "gamma"):
         return 0.5, 0.1
     if len(shape) == 1:
         return 1, 0.1
-    if "embed" in name:
+    if re.search(r"_embedding(\.\d+)?\.weight|_sum$|_tokens?$|_emb$", name):
         return 0, 1
     # Deep stacks of convolutions have no norms, and would saturate at full scale.
     return 0, (0.7 if len(shape) == 3 else 1) / math.sqrt(math.prod(shape[1:]))

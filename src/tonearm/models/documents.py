@@ -1,0 +1,36 @@
+"""The JSON files that users keep and edit. Each names its kind and the version of its format."""
+
+import json
+import re
+from typing import Any, BinaryIO
+
+from tonearm.errors import Error
+from tonearm.files import PathLike, write_atomically, write_errors
+from tonearm.text.reading import read_file
+
+VERSIONS = {"plan": 1, "recipe": 1}
+
+
+def dump_document(file: BinaryIO, kind: str, values: dict[str, Any]) -> None:
+    document = {"format": f"tonearm {kind}", "version": VERSIONS[kind], **values}
+    text = json.dumps(document, indent=2, ensure_ascii=False)
+    # A list of numbers goes on one line, or a plan's codes would bury its words.
+    text = re.sub(r"\[\n[-\d.,\s]+\]", lambda match: "".join(match[0].split()), text)
+    file.write(f"{text}\n".encode(errors="backslashreplace"))
+
+
+def write_document(path: PathLike, kind: str, values: dict[str, Any]) -> None:
+    with write_atomically(path) as file, write_errors(path):
+        dump_document(file, kind, values)
+
+
+def read_document(path: PathLike, kind: str) -> dict[str, Any]:
+    try:
+        values = json.loads(read_file(path))
+    except (ValueError, RecursionError) as error:
+        raise Error(f"{path} is not valid JSON ({error}).") from error
+    if not isinstance(values, dict) or values.pop("format", None) != f"tonearm {kind}":
+        raise Error(f"{path} is not a tonearm {kind}.")
+    if (version := values.pop("version", None)) != VERSIONS[kind]:
+        raise Error(f"{path} has format version {version}, which this tonearm cannot read.")
+    return values

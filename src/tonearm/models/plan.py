@@ -1,0 +1,132 @@
+"""A song's plan: all that is decided before any sound is made."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, fields, replace
+from typing import Any
+
+from tonearm.errors import Error
+from tonearm.files import PathLike
+from tonearm.models.documents import read_document, write_document
+from tonearm.models.options import Limits, given, number, one_of, string
+from tonearm.text.languages import language_code
+from tonearm.text.words import check_text
+
+CODES_PER_SECOND, CODE_COUNT = 5, 64_000
+MIN_SECONDS, MAX_SECONDS = 10, 600
+MIN_BPM, MAX_BPM = 30, 300
+MAX_CHARACTERS = 50_000  # Far more than the encoders take, but quick to refuse.
+INSTRUMENTAL = "[Instrumental]"
+TIME_SIGNATURES = (2, 3, 4, 6)
+KEYS = [
+    f"{note}{accidental} {mode}"
+    for note in "ABCDEFG"
+    for accidental in ("", "#", "b", "♯", "♭")
+    for mode in ("major", "minor")
+]
+LANGUAGES = """
+    ar az bg bn ca cs da de el en es fa fi fr he hi hr ht hu id is it ja ko la lt ms ne nl no pa pl
+    pt ro ru sa sk sr sv sw ta te th tl tr uk ur vi yue zh unknown
+""".split()  # noqa: SIM905
+
+_LIMITS: dict[str, Limits] = {
+    "bpm": (int, MIN_BPM, MAX_BPM),
+    "duration": (float, MIN_SECONDS, MAX_SECONDS),
+}
+_KEY = re.compile(r"([a-g]) ?([#b♯♭]?) ?(major|maj|minor|min|m|)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """None is a blank for the planner to fill. Edit a plan with `dataclasses.replace`.
+
+    The codes sketch the music itself, five to a second. While a plan has them they decide the
+    melody and the length, so set them to None to have changed words or numbers planned anew.
+    """
+
+    caption: str
+    lyrics: str = INSTRUMENTAL
+    bpm: int | None = None
+    duration: float | None = None
+    key: str | None = None
+    time_signature: int | None = None
+    language: str | None = None
+    genres: str | None = None  # Only to read: the planner writes it when it describes music.
+    codes: Sequence[int] | None = None
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if value is not None or field.default is not None:
+                object.__setattr__(self, field.name, _settle(field.name, value))
+        if self.codes and self.duration is None:
+            object.__setattr__(self, "duration", len(self.codes) / CODES_PER_SECOND)
+        if self.codes and len(self.codes) != self.code_count:
+            raise Error(
+                f"The plan's codes last {len(self.codes) / CODES_PER_SECOND:g} s but its duration "
+                f"is {self.duration:g} s; remove the codes to plan the new length."
+            )
+
+    @property
+    def code_count(self) -> int:
+        return int(CODES_PER_SECOND * (self.duration or 0) + 1e-6)
+
+    def save(self, path: PathLike) -> None:
+        write_document(path, "plan", asdict(self))
+
+    @staticmethod
+    def load(path: PathLike) -> "Plan":
+        return Plan.from_dict(read_document(path, "plan"))
+
+    @staticmethod
+    def from_dict(values: dict[str, Any]) -> "Plan":
+        return replace(Plan(""), **given(values, PLAN_FIELDS))
+
+
+PLAN_FIELDS = [field.name for field in fields(Plan)]
+
+
+def _settle(name: str, value: Any) -> Any:
+    """The value in its one spelling."""
+    if name in _LIMITS:
+        return number(name, value, _LIMITS[name])
+    if name == "codes":
+        return _codes(value)
+    if name == "time_signature":
+        spellings = {
+            f"{n}{end}": n for n in TIME_SIGNATURES for end in ("", "/8" if n == 6 else "/4")
+        }
+        return spellings[one_of("time signature", str(value), spellings)]
+    text = "" if value is None and name == "lyrics" else string(name, value)
+    if name == "language":
+        code = language_code(text)
+        return None if code == "auto" else one_of(name, code, LANGUAGES)
+    return _key(text) if name == "key" else _words(name, text)
+
+
+def _codes(value: Any) -> tuple[int, ...]:
+    least, most = (CODES_PER_SECOND * seconds for seconds in (MIN_SECONDS, MAX_SECONDS))
+    if not hasattr(value, "__len__") or not least <= len(value) <= most:
+        raise Error(f"The plan's codes must be a list of {least} to {most} numbers.")
+    return tuple(number("code", code, (int, 0, CODE_COUNT - 1)) for code in value)
+
+
+def _key(text: str) -> str:
+    match = _KEY.fullmatch(" ".join(text.split()))
+    if not match:
+        raise Error(f"The key must be a note and a mode, such as 'F# minor', not {text!r}.")
+    note, accidental, mode = match.groups()
+    is_minor = mode == "m" or mode.lower().startswith("min")
+    return f"{note.upper()}{accidental.lower()} {'minor' if is_minor else 'major'}"
+
+
+def _words(name: str, text: str) -> str:
+    if len(text) > MAX_CHARACTERS:
+        raise Error(f"There are over {MAX_CHARACTERS:,} characters of {name}, which is too long.")
+    check_text(text, name)
+    text = unicodedata.normalize("NFC", re.sub("[\ufeff\u200b\x00\x1a]", "", text))
+    if name != "lyrics":
+        return " ".join(text.split())
+    lines = "\n".join(" ".join(line.split()) for line in text.splitlines())
+    return re.sub(r"\n{3,}", "\n\n", lines).strip() or INSTRUMENTAL

@@ -1,0 +1,108 @@
+"""Keeping a large model's parts on the device while they fit, and reading the rest on demand."""
+
+import math
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import torch
+from torch import Tensor
+
+from tonearm.errors import Error
+from tonearm.runtime.device import finish_uploads, free_bytes, memory_errors, release_memory
+from tonearm.runtime.jobs import Jobs
+from tonearm.weights.tensors import Shape, Source, View, Weights
+
+P = TypeVar("P")
+T = TypeVar("T")
+WORKING_BYTES = 1.3e9  # Left free for a part's activations and cache.
+
+
+@dataclass(eq=False)
+class Part(Generic[P]):
+    name: str
+    open: Callable[[], Source]
+    build: Callable[[Weights], P]
+    size: int = 0  # bytes, once it has been checked
+    users: int = 0
+
+
+@dataclass
+class _Counted(View):
+    values: int = 0
+
+    def read(self, name: str, shape: Shape, device: torch.device) -> Tensor:
+        self.values += math.prod(shape)
+        return self.source.read(name, shape, device)
+
+
+def count_values(part: Part[Any]) -> int:
+    """Check a part against its files, reading only their headers."""
+    source = _Counted(part.open())
+    part.build(Weights(source, torch.device("meta"), torch.float32))
+    source.finish()
+    return source.values
+
+
+class Residency:
+    """A part that is dropped is read from its files again, which the system keeps cached."""
+
+    def __init__(self, device: torch.device, dtype: torch.dtype, jobs: Jobs) -> None:
+        self._device, self._dtype, self._jobs = device, dtype, jobs
+        self._loaded: dict[Part[Any], Any] = {}  # least recently used first
+        self._changed = threading.Condition()
+
+    def check(self, *parts: Part[Any]) -> None:
+        """Fail now if a part is damaged, or could not fit even alone."""
+        with self._changed:
+            for part in (part for part in parts if part not in self._loaded):
+                part.size = part.size or count_values(part) * self._dtype.itemsize
+                room = free_bytes(self._device) + sum(other.size for other in self._loaded)
+                if part.size > room:
+                    raise Error(
+                        f"The {part.name} needs {part.size / 1e9:.1f} GB but {self._device} has "
+                        f"{room / 1e9:.1f} GB; choose a smaller one, or another device."
+                    )
+
+    def preload(self, *parts: Part[Any]) -> None:
+        self.check(*parts)
+        for part in parts:
+            if self._fits(part):
+                self.use(part, lambda _: None)
+
+    def use(self, part: Part[P], work: Callable[[P], T]) -> T:
+        """The part stays on the device while `work` runs, which must not keep it."""
+        with self._changed:
+            self._bring_in(part)
+            part.users += 1
+        try:
+            return work(self._loaded[part])
+        finally:
+            with self._changed:
+                part.users -= 1
+                self._changed.notify_all()
+
+    def clear(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not any(part.users for part in self._loaded))
+            self._loaded.clear()
+        release_memory(self._device)
+
+    def _fits(self, part: Part[Any]) -> bool:
+        return free_bytes(self._device) >= part.size + WORKING_BYTES
+
+    def _bring_in(self, part: Part[Any]) -> None:
+        self._jobs.check_open()
+        while part not in self._loaded and self._loaded and not self._fits(part):
+            if idle := next((other for other in self._loaded if not other.users), None):
+                del self._loaded[idle]
+                self._jobs.settle()
+                release_memory(self._device)
+            else:
+                self._changed.wait()
+        if part not in self._loaded:
+            with memory_errors(self._device):
+                self._loaded[part] = part.build(Weights(part.open(), self._device, self._dtype))
+            finish_uploads(self._device)
+        self._loaded[part] = self._loaded.pop(part)

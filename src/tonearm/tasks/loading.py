@@ -1,0 +1,38 @@
+"""`tonearm.load`: from a name or a path to a model that is ready for requests."""
+
+from typing import Any
+
+from tonearm.files import PathLike
+from tonearm.models.catalog import LoadOptions, resolve
+
+
+def load(
+    model: PathLike | None = None,
+    *,
+    device: str | None = None,
+    weights: str | None = None,
+    random_weights: bool = False,
+    max_batch: int | None = None,
+    planner: PathLike | None = None,
+    lora: PathLike | None = None,
+    lora_strength: float | None = None,
+) -> Any:
+    """Load a model by catalog name, hub id or path: a `Speaker`, or for ACE-Step a `Composer`.
+
+    With a speech family's name or none, each request picks the checkpoint that it needs, which is
+    loaded then. `weights` is "bf16" or "fp32". `random_weights` builds the full-size model with no
+    download, for timing. At most `max_batch` pieces of text, or songs, run at once. The last three
+    options are ACE-Step's: a planner's size or folder, and an adapter with its strength.
+    """
+    device = device and str(device)
+    options = LoadOptions(device, weights, random_weights, max_batch, planner, lora, lora_strength)
+    if model is not None and (checkpoint := resolve(model)).family == "ace_step":
+        from tonearm.tasks.music import Composer
+
+        loaded: Any = Composer(checkpoint, options)
+    else:
+        from tonearm.tasks.speech import Speaker
+
+        loaded = Speaker(model, options)
+    loaded.load()
+    return loaded

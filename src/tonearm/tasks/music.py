@@ -1,0 +1,259 @@
+"""Songs from words and from other songs: the model that `tonearm.load` returns for ACE-Step."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from tonearm.audio.clip import Audio
+from tonearm.errors import Error
+from tonearm.files import PathLike, user_path
+from tonearm.models.catalog import ACE_PLANNERS, CATALOG, Checkpoint, LoadOptions
+from tonearm.models.music import PLANNER_DEFAULTS, SOURCE_TASKS, Progress, SongRequest
+from tonearm.models.options import given, number, refuse
+from tonearm.models.plan import CODES_PER_SECOND, MIN_SECONDS, PLAN_FIELDS, Plan
+from tonearm.tasks.song import Input, Recipe, Song
+
+if TYPE_CHECKING:
+    from tonearm.models.ace_step.studio import Studio
+
+Recording = PathLike | bytes | Audio
+MAX_TAKES = 32
+UNPLANNED_SECONDS = 120  # The length of a song for which neither user nor planner chooses one.
+METADATA = ("bpm", "duration", "key", "time_signature", "language")
+WRITING = (
+    "seed",
+    "temperature",
+    "top_k",
+    "top_p",
+    *(n for n in PLANNER_DEFAULTS if "_tokens" in n),
+)
+
+
+class Composer:
+    """Safe to share between threads, whose songs are planned in the same batches.
+
+    Methods take the fields of `Plan` and of `SongRequest` as keyword options.
+    """
+
+    def __init__(self, checkpoint: Checkpoint, options: LoadOptions) -> None:
+        if checkpoint.family != "ace_step":
+            raise Error(f"{checkpoint.name} does not make music; choose ace-step.")
+        if options.lora is None:
+            refuse(options, "A model with no lora", "lora_strength")
+        self._studio: Studio = checkpoint.module("studio").Studio(checkpoint, options)
+        self.model = {
+            "model": _name(checkpoint),
+            "planner": _name(self._studio.parts.planner_checkpoint),
+            "lora": options.lora and str(user_path(options.lora).absolute()),
+            "lora_strength": options.lora_strength,
+            "weights": "bf16" if self._studio.dtype.itemsize == 2 else "fp32",
+            "random_weights": options.random_weights,
+        }
+
+    def load(self) -> None:
+        """Fetch and read every part now, rather than when a request first needs it."""
+        self._studio.load()
+
+    def compose(self, caption: str | Plan = "", lyrics: str | None = None, **options: Any) -> Song:
+        """One take, from a caption or a plan. `progress` is told each stage and its share done.
+
+        To work on a recording, give it as `cover`, `repaint`, `extend`, `extract`, `lego` or
+        `complete`. A `reference` recording lends its timbre to any of these or to a new song.
+        """
+        return self.compose_many(caption, lyrics, takes=1, **options)[0]
+
+    def compose_many(
+        self,
+        caption: str | Plan = "",
+        lyrics: str | None = None,
+        *,
+        takes: int,
+        reference: Recording | None = None,
+        progress: Progress = None,
+        **options: Any,
+    ) -> list[Song]:
+        """Several takes, planned in one batch, whose seeds count up from `seed`."""
+        sources = given({task: options.pop(task, None) for task in SOURCE_TASKS}, SOURCE_TASKS)
+        if len(sources) > 1 or "task" in options:
+            raise Error(f"Choose a task by giving a recording as one of {', '.join(SOURCE_TASKS)}.")
+        task = next(iter(sources), "song")
+        plan, request = _parse(caption, lyrics, options | {"task": task})
+        if sources and (plan.duration or plan.codes):
+            raise Error(
+                f"The {task} task takes its length from its source; leave the duration out."
+            )
+        if plan.codes:
+            refuse(request, "A plan that has its codes", *PLANNER_DEFAULTS)
+        request = self._studio.settle(request)
+        is_planned = bool(request.use_planner) and not plan.codes
+        if not (is_planned or sources or plan.duration):
+            plan = replace(plan, duration=UNPLANNED_SECONDS)
+        source = Input.read(sources[task], "source") if sources else None
+        timbre = None if reference is None else Input.read(reference, "reference")
+        request = request.with_defaults(PLANNER_DEFAULTS if is_planned else {})
+        return self._make(
+            Recipe(self.model, plan, request, source, timbre), takes, is_planned, progress
+        )
+
+    def plan(
+        self,
+        caption: str | Plan,
+        lyrics: str | None = None,
+        *,
+        progress: Progress = None,
+        **options: Any,
+    ) -> Plan:
+        """Fill a plan's blanks and write its codes, to look at, edit, and compose later."""
+        given(options, [*METADATA, "seed", *PLANNER_DEFAULTS])
+        plan, request = _parse(caption, lyrics, options)
+        plan, (request,) = (
+            replace(plan, codes=None),
+            _seeded(request.with_defaults(PLANNER_DEFAULTS), 1),
+        )
+        self._studio.check(plan, request, is_planned=True, is_heard=False)
+        return self._studio.plan(plan, [request], progress)[0]
+
+    def remake(
+        self,
+        take: Song | Recipe | PathLike,
+        *,
+        source: Recording | None = None,
+        reference: Recording | None = None,
+        takes: int | None = None,
+        progress: Progress = None,
+        **changes: Any,
+    ) -> Any:
+        """A take again from its recipe, with any changes to how it is rendered.
+
+        `retake=0.3` gives a variation, and with `takes` a list of them. A `source` or `reference`
+        is needed only if it has moved or came from memory.
+        """
+        recipe = take.recipe if isinstance(take, Song) else take
+        recipe = recipe if isinstance(recipe, Recipe) else Recipe.load(recipe)
+        for name in ("model", "lora", "lora_strength", "random_weights"):
+            if (theirs := recipe.model.get(name)) != self.model[name]:
+                raise Error(f"The take was made with {name}={theirs!r}; load the model with that.")
+        changes = given(
+            changes,
+            [
+                n
+                for n in asdict(recipe.settings)
+                if n not in ("task", "use_planner", *PLANNER_DEFAULTS)
+            ],
+        )
+        if "retake" in changes:
+            changes.setdefault("retake_seed", None)
+        request = self._studio.settle(SongRequest.parse(asdict(recipe.settings) | changes))
+        inputs = {}
+        for role, replacement in (("source", source), ("reference", reference)):
+            kept: Input | None = getattr(recipe, role)
+            if kept is None and replacement is not None:
+                raise Error(f"The take was made with no {role}.")
+            inputs[role] = kept and kept.again(replacement, role)
+        if (request.task == "song") != (inputs["source"] is None) or not (
+            recipe.source or recipe.plan.duration
+        ):
+            raise Error("The recipe's task, source and duration do not agree.")
+        model = self.model | {"planner": recipe.model.get("planner")}
+        songs = self._make(
+            Recipe(model, recipe.plan, request, **inputs), takes or 1, False, progress
+        )
+        return songs if takes else songs[0]
+
+    def inspire(self, idea: str, *, instrumental: bool = False, **options: Any) -> Plan:
+        """A whole plan, with a caption and lyrics, from a few words."""
+        plan, request = _parse_writing(idea, None, options, top_p=1.0)
+        return self._studio.inspire(plan.caption, plan, request, instrumental)
+
+    def format(self, caption: str, lyrics: str | None = None, **options: Any) -> Plan:
+        """A rough caption and lyrics, rewritten in the form that the model knows best."""
+        return self._studio.format(*_parse_writing(caption, lyrics, options, top_p=1.0))
+
+    def understand(self, music: Recording | Sequence[int], **options: Any) -> Plan:
+        """The plan of a recording or of audio codes: its caption, numbers and lyrics."""
+        given(options, WRITING)
+        request = SongRequest.parse(options).with_defaults({"temperature": 0.3, "top_p": 1.0})
+        (request,) = _seeded(request.with_defaults(PLANNER_DEFAULTS), 1)
+        codes: Any = music
+        if not isinstance(music, list | tuple | np.ndarray):
+            audio = Input.read(music, "recording").audio  # type: ignore[arg-type]
+            if not audio or audio.duration < MIN_SECONDS:
+                raise Error(
+                    f"A recording must last at least {MIN_SECONDS} seconds to be described."
+                )
+            codes = self._studio.hear(audio, request.seed or 0)
+        codes = np.ravel(codes).tolist()
+        plan = Plan("", duration=len(codes) / CODES_PER_SECOND, codes=codes)
+        return self._studio.understand(plan, request)
+
+    def close(self) -> None:
+        """Stop all requests, and give back weights, graphs and pools."""
+        self._studio.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _make(self, recipe: Recipe, takes: int, is_planned: bool, progress: Progress) -> list[Song]:
+        studio, requests = self._studio, _seeded(recipe.settings, takes)
+        source, reference = (
+            item.audio if item else None for item in (recipe.source, recipe.reference)
+        )
+        if source:
+            studio.check_source(source, recipe.settings)
+        studio.check(recipe.plan, recipe.settings, is_planned)
+        plans = (
+            studio.plan(recipe.plan, requests, progress) if is_planned else [recipe.plan] * takes
+        )
+        pairs = list(zip(plans, requests, strict=True))
+        return [
+            Song(
+                audio.samples,
+                audio.rate,
+                np.array(plan.codes, np.int32)[:, None] if plan.codes else None,
+                recipe=replace(recipe, plan=plan, settings=request),
+            )
+            for audio, (plan, request) in zip(
+                studio.render(pairs, source, reference, progress), pairs, strict=True
+            )
+        ]
+
+
+def _name(checkpoint: Checkpoint) -> str:
+    """One that finds it again from any folder."""
+    if checkpoint in (*CATALOG, *ACE_PLANNERS.values()) or not checkpoint.folder:
+        return checkpoint.name
+    return str(checkpoint.folder)
+
+
+def _parse(
+    caption: str | Plan, lyrics: str | None, options: dict[str, Any]
+) -> tuple[Plan, SongRequest]:
+    values = given({"lyrics": lyrics} | {name: options.get(name) for name in METADATA}, PLAN_FIELDS)
+    plan = replace(caption, **values) if isinstance(caption, Plan) else Plan(caption, **values)
+    request = SongRequest.parse({k: v for k, v in options.items() if k not in METADATA})
+    if request.task == "song" and not (plan.caption or plan.codes):
+        raise Error("There is no caption; say what the music should be like.")
+    return plan, request
+
+
+def _parse_writing(
+    caption: str, lyrics: str | None, options: dict[str, Any], **defaults: Any
+) -> tuple[Plan, SongRequest]:
+    given(options, [*METADATA, *WRITING])
+    plan, request = _parse(caption, lyrics, options)
+    return plan, _seeded(request.with_defaults(PLANNER_DEFAULTS | defaults), 1)[0]
+
+
+def _seeded(request: SongRequest, takes: int) -> list[SongRequest]:
+    """A request for each take. Retakes share their seed, and differ in the other one."""
+    number("number of takes", takes, (int, 1, MAX_TAKES))
+    names = ["seed"] if request.retake is None else ["seed", "retake_seed"]
+    request = request.with_defaults({name: secrets.randbits(32) for name in names})
+    first = getattr(request, names[-1])
+    return [replace(request, **{names[-1]: (first + take) % 2**64}) for take in range(takes)]

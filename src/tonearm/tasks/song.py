@@ -1,0 +1,124 @@
+"""A finished take, and the record from which it can be made again."""
+
+import hashlib
+import os
+from dataclasses import asdict, dataclass, field
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from tonearm.audio.clip import Audio
+from tonearm.audio.decode import read_audio
+from tonearm.audio.encode import format_for
+from tonearm.errors import Error
+from tonearm.files import PathLike, check_writable, user_path, write_atomically, write_errors
+from tonearm.models.documents import dump_document, read_document
+from tonearm.models.music import SongRequest
+from tonearm.models.plan import MAX_SECONDS, Plan
+
+SUFFIX = ".json"
+MIN_SOURCE_SECONDS = 1
+SILENCE = 1e-4
+
+
+@dataclass(frozen=True)
+class Input:
+    """A source or reference recording. A recipe keeps where it was and what it sounded like."""
+
+    path: str | None
+    sha256: str
+    audio: Audio | None = field(default=None, repr=False, compare=False)
+
+    @staticmethod
+    def read(source: PathLike | bytes | Audio, role: str) -> "Input":
+        is_path = isinstance(source, str | os.PathLike)
+        name = str(source) if is_path else f"The {role}"
+        audio = (
+            source if isinstance(source, Audio) else read_audio(source, MAX_SECONDS, is_stereo=True)
+        )
+        samples = np.asarray(audio.samples, np.float32)
+        if samples.shape[1:] not in ((), (1,), (2,)) or not np.isfinite(samples).all():
+            raise Error(f"{name} must be finite samples, as [samples] or [samples, 2].")
+        if not MIN_SOURCE_SECONDS <= audio.duration <= MAX_SECONDS:
+            raise Error(f"{name} must last between {MIN_SOURCE_SECONDS} and {MAX_SECONDS} seconds.")
+        if max(samples.max(), -samples.min()) < SILENCE:
+            raise Error(f"{name} is silent.")
+        samples = np.ascontiguousarray(samples.reshape(len(samples), -1)[:, [0, -1]])
+        path = str(user_path(str(source)).absolute()) if is_path else None
+        return Input(path, hashlib.sha256(samples.data).hexdigest(), Audio(samples, audio.rate))
+
+    def again(self, replacement: PathLike | bytes | Audio | None, role: str) -> "Input":
+        """With its audio, which must be the same as when the recipe was written."""
+        if self.audio and replacement is None:
+            return self
+        source = self.path if replacement is None else replacement
+        if source is None:
+            raise Error(f"The recipe's {role} came from memory, so it must be given again.")
+        found = Input.read(source, role)
+        if found.sha256 != self.sha256:
+            raise Error(
+                f"{found.path or 'This audio'} is not the {role} that the take was made from."
+            )
+        return found
+
+
+@dataclass(frozen=True)
+class Recipe:
+    model: dict[str, Any]  # The arguments of `tonearm.load`.
+    plan: Plan
+    settings: SongRequest  # with the seed, and every default written out
+    source: Input | None = None
+    reference: Input | None = None
+
+    def dump(self, file: BinaryIO) -> None:
+        inputs = {"source": self.source, "reference": self.reference}
+        values = {
+            "model": self.model,
+            "settings": {k: v for k, v in asdict(self.settings).items() if v is not None},
+            **{role: i and {"path": i.path, "sha256": i.sha256} for role, i in inputs.items()},
+            "plan": asdict(self.plan),
+        }
+        dump_document(file, "recipe", values)
+
+    @staticmethod
+    def load(path: PathLike) -> "Recipe":
+        """From a recipe's file, or from the audio file that it lies beside."""
+        path = path if str(path).lower().endswith(SUFFIX) else f"{path}{SUFFIX}"
+        values = read_document(path, "recipe")
+        try:
+            inputs = [
+                values[role] and Input(values[role]["path"], values[role]["sha256"])
+                for role in ("source", "reference")
+            ]
+            plan, settings = Plan.from_dict(values["plan"]), SongRequest.parse(values["settings"])
+            return Recipe(dict(values["model"]), plan, settings, *inputs)
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise Error(f"{path} is a damaged recipe ({error!r}).") from error
+
+
+@dataclass(frozen=True, eq=False)
+class Song(Audio):
+    recipe: Recipe = field(kw_only=True)
+
+    @property
+    def plan(self) -> Plan:
+        return self.recipe.plan
+
+    @property
+    def seed(self) -> int | None:
+        return self.recipe.settings.seed
+
+    def save(self, path: PathLike) -> None:
+        """Write the audio, and its recipe beside it with `.json` added to the name."""
+        with write_atomically(f"{path}{SUFFIX}") as file:
+            with write_errors(f"{path}{SUFFIX}"):
+                self.recipe.dump(file)
+                file.flush()  # So that a full disk fails before the audio is replaced.
+            super().save(path)
+
+
+def check_output(path: PathLike) -> None:
+    """Fail now, rather than after the long work, if a song could not be saved there."""
+    format_for(path)
+    check_writable(path)
+    check_writable(f"{path}{SUFFIX}")

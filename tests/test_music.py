@@ -1,0 +1,306 @@
+"""Composing and editing, on tiny ACE-Step checkpoints."""
+
+import json
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from support import tiny
+from support.tools import eventually, voiced
+
+import tonearm
+from tonearm import Audio, Plan
+from tonearm.audio.decode import read_audio
+from tonearm.models.ace_step import rendering
+from tonearm.runtime import residency
+
+PLAN = Plan("slow waltz", "[Verse]\nLa la", 84, 10, "F# minor", 3, "fr")
+QUICK = dict(duration=10, use_planner=False, seed=1)
+
+
+def recording(seconds, rate=48000):
+    return Audio(np.stack([voiced(seconds, rate, pitch) for pitch in (110, 170)], 1), rate)
+
+
+SOURCE = recording(6.01)
+
+
+@pytest.fixture
+def scenes(monkeypatch):
+    """What each render's diffusion was given."""
+    seen, diffuse = [], rendering.diffuse
+    monkeypatch.setattr(rendering, "diffuse", lambda *args: seen.append(args[2]) or diffuse(*args))
+    return seen
+
+
+def test_a_new_song_is_stereo_normalised_and_reports_each_stage(music):
+    told = []
+    song = music.compose("slow waltz", duration=10.3, seed=1, progress=lambda *e: told.append(e))
+    assert (song.samples.shape, song.rate) == ((51 * 9600, 2), 48000)
+    assert np.abs(song.samples).max() == pytest.approx(0.891, abs=1e-3)
+    assert song.codes[:, 0].tolist() == list(song.plan.codes) and song.seed == 1
+    stages = ["planning", "reading", "conditioning", "rendering", "decoding"]
+    assert [stage for stage, share in told if share == 1] == stages
+
+
+@pytest.mark.parametrize(
+    ("variant", "expected"),
+    [
+        ("turbo", (8, 3, None, True)),
+        ("turbo-shift1", (8, 1, None, True)),
+        ("base", (50, 1, 7, False)),
+        ("sft", (50, 1, 7, False)),
+    ],
+)
+def test_defaults_come_from_the_checkpoint(composer, variant, expected):
+    settings = composer(variant).compose("slow piano waltz", **QUICK).recipe.settings
+    assert (settings.steps, settings.shift, settings.guidance, settings.dcw) == expected
+
+
+def test_takes_in_a_batch_or_on_threads_equal_takes_alone(music):
+    takes = music.compose_many(PLAN, takes=3, seed=5)
+    with ThreadPoolExecutor(3) as threads:
+        threaded = list(threads.map(lambda seed: music.compose(PLAN, seed=seed), [5, 6, 7]))
+    assert [take.seed for take in takes] == [5, 6, 7] and len({t.plan for t in takes}) == 3
+    for take, other in zip(takes, threaded, strict=True):
+        assert take.plan == other.plan == music.plan(PLAN, seed=take.seed)
+        np.testing.assert_array_equal(take.samples, other.samples)
+
+
+def test_a_take_with_a_random_seed_is_made_again_from_its_files(music, tmp_path):
+    recording(2, 44100).save(tmp_path / "voice.flac")
+    song = music.compose(PLAN, sampler="sde", reference=tmp_path / "voice.flac")
+    song.save(tmp_path / "song.flac")
+    assert read_audio(tmp_path / "song.flac", 11, True).samples == pytest.approx(
+        song.samples, abs=2e-7
+    )
+    recipe = json.loads((tmp_path / "song.flac.json").read_text())
+    assert (recipe["version"], recipe["settings"]["temperature"]) == (1, 0.85)
+
+    with tonearm.load(**recipe["model"]) as fresh:
+        again = fresh.remake(tmp_path / "song.flac")
+    np.testing.assert_array_equal(again.samples, song.samples)
+    assert again.recipe == song.recipe
+
+    (tmp_path / "voice.flac").rename(tmp_path / "moved.flac")
+    recording(3, 44100).save(tmp_path / "voice.flac")
+    with pytest.raises(tonearm.Error, match="is not the reference that the take was made from"):
+        music.remake(tmp_path / "song.flac")
+    again = music.remake(tmp_path / "song.flac.json", reference=tmp_path / "moved.flac")
+    np.testing.assert_array_equal(again.samples, song.samples)
+
+
+def test_a_take_is_not_remade_with_another_model(music, composer):
+    with pytest.raises(tonearm.Error, match="made with model="):
+        composer("turbo-shift1").remake(music.compose("pop", **QUICK))
+
+
+def test_retakes_stray_as_far_as_they_are_told(music):
+    song = music.compose("pop", **QUICK)
+    near, far = (music.remake(song, retake=share, retake_seed=2) for share in (0.05, 0.9))
+    assert 0 < (near.samples - song.samples).std() < (far.samples - song.samples).std() / 3
+    first, second = music.remake(song, retake=0.05, retake_seed=2, takes=2)
+    np.testing.assert_array_equal(first.samples, near.samples)
+    assert (second.seed, second.recipe.settings.retake_seed) == (1, 3)
+
+
+def test_a_plan_is_saved_edited_and_rendered_later(music, tmp_path):
+    path, plan = tmp_path / "plan.json", music.plan("déjà vu 雨", duration=10, seed=3)
+    plan.save(path)
+    assert Plan.load(path) == plan and len(path.read_text("utf-8").splitlines()) < 20
+    expected = music.compose("déjà vu 雨", duration=10, seed=3).samples
+    np.testing.assert_array_equal(music.compose(Plan.load(path), seed=3).samples, expected)
+
+    edited = path.read_text("utf-8").replace("déjà vu 雨", "polka").replace("\n", "\r\n")
+    path.write_bytes(edited.encode("utf-16"))
+    assert Plan.load(path) == replace(plan, caption="polka")
+    with pytest.raises(tonearm.Error, match="remove the codes"):
+        music.compose(plan, duration=20)
+    path.write_text(edited.replace('"version": 1', '"version": 2'))
+    with pytest.raises(tonearm.Error, match="format version 2"):
+        Plan.load(path)
+
+
+def test_plans_take_values_as_people_type_them():
+    typed = Plan(
+        " a\tb ",
+        "\ufeffone  \r\n\r\n\r\n\rtwo\n",
+        key="bbm",
+        time_signature="6/8",
+        language="EN-us",
+    )
+    assert typed == Plan("a b", "one\n\ntwo", key="Bb minor", time_signature=6, language="en")
+    assert Plan("a", " \n").lyrics == Plan("a", None).lyrics == "[Instrumental]"
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        *[
+            dict(sampler="heun"),
+            dict(sampler="sde"),
+            dict(dcw=True),
+            dict(shift=2),
+            dict(guidance=3),
+        ],
+        *[dict(guidance_method="adg"), dict(guidance_interval=(0, 0.5)), dict(reference=SOURCE)],
+        *[dict(lyrics="La"), dict(bpm=99), dict(key="Am"), dict(language="ja")],
+    ],
+    ids=lambda setting: next(iter(setting)),
+)
+def test_every_render_setting_has_an_effect(composer, setting):
+    plain, changed = (composer("base").compose("pop", steps=3, **QUICK, **s) for s in ({}, setting))
+    assert np.abs(plain.samples - changed.samples).max() > 1e-3
+
+
+@pytest.mark.parametrize(("rate", "strength"), [(48000, None), (44100, 1)])
+def test_repainting_again_and_again_changes_only_the_span(music, rate, strength):
+    song = original = recording(6.01, rate)
+    for seed in range(5):
+        before = song
+        song = music.compose(repaint=song, span=(2, 3.5), repaint_strength=strength, seed=seed)
+        changed = np.flatnonzero((song.samples != original.samples).any(1)) / rate
+        assert (song.rate, song.samples.shape) == (rate, original.samples.shape)
+        assert 1.97 < changed[0] < 2 and 3.5 < changed[-1] < 3.53
+        assert (song.samples - before.samples)[2 * rate : 3 * rate].std() > 0.01
+
+
+def test_extending_keeps_the_source_between_what_is_added(music, scenes):
+    mono = Audio(voiced(3, 22050), 22050)
+    song = music.compose("pop", extend=mono, before=1, after=2, seed=1)
+    assert song.duration == 6 and song.samples[:20000].std() > 0 and song.samples[-40000:].std() > 0
+    np.testing.assert_array_equal(song.samples[23050:87200, 1], mono.samples[1000:-1000])
+    assert scenes[0].keep.nonzero().flatten().tolist() == list(range(25, 100))
+
+
+def test_each_task_shows_the_model_the_right_source_and_mask(composer, scenes):
+    music, options = composer("base"), dict(steps=2, seed=1)
+    silence = music._studio.parts.silence[:151]
+    songs = [
+        music.compose(repaint=SOURCE, span=(2, 3), **options),
+        music.compose(lego=SOURCE, tracks="Drums", span=(2, 3), **options),
+        music.compose(extract=SOURCE, tracks=["vocals"], **options),
+        music.compose(complete=SOURCE, tracks=["bass", "drums"], **options),
+        music.compose("jazz", cover=SOURCE, quantise=False, **options),
+        music.compose("jazz", cover=SOURCE, cover_strength=0.5, cover_noise=0.4, **options),
+    ]
+    assert all(song.samples.shape == SOURCE.samples.shape for song in songs)
+    peaks = [float(np.abs(song.samples).max()) for song in songs]
+    assert [0.8 < peak < 0.892 for peak in peaks] == [False] * 4 + [True] * 2
+
+    source, span = scenes[0].source.cpu(), torch.zeros(151, 64)
+    span[50:75] = 1
+    repaint, lego, *whole, cover = (scene.conditions.context.cpu().chunk(2, 1) for scene in scenes)
+    assert torch.equal(repaint[0], silence.where(span > 0, source)) and torch.equal(
+        repaint[1], span
+    )
+    assert torch.equal(lego[0], source) and torch.equal(lego[1], span)
+    assert all(torch.equal(hints, source) and mask.all() for hints, mask in whole)
+    assert not torch.equal(cover[0], source) and cover[1].all()
+    assert torch.equal(scenes[-1].loosened.context[:, :64].cpu(), silence)
+    assert len({float(scene.conditions.tokens.sum()) for scene in scenes[:5]}) == 5
+
+
+def test_a_recording_is_understood_through_its_codes(music):
+    plan = music.understand(recording(10.1), max_reasoning_tokens=4, max_lyric_tokens=4, seed=1)
+    assert len(plan.codes) == 51 and plan.bpm
+    assert music.compose(plan, seed=1).duration == 10.2
+
+
+@pytest.mark.parametrize(
+    ("variant", "options", "message"),
+    [
+        ("turbo", dict(caption=" "), "no caption"),
+        ("turbo", dict(duration=601), "duration must be a number from 10 to 600"),
+        ("turbo", dict(bpm=20), "bpm must be a whole number from 30 to 300"),
+        ("turbo", dict(key="H minor"), "such as 'F# minor'"),
+        ("turbo", dict(time_signature="5/4"), "choose from 2, 2/4"),
+        ("turbo", dict(language="tlh"), "choose from ar, az"),
+        ("turbo", dict(caption="x " * 200), "caption is too long for the model by"),
+        ("turbo", dict(lyrics="la\n" * 900), "lyrics are too long for the model by"),
+        ("turbo", dict(lyrics="<|audio_code_1|>"), "control token"),
+        ("turbo", dict(guidance=7), "turbo model has no guidance"),
+        ("turbo", dict(steps=50), "at most 8 steps"),
+        ("turbo", dict(span=(1, 2)), "song task has no span"),
+        ("turbo", dict(use_planner=False, top_p=0.5), "has no top_p"),
+        ("turbo", dict(retake_seed=1), "no retake has no retake_seed"),
+        ("turbo", dict(tempo=1), "Unknown option 'tempo'"),
+        ("turbo", dict(repaint=SOURCE), "needs a span"),
+        ("turbo", dict(repaint=SOURCE, span=(5, 9)), "past the source's 6.01 s"),
+        ("turbo", dict(repaint=SOURCE, span=(3, 2)), "must end after it starts"),
+        ("turbo", dict(repaint=SOURCE, cover=SOURCE), "Choose a task"),
+        ("turbo", dict(cover=SOURCE, duration=30), "length from its source"),
+        ("turbo", dict(cover=b"words"), "is not audio"),
+        ("turbo", dict(cover=Audio(np.zeros(99_000, "f4"), 48000)), "is silent"),
+        ("turbo", dict(extend=SOURCE), "seconds to add"),
+        ("turbo", dict(extend=SOURCE, after=595), "over the limit of 600"),
+        ("turbo", dict(extract=SOURCE), "cannot do the extract task"),
+        ("sft", dict(lego=SOURCE), "cannot do the lego task"),
+        ("base", dict(extract=SOURCE, tracks="kazoo"), "choose from backing_vocals"),
+        ("base", dict(extract=SOURCE, tracks=["bass", "drums"]), "one track at a time"),
+    ],
+)
+def test_bad_requests_are_refused_before_any_stage(composer, variant, options, message):
+    with pytest.raises(tonearm.Error, match=message):
+        composer(variant).compose(progress=pytest.fail, **{"caption": "pop"} | options)
+
+
+@pytest.mark.parametrize(
+    ("name", "tensor", "factor", "message"),
+    [
+        ("vae/diffusion_pytorch_model.safetensors", "decoder.conv2.weight_g", 1e-5, "silence"),
+        ("acestep-v15-turbo/model.safetensors", "decoder.norm_out.weight", torch.inf, "not finite"),
+        ("acestep-5Hz-lm-1.7B/model.safetensors", "norm.weight", torch.nan, "planner produced"),
+    ],
+)
+def test_a_failed_render_is_never_a_success(ace, tmp_path, name, tensor, factor, message):
+    folder = tiny.edited(ace, tmp_path, lambda tensors: tensors[tensor].mul_(factor), name)
+    with tonearm.load(folder) as music:
+        for plan in (PLAN, Plan("pop", duration=10)):
+            with pytest.raises(tonearm.Error, match=message):
+                music.compose(plan)
+
+
+def test_ctrl_c_frees_the_planners_slots(music):
+    def interrupt(stage, share):
+        if share > 0:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        music.compose_many(replace(PLAN, duration=600), takes=2, progress=interrupt)
+    pool = music._studio._residency.use(music._studio.parts.planner, lambda planner: planner.pool)
+    eventually(lambda: pool.in_use == 0)
+
+
+def test_parts_take_turns_on_a_small_device_and_the_song_is_the_same(ace, music, monkeypatch):
+    expected = music.compose(PLAN, seed=1).samples
+    with tonearm.load(ace, weights="fp32") as small:
+        loaded = small._studio._residency._loaded
+        planner = weakref.ref(loaded[small._studio.parts.planner])
+        loaded.pop(small._studio.parts.dit)
+        monkeypatch.setattr(residency, "WORKING_BYTES", 1e18)
+        with ThreadPoolExecutor(2) as threads:
+            for song in threads.map(lambda _: small.compose(PLAN, seed=1), range(2)):
+                np.testing.assert_array_equal(song.samples, expected)
+        assert len(loaded) == 1 and planner() is None
+
+        monkeypatch.setattr(residency, "free_bytes", lambda _: 0)
+        with pytest.raises(tonearm.Error, match=r"needs .* GB but .* choose a smaller one"):
+            small.compose(PLAN, progress=pytest.fail)
+
+
+def test_speech_goes_on_between_a_songs_slices(composer, tts):
+    heard = []
+
+    def speak_meanwhile(stage, share):
+        if stage == "rendering" and 0 < share < 1 and not heard:
+            heard.append(tts.speak("Hi.", max_frames=1))
+        elif heard and stage == "rendering":
+            heard.append(share)
+
+    options = dict(duration=60, use_planner=False, steps=200, progress=speak_meanwhile)
+    composer("base").compose("pop", **options)
+    assert heard[1] < 1

@@ -13,6 +13,7 @@ import tonearm
 from tonearm.models.catalog import DEFAULT_PIPER, resolve
 
 RUNS = 7
+REST = 0.1  # seconds. ONNX Runtime's threads spin after a run, which would slow the next one.
 SHORT = "The ferry leaves at nine, unless the fog comes back."
 LONG = " ".join(
     f"On the {day} day they {deed}, and then they waited for the tide to turn."
@@ -25,6 +26,7 @@ def compare(name: str, ours, theirs) -> None:
     seconds = {ours: [], theirs: []}
     for _ in range(1 + RUNS):
         for run, times in seconds.items():
+            time.sleep(REST)
             started = time.perf_counter()
             run()
             times.append(time.perf_counter() - started)

@@ -6,6 +6,8 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 from huggingface_hub import hf_hub_download
 from support.tools import shared
@@ -15,6 +17,7 @@ from tonearm.audio.decode import read_audio
 from tonearm.audio.encode import FORMATS
 from tonearm.files import cache_folder
 from tonearm.models.catalog import DEFAULT_PIPER, resolve
+from tonearm.models.piper.session import open_session
 from tonearm.tasks import checkpoints
 
 pytestmark = pytest.mark.slow
@@ -91,6 +94,41 @@ def test_without_noise_the_speech_is_that_of_piper_tts(name):
     np.testing.assert_allclose(ours / np.abs(ours).max(), expected.audio_float_array, atol=1e-3)
     assert 0.2 < np.abs(ours).max() <= 0.9001
     assert all(finding.is_ok for finding in checkpoints.check(name))
+
+
+def test_a_speaker_reaches_the_vocoder_whatever_the_nodes_are_called(tmp_path):
+    model = onnx.load(checkpoints.pull(DEFAULT_PIPER) / resolve(DEFAULT_PIPER).files[1])
+    graph, random = model.graph, np.random.default_rng(0)
+    embedding = next(tensor for tensor in graph.initializer if tensor.name == "sid")
+    embedding.name = "phonemes"  # The export of a single speaker gives this the spare name.
+    next(node for node in graph.node if "sid" in node.input).input[0] = "phonemes"
+    for name, shape in (("speakers", (2, 16, 1)), ("projection", (256, 16, 1))):
+        weights = random.normal(0, 0.2, shape).astype(np.float32)
+        graph.initializer.append(onnx.numpy_helper.from_array(weights, name))
+    graph.input.append(onnx.helper.make_tensor_value_info("sid", onnx.TensorProto.INT64, [1]))
+    at, first = next((i, n) for i, n in enumerate(graph.node) if n.name == "/dec/conv_pre/Conv")
+    out, first.output[0] = first.output[0], "plain"
+    graph.node.insert(at + 1, onnx.helper.make_node("Add", ["plain", "bias"], [out]))
+    graph.node.insert(0, onnx.helper.make_node("Conv", ["speaker", "projection"], ["bias"]))
+    graph.node.insert(0, onnx.helper.make_node("Gather", ["speakers", "sid"], ["speaker"]))
+    names = [name for node in graph.node for name in node.output if name != "output"]
+    numbers = {name: str(i) for i, name in enumerate(names)}
+    for node in graph.node:
+        node.name = ""
+        node.input[:] = [numbers.get(name, name) for name in node.input]
+        node.output[:] = [numbers.get(name, name) for name in node.output]
+    onnx.save(model, path := tmp_path / "voice.onnx")
+
+    ours, published = open_session(path), onnxruntime.InferenceSession(path)
+    for speaker, count in ((0, 1), (0, 60), (1, 60)):
+        inputs = {
+            "input": np.arange(count)[None],
+            "input_lengths": np.array([count]),
+            "scales": np.array([0, 1, 0], np.float32),
+            "sid": np.array([speaker]),
+        }
+        samples = ours.run(inputs | {"noise": np.ones(1, np.float32)})
+        np.testing.assert_allclose(samples, published.run(None, inputs)[0].ravel(), atol=1e-4)
 
 
 def test_brackets_stay_text(piper, listener):

@@ -30,6 +30,6 @@ def check(checkpoint: Checkpoint, options: LoadOptions) -> Iterator[Finding]:
     inputs = {"input": ids, "input_lengths": np.array([60]), "scales": np.array([0, 1, 0], "f4")}
     if config.num_speakers > 1:
         inputs["sid"] = np.array([0])
-    ours = open_session(path).run(None, inputs | {"noise": np.ones(1, np.float32)})[0]
+    ours = open_session(path).run(inputs | {"noise": np.ones(1, np.float32)})
     published = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    yield Finding.compare("waveform", ours, published.run(None, inputs)[0], tolerance=1e-3)
+    yield Finding.compare("waveform", ours, published.run(None, inputs)[0].ravel(), tolerance=1e-3)

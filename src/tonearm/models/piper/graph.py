@@ -1,23 +1,36 @@
 """Rewriting a Piper voice's ONNX graph, so that it takes its noise as input and runs faster."""
 
+import math
 from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import NodeProto, helper, numpy_helper
 
+from tonearm.errors import Error
+
+_INPUTS = {"input", "input_lengths", "scales"}
 _POINTWISE = {"Add", "Div", "LeakyRelu", "Tanh"}
 _CONVS = {"Conv", "ConvTranspose"}
 
 
-def rewrite(path: Path) -> bytes:
+def rewrite(path: Path) -> tuple[bytes, bytes]:
+    """The voice as a head, from ids to features, and a tail, from features to samples.
+
+    The cut is at the vocoder's second upsampling. The speaker has no say after it, and a sample
+    depends on only about a frame to each side, so the tail can run on short slices.
+    """
     model = onnx.load_model_from_string(path.read_bytes())
     graph = model.graph
+    upsamplings = [node for node in graph.node if node.op_type == "ConvTranspose"]
+    if {entry.name for entry in graph.input} - {"sid"} != _INPUTS or len(upsamplings) < 2:
+        raise Error(f"{path} is an ONNX model, but not a Piper voice.")
     nodes = _lift_convs(graph, _feed_noise(graph))
-    graph.ClearField("node")
-    graph.ClearField("value_info")
-    graph.node.extend(nodes)
-    return bytes(model.SerializeToString())
+    cut = helper.make_tensor_value_info(upsamplings[1].input[0], onnx.TensorProto.FLOAT, None)
+    head = _part(model, nodes, list(graph.input), cut)
+    tail = _part(model, nodes, [cut], graph.output[0])
+    helper.set_model_props(tail, {"halo": str(_halo(tail.graph))})
+    return head.SerializeToString(), tail.SerializeToString()
 
 
 def _constant(graph: onnx.GraphProto, name: str, value: int | list[int]) -> str:
@@ -82,7 +95,7 @@ def _lift_convs(graph: onnx.GraphProto, nodes: list[NodeProto]) -> list[NodeProt
         node.output[0] = f"{out}/lifted"
         lifted |= {*tensors, out}
         result += [node, helper.make_node("Squeeze", [node.output[0], height], [out])]
-    return _without_unused(graph, result)
+    return result
 
 
 def _lift_conv(node: NodeProto, weight: onnx.TensorProto) -> None:
@@ -95,6 +108,33 @@ def _lift_conv(node: NodeProto, weight: onnx.TensorProto) -> None:
             attribute.ints.insert(0, int(attribute.name != "output_padding"))
 
 
-def _without_unused(graph: onnx.GraphProto, nodes: list[NodeProto]) -> list[NodeProto]:
-    used = {name for node in nodes for name in node.input} | {out.name for out in graph.output}
-    return [node for node in nodes if used.intersection(node.output)]
+def _part(
+    model: onnx.ModelProto,
+    nodes: list[NodeProto],
+    inputs: list[onnx.ValueInfoProto],
+    output: onnx.ValueInfoProto,
+) -> onnx.ModelProto:
+    """A model of only the nodes and weights that lead from `inputs` to `output`."""
+    given, needed, kept = {entry.name for entry in inputs}, {output.name}, []
+    for node in reversed(nodes):
+        if needed.intersection(node.output) - given:
+            kept.append(node)
+            needed.update(node.input)
+    weights = [tensor for tensor in model.graph.initializer if tensor.name in needed]
+    graph = helper.make_graph(kept[::-1], "voice", inputs, [output], weights)
+    return helper.make_model(graph, ir_version=model.ir_version, opset_imports=model.opset_import)
+
+
+def _halo(graph: onnx.GraphProto) -> int:
+    """How many columns of the input, to each side, can reach a sample of the output."""
+    reach: dict[str, float] = {}
+    rate = 1  # samples for a column
+    for node in graph.node:
+        distance = max((reach.get(name, 0) for name in node.input), default=0)
+        if node.op_type in _CONVS:
+            sizes = {entry.name: entry.ints[-1] for entry in node.attribute if entry.ints}
+            rate *= sizes.get("strides", 1)  # Only the upsamplings have a stride.
+            span = sizes.get("dilations", 1) * (sizes["kernel_shape"] - 1)
+            distance += (span - sizes.get("pads", 0)) / rate
+        reach[node.output[0]] = distance
+    return math.ceil(reach[graph.output[0].name])

@@ -1,8 +1,10 @@
-"""Opening a voice in ONNX Runtime. Its rewritten, optimised graph is cached for the next start."""
+"""Running a voice in ONNX Runtime. Its rewritten, optimised graphs are cached for later starts."""
 
 import hashlib
+import os
 import platform
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,34 +12,60 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
+from tonearm.audio.clip import Samples
 from tonearm.errors import Error
 from tonearm.files import cache_folder, write_atomically
 
-FORMAT = 1  # Raise this when `graph.rewrite` changes.
-INPUTS = {"input", "input_lengths", "scales", "noise"}
+FORMAT = 2  # Raise this when `graph.rewrite` changes.
+THREADS = {"head": 0, "tail": 1}  # 0 is one for each core.
+SLICE_SIZE = 384  # columns, about half a second: a slice's tensors stay in the CPU's cache.
 
 
-def open_session(path: Path) -> Any:
-    cached = _cache_path(path)
+class Session:
+    """The tail's convs are too narrow to share among threads, so each core takes whole slices."""
+
+    def __init__(self, head: Any, tail: Any) -> None:
+        self._head, self._tail = head, tail
+        self._cut = tail.get_inputs()[0].name
+        self._halo = int(tail.get_modelmeta().custom_metadata_map["halo"])
+        self._workers = ThreadPoolExecutor(os.cpu_count(), "tonearm")
+
+    def run(self, inputs: dict[str, Any], options: Any = None) -> Samples:
+        (features,) = self._head.run(None, inputs, options)
+
+        def vocode(start: int) -> Any:
+            before = min(start, self._halo)
+            columns = features[..., start - before : start + SLICE_SIZE + self._halo]
+            (samples,) = self._tail.run(None, {self._cut: columns}, options)
+            return samples.reshape(columns.shape[-1], -1)[before : before + SLICE_SIZE]
+
+        slices = self._workers.map(vocode, range(0, features.shape[-1], SLICE_SIZE))
+        return np.concatenate(list(slices)).ravel()
+
+
+def open_session(path: Path) -> Session:
+    stem = _cache_path(path)
+    cached = {part: stem.with_suffix(f".{part}.onnx") for part in THREADS}
     with suppress(Exception):  # A missing or damaged cache is made again.
-        return _session(cached, is_optimised=True)
+        return Session(*(_open(cached[part], THREADS[part]) for part in THREADS))
 
     from tonearm.models.piper.graph import rewrite
 
     with tempfile.TemporaryDirectory() as folder:
-        optimised = Path(folder, "voice.onnx")
         try:
-            session = _session(rewrite(path), save_to=optimised)
+            parts = zip(THREADS, rewrite(path), strict=True)
+            session = Session(*(_open(m, THREADS[part], Path(folder, part)) for part, m in parts))
+        except Error:
+            raise
         except Exception as error:  # Protobuf and ONNX Runtime share no base class.
             raise Error(f"{path} is truncated or is not an ONNX model.") from error
-        if {entry.name for entry in session.get_inputs()} - {"sid"} != INPUTS:
-            raise Error(f"{path} is an ONNX model, but not a Piper voice.")
         with suppress(OSError, Error):  # Without a cache, the next start is only slower.
-            cached.parent.mkdir(parents=True, exist_ok=True)
-            for outdated in cached.parent.glob("*.onnx"):
+            stem.parent.mkdir(parents=True, exist_ok=True)
+            for outdated in stem.parent.glob("*.onnx"):
                 outdated.unlink()
-            with write_atomically(cached) as file:
-                file.write(optimised.read_bytes())
+            for part, target in cached.items():
+                with write_atomically(target) as file:
+                    file.write(Path(folder, part).read_bytes())
     return session
 
 
@@ -52,14 +80,19 @@ def _cache_path(path: Path) -> Path:
     voice, version = (
         hashlib.sha256(repr(key).encode()).hexdigest()[:16] for key in (str(path.resolve()), state)
     )
-    return cache_folder() / "piper" / voice / f"{version}.onnx"
+    return cache_folder() / "piper" / voice / version
 
 
-def _session(model: Path | bytes, is_optimised: bool = False, save_to: Path | None = None) -> Any:
+def _open(model: Path | bytes, threads: int, save_to: Path | None = None) -> Any:
+    """Optimise `model` and save that, or with nowhere to save it, take it as optimised."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # Failures arrive as exceptions.
-    if is_optimised:
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = threads
+    options.enable_mem_pattern = False  # A pattern serves one length, and lengths seldom repeat.
+    # Threads that spin while they wait would take the cores from the slices.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     if save_to:
         options.optimized_model_filepath = str(save_to)
+    else:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])

@@ -22,7 +22,7 @@ from tonearm.text.pieces import SENTENCE_SIZE
 from tonearm.weights.configs import config_errors, read_json
 
 log = logging.getLogger(__name__)
-WORKERS = 2  # A second sentence uses the cores that the first leaves idle between convs.
+WORKERS = 2  # A second sentence uses the cores that the first leaves idle in its head.
 WAVE_SIZE = 8
 NOISE_PER_ID = 1024  # 192 channels for five frames; an id lasts about two and a half.
 TARGET_RMS, MAX_PEAK, MAX_GAIN = 0.1, 0.9, 10
@@ -108,8 +108,8 @@ class Synthesizer:
         try:
             if take.is_cancelled or self._is_closed:
                 raise Error("The request was cancelled.")
-            (samples, *_) = self._voice.session.run(None, self._inputs(request, take), run)
-            take.emit(Audio(_level(samples.ravel()), self.config.sample_rate))
+            samples = self._voice.session.run(self._inputs(request, take), run)
+            take.emit(Audio(_level(samples), self.config.sample_rate))
         except Exception as error:
             take.finish(error)
         else:

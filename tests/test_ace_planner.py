@@ -98,7 +98,7 @@ def test_the_recorded_traces_are_followed_token_by_token(rules, case):
 
 
 def test_metadata_from_random_weights_always_parses_and_stays_in_range(music):
-    options = dict(instrumental=True, max_reasoning_tokens=6, temperature=3.0)
+    options = dict(instrumental=True, max_reasoning_tokens=6, temperature=20.0)
     plans = [music.inspire("rain", seed=seed, **options) for seed in range(60)]
     for plan in plans:
         assert 30 <= plan.bpm <= 300 and 10 <= plan.duration <= 600 and plan.caption

@@ -16,7 +16,7 @@ import tonearm
 from tonearm.models.catalog import CATALOG, LoadOptions, resolve
 from tonearm.models.qwen3_tts import checks, synthesizer
 from tonearm.models.qwen3_tts.config import published, read_config
-from tonearm.models.speech import SpeechRequest
+from tonearm.models.speech import SpeechRequest, Take
 from tonearm.tasks import checkpoints, choice
 from tonearm.text.tokenizer import QwenTokenizer, StandInTokenizer
 
@@ -154,11 +154,23 @@ def test_a_family_loads_what_each_request_needs_from_disk_with_no_network(offlin
     assert sum(entry.find() is not None for entry in CATALOG) == 5
     clip = tonearm.Voice.from_audio(tonearm.Audio(voiced(1), 24000))
     with tonearm.load("Qwen3-TTS", weights="fp32") as tts:
-        assert not tts._synthesizers
+        assert not any(synthesizer._engine for synthesizer in tts._synthesizers.values())
         for options in ({}, dict(voice="eric", style="calm"), dict(style="low"), dict(voice=clip)):
             assert len(tts.speak("Hi.", max_frames=2, **options).codes) == 2
         kinds = [entry.name.removeprefix("qwen3-tts-1.7b-") for entry in tts._synthesizers]
     assert kinds == ["customvoice", "voicedesign", "base"]
+
+
+def test_a_designed_voice_is_cloned_to_stay_one_person(offline_hub, monkeypatch):
+    # Random weights do not end by themselves, so each piece is cut at eight frames.
+    monkeypatch.setattr(Take, "max_frames", property(lambda _: 8, lambda *_: None), raising=False)
+    with tonearm.load("qwen3-tts", weights="fp32") as tts:
+        audio = tts.speak("One here.\n\nTwo here.", style="low", seed=1)
+        sample = tts.speak("One here. Two here.", style="low", seed=1)
+        voice = tonearm.Voice.from_codes(sample.codes, "One here. Two here.")
+        expected = tts.speak("One here.\n\nTwo here.", voice=voice, seed=1)
+    assert len(audio.codes) == 16
+    np.testing.assert_array_equal(audio.codes, expected.codes)
 
 
 @pytest.mark.parametrize(

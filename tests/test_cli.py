@@ -11,11 +11,14 @@ import pytest
 from click.testing import CliRunner
 from support.tools import eventually, run_cli, voiced
 
-from tonearm import Audio
+import tonearm
+from tonearm import Audio, Error, Plan, Recipe
 from tonearm.audio.decode import read_audio
 from tonearm.cli import cli
 from tonearm.models.qwen3_tts import synthesizer
 from tonearm.models.qwen3_tts.config import read_config
+from tonearm.tasks import bench
+from tonearm.weights import hub
 
 TEXT = "One small fish. Two large birds. Three black cats."
 CPU = ["--device", "cpu"]
@@ -37,7 +40,7 @@ def test_the_default_cpu_voice_speaks_without_torch(tmp_path):
     out = tmp_path / "out.mp3"
     run = run_cli("speak", TEXT, "-o", out, *CPU, env={"PYTHONPROFILEIMPORTTIME": "1"})
     assert run.returncode == 0 and not run.stdout
-    assert "Using en_US-ljspeech-medium on cpu." in imports(run)
+    assert "Using en_US-ljspeech-medium (language: en) on cpu." in imports(run)
     assert "onnxruntime" in imports(run) and "torch" not in imports(run)
     assert 2 < read_audio(out, 60).duration < 8
 
@@ -55,8 +58,6 @@ def test_an_argument_a_file_and_standard_input_give_one_wav(tmp_path):
 
 
 def test_a_clone_gives_what_the_library_gives(checkpoint, load, tmp_path):
-    import tonearm
-
     clip, out = tmp_path / "me.flac", tmp_path / "out.wav"
     Audio(voiced(1), 24000).save(clip)
     options = ["--clone", clip, "--clone-text", "Ah.", "--seed", 3, "--max-frames", 4, "--top-k", 9]
@@ -112,14 +113,14 @@ def test_no_network_is_a_clear_error_unless_the_model_is_on_disk(tmp_path):
 
 
 @slow
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_an_interruption_leaves_no_file(checkpoint, tmp_path, number):
     arguments = ["Hi.", "-m", checkpoint(), "--max-frames", "8000", "-o", tmp_path / "out.wav"]
     command = [sys.executable, "-m", "tonearm", "speak", *arguments]
     with subprocess.Popen(
         command,
         stderr=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),
     ) as process:
         assert process.stderr.readline().startswith(b"Using")
         eventually(lambda: list(tmp_path.iterdir()))
@@ -163,3 +164,63 @@ def test_bench_reports_its_machine_method_and_figures(checkpoint, monkeypatch):
     assert {"first_audio_ms", "stream_x", "many_streams_x"} <= set(report["results"])
     assert all(value > 0 for value in report["results"].values())
     assert "first audio, ms" in CliRunner().invoke(cli, arguments).stdout
+
+
+def test_compose_saves_takes_that_can_be_made_again(ace, tmp_path):
+    (tmp_path / "words.txt").write_bytes("[Verse]\r\nDéjà vu\r\n".encode("utf-16"))
+    song = ["waltz", "--lyrics", "words.txt", "--duration", 10, "--seed", 4, "--takes", 2]
+    run = run_cli("compose", *song, "-m", ace, "-o", "a.flac", cwd=tmp_path)
+    assert run.returncode == 0 and b"a-2.flac: 10.0 s, seed 5" in run.stderr
+    assert Recipe.load(tmp_path / "a-2.flac").plan.lyrics == "[Verse]\nDéjà vu"
+    run_cli("compose", "--again", "a-2.flac", "-o", "b.flac", cwd=tmp_path, check=True)
+    assert (tmp_path / "b.flac").read_bytes() == (tmp_path / "a-2.flac").read_bytes()
+
+
+def test_compose_writes_a_plan_renders_it_and_edits_the_song(ace, tmp_path, monkeypatch):
+    def compose(*arguments):
+        CliRunner().invoke(cli, ["compose", "-m", str(ace), *arguments], catch_exceptions=False)
+
+    monkeypatch.chdir(tmp_path)
+    short = ["--max-reasoning-tokens", "5", "--max-lyric-tokens", "5"]
+    compose("rain", "--inspire", "--duration", "10", *short, "-o", "idea.json")
+    compose("--plan", "idea.json", "-o", "plan.json")
+    assert Plan.load("idea.json").codes is None and len(Plan.load("plan.json").codes) == 50
+    compose("--plan", "plan.json", "-o", "song.wav")
+    compose("--repaint", "song.wav", "--span", "4:6.5", "-o", "new.wav")
+    old, new = (read_audio(name, 11, True).samples for name in ("song.wav", "new.wav"))
+    assert old.shape == new.shape and (old[:190_000] == new[:190_000]).all() and (old != new).any()
+    compose("--understand", "new.wav", *short, "-o", "heard.json")
+    assert Plan.load("heard.json").duration == 10
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "no caption"),
+        (["pop", "--duration", "5"], "from 10 to 600"),
+        (["pop", "-o", "no/out.wav"], "Cannot write no/out.wav"),
+        (["pop", "-o", "out.txt"], "Cannot tell the format"),
+        (["pop", "-m", "qwen3-tts"], "does not make music"),
+        (["pop", "--inspire"], "write a plan"),
+        (["pop", "--plan", "me.wav"], "Start from one of"),
+        (["--again", "me.wav"], "Cannot read me.wav.json"),
+        (["--cover", "me.wav", "-o", "me.wav"], "would overwrite the input"),
+        (["--repaint", "me.wav", "--span", "1:9"], "past the source's 2.00 s"),
+        (["--extract", "me.wav"], "choose ace-step-base"),
+    ],
+)
+def test_compose_refuses_bad_input_before_any_download(tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(hub, "fetch", lambda *_: pytest.fail("began to download"))
+    Audio(voiced(2), 24000).save("me.wav")
+    error = CliRunner().invoke(cli, ["compose", "-o", "out.wav", *arguments]).exception
+    assert isinstance(error, Error) and message in str(error)
+    assert [path.name for path in tmp_path.iterdir()] == ["me.wav"]
+
+
+def test_bench_times_a_song_by_stage(ace, monkeypatch):
+    monkeypatch.setattr(bench, "load", lambda *_, **__: tonearm.load(ace))
+    monkeypatch.setattr(bench.music, "CAPTION_WORDS", 3)
+    arguments = ["bench", "ace-step", "--duration", "10", "--takes", "2", "--runs", "1"]
+    printed = CliRunner().invoke(cli, arguments, catch_exceptions=False).stdout
+    assert "of which planning, s" in printed and "many takes, s" in printed

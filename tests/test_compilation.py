@@ -8,7 +8,18 @@ import pytest
 from support.tools import ROOT
 
 pytest.importorskip("triton")
-KERNELS = {"_activate_rows", "_attend", "_conv", "_matvec", "_rms_norm", "_sample", "_swap_tail"}
+KERNELS = {
+    "_activate_rows",
+    "_attend",
+    "_conv",
+    "_matvec",
+    "_merge",
+    "_mix",
+    "_rotate",
+    "_rms_norm",
+    "_sample",
+    "_swap_tail",
+}
 # The shared memory that one program may use, by compute capability.
 KIBIBYTES = {80: 163, 89: 99, 90: 227, 120: 99}
 

@@ -131,6 +131,11 @@ def test_a_speaker_reaches_the_vocoder_whatever_the_nodes_are_called(tmp_path):
         np.testing.assert_allclose(samples, published.run(None, inputs)[0].ravel(), atol=1e-4)
 
 
+def test_live_text_in_another_script_is_refused(piper):
+    with pytest.raises(tonearm.Error, match="only English"):
+        piper.speak(iter(["你好，世界。"]))
+
+
 def test_brackets_stay_text(piper, listener):
     assert (
         listener[0](piper.speak("Open the [[green door]] now.", seed=1))
@@ -142,6 +147,7 @@ def test_brackets_stay_text(piper, listener):
     ("options", "message"),
     [
         (dict(style="whisper"), "has no style"),
+        (dict(temperature=20), "at most 2"),
         (dict(top_k=5), "has no top_k"),
         (dict(language="de"), "choose from auto, en"),
         (dict(voice="ryan"), f"choose from {DEFAULT_PIPER}"),

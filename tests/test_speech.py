@@ -132,6 +132,58 @@ def test_live_text_is_spoken_before_it_ends_and_waits_for_more(any_runner, tts):
     assert_same(Audio.join([*heard, *chunks]), whole)
 
 
+def test_live_text_that_rests_after_a_sentence_is_spoken_to_its_end(ends):
+    fragments, heard = queue.Queue(), []
+    expected = ends.speak("Hi there.", seed=2, feed="whole")
+    chunks = ends.stream(iter(fragments.get, None), seed=2, feed="whole")
+    fragments.put("Hi there.")
+    while sum(len(chunk.codes) for chunk in heard) < len(expected.codes):
+        heard.append(next(chunks))
+    assert_same(Audio.join(heard), expected)
+
+    with ThreadPoolExecutor(1) as thread:
+        waiting = thread.submit(next, chunks)
+        ends.close()
+        with pytest.raises(tonearm.Error, match=r"closed|cancelled"):
+            waiting.result()
+
+
+def test_speech_that_ends_before_its_live_text_does_is_an_error(ends):
+    fragments = queue.Queue()
+    fragments.put("and the rain " * 30)
+    with pytest.raises(tonearm.Error, match="was still arriving"):
+        ends.speak(iter(fragments.get, None), seed=1)
+
+
+def test_a_stream_is_admitted_ahead_of_work_that_nobody_waits_for(load):
+    tts = load(max_batch=1)
+    first = tts.stream(TEXT, max_frames=8192)
+    next(first)
+    scheduler = device.scheduler_for(device.choose_device(None))
+    with ThreadPoolExecutor(2) as threads:
+        offline = threads.submit(tts.speak, TEXT, max_frames=8192)
+        eventually(lambda: scheduler._lines)
+        urgent = threads.submit(lambda: list(tts.stream(TEXT, max_frames=2)))
+        eventually(lambda: sum(map(len, scheduler._lines.values())) == 2)
+        first.close()
+        assert len(urgent.result()) == 2 and not offline.done()
+        tts.close()
+
+
+def test_an_idle_pool_makes_room_for_another_model(tts, load):
+    expected = tts.speak_many([TEXT] * 4, seed=1, max_frames=3)[0]
+    assert engine_of(tts).pool.pages.size >= 4
+    load("0.6B-Base")
+    assert engine_of(tts).pool.pages.size == 0
+    assert_same(tts.speak(TEXT, seed=1, max_frames=3), expected)
+
+
+def test_a_model_refuses_to_run_in_a_forked_child(tts, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(tonearm.Error, match="after a fork"):
+        patch.setattr("os.getpid", lambda: -1)
+        tts.speak(TEXT)
+
+
 def test_a_cut_ends_text_that_never_does(tts):
     assert len(tts.speak(itertools.repeat("and so on "), max_frames=5).codes) == 5
     assert_pools_are_free(tts)
@@ -175,7 +227,7 @@ def test_pieces_are_batched_and_joined_by_pauses_with_no_step(ends, monkeypatch)
     )
     shares = []
     audio = ends.speak(LONG_TEXT, seed=4, progress=shares.append)
-    assert max(batches) == 3 and len(shares) == 3 and shares[-1] == 1
+    assert max(batches) == 3 and shares == sorted(set(shares)) and (shares[0], shares[-1]) == (0, 1)
     assert len(audio.samples) == 1920 * len(audio.codes) + 2 * int(0.62 * 24000)
 
     first = ends.speak("One fish.", seed=4).samples
@@ -246,8 +298,9 @@ def test_a_closed_stream_and_ctrl_c_free_their_slots(ends, tts):
     chunks.close()
     assert_pools_are_free(tts)
 
-    def interrupt(_):
-        raise KeyboardInterrupt
+    def interrupt(share):
+        if share > 0:
+            raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
         ends.speak(f"{LONG_TEXT}\n\n" * 4, progress=interrupt)

@@ -24,6 +24,11 @@ def pieces(text, size=SENTENCE_SIZE):
         ("这是**重点**内容👨‍👩‍👧", ["这是重点内容"]),
         ("2*3 * 4 is 2**3 - x_y > #1 at 5°", ["2*3 * 4 is 2**3 - x_y > #1 at 5°"]),
         ("7.", ["7."]),
+        ("Steps:\n1. Open the door\n2. Walk in", ["Steps:", "1. Open the door", "2. Walk in"]),
+        (
+            "## Head ##\none<br>two good👍thanks R&amp;D \x1b[1mbold\x1b[0m",
+            ["Head", "one two good thanks R&D bold"],
+        ),
         ("\ufeff  wrapped\r\nline\t\r\n \r\nnext\rone", ["wrapped line", "next one"]),
         ("cafe\u0301 soft\xadly\x00", ["café softly"]),
         ("🙂 * * * …", []),

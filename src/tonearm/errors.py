@@ -1,5 +1,6 @@
 """The errors that a user can cause."""
 
+import os
 from collections.abc import Iterable
 
 
@@ -9,6 +10,14 @@ class Error(Exception):
 
 class RunawayError(Error):
     """The model kept speaking far longer than its text could take."""
+
+
+def check_usable(is_closed: bool, process: int) -> None:
+    """For a model that was loaded in `process`, whose worker threads a fork does not copy."""
+    if is_closed:
+        raise Error("The model is closed.")
+    if process != os.getpid():
+        raise Error("A model cannot be used after a fork; start processes with 'spawn' instead.")
 
 
 def unknown(kind: str, name: object, valid: Iterable[str]) -> Error:

@@ -1,4 +1,4 @@
-"""Compiles, with no GPU, every kernel variant that the full-size model launches.
+"""Compiles, with no GPU, every kernel variant that the full-size models launch.
 
 Run it with the compute capability as its argument. It prints each kernel's shared memory.
 """
@@ -10,12 +10,18 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from tonearm.kernels import cuda
-from tonearm.kernels.cuda import attention, convolution, products, sampler
+from tonearm.kernels.cuda import attention, bidirectional, convolution, products, sampler
 from tonearm.kernels.ops import Span
+from tonearm.models.ace_step.config import PLANNERS, RendererConfig, VaeConfig
+from tonearm.models.ace_step.dit import DiT
+from tonearm.models.ace_step.encoders import Conditioner
+from tonearm.models.ace_step.planner import Planner
+from tonearm.models.ace_step.vae import Vae
 from tonearm.models.qwen3_tts.config import published
 from tonearm.models.qwen3_tts.networks import MAX_POSITIONS, Networks, open_sources
 from tonearm.models.qwen3_tts.stages import FRAME_COLUMNS, Stages
 from tonearm.runtime.pool import Pool
+from tonearm.weights.tensors import RandomTensors, Weights
 
 CAPABILITY = int(sys.argv[1])
 compiled = {}
@@ -42,9 +48,27 @@ def compile_only(kernel, grid, *args, **options):
     compiled[binary.hash] = binary
 
 
+def compile_ace_step(device):
+    def empty(*shape, dtype=torch.float32):
+        return torch.empty(shape, dtype=dtype, device=device)
+
+    weights = Weights(RandomTensors(torch.bfloat16), device, torch.bfloat16)
+    planner = Planner(weights, PLANNERS["1.7b"], 151_669, cuda, 1)
+    for batch in (1, 8):
+        rows = empty(batch, 15, dtype=torch.int32)
+        planner._code_stage(Span(rows[:, :3], 1, 1000), rows[:, 3:])
+    config = RendererConfig.published(is_turbo=True, is_xl=False)
+    dit, vae = DiT(weights, config), Vae(weights, VaeConfig())
+    memories = dit.remember(cuda, empty(1, 300, 2048, dtype=torch.bfloat16), False)
+    dit(cuda, empty(750, 64), empty(750, 128), 1, memories)
+    Conditioner(weights, config).codes.decode(cuda, empty(150, dtype=torch.int64))
+    list(vae.decode(cuda, empty(256, 64)))
+    list(vae.encode(cuda, empty(256 * 1920, 2)))
+
+
 def main():
     triton.runtime.driver.set_active(Driver())
-    for module in (attention, convolution, products, sampler):
+    for module in (attention, bidirectional, convolution, products, sampler):
         module.launch = compile_only
     config, device = published("1b7", "custom_voice"), torch.device("meta")
     networks = Networks(config, open_sources(None), device, torch.bfloat16)
@@ -58,6 +82,7 @@ def main():
         run(stages.prefill, batch, 64, 64 * 18)
         run(stages.next_frame, batch, 1, FRAME_COLUMNS)
         run(stages.decode, batch, batch, 1)
+    compile_ace_step(device)
     for binary in compiled.values():
         print(binary.name, binary.metadata.shared)
 

@@ -13,23 +13,30 @@ LABELS = {
     "first_audio_ms": "first audio, ms",
     "stream_x": "one stream, x",
     "offline_x": "one text, not streamed, x",
-    "one_stream_peak_gb": "peak memory for one, GB",
+    "one_peak_gb": "peak memory for one, GB",
     "many_streams_x": "many streams, x",
     "many_offline_x": "many texts, not streamed, x",
-    "many_streams_peak_gb": "peak memory for many, GB",
+    "many_peak_gb": "peak memory for many, GB",
+    "song_s": "one song, s",
+    "with_metadata_s": "one song whose metadata the planner chooses, s",
+    "takes_s": "many takes, s",
 }
 
 
 @click.command()
 @click.argument("model", required=False)
 @click.option("--streams", type=click.IntRange(1, 4096), help="[default: 128 on a GPU, else 4]")
-@click.option("--frames", type=int, help="For each request.  [default: 150 on a GPU, else 25]")
+@click.option(
+    "--frames", type=click.IntRange(1), help="For each request.  [default: 150 on a GPU, else 25]"
+)
+@click.option("--duration", type=float, help="Of a song.  [default: 180 on a GPU, else 10]")
+@click.option("--takes", type=click.IntRange(1), help="[default: 8 on a GPU, else 1]")
 @click.option("--runs", type=click.IntRange(1), default=5, show_default=True)
 @device_option
 @weights_option
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 def bench(model: str | None, as_json: bool, **options: Any) -> None:
-    """Time a model from the catalog. Qwen3-TTS gets random weights, so nothing is downloaded."""
+    """Time a model from the catalog. Large ones get random weights, and need no download."""
     from tonearm.tasks import bench
 
     report = bench.bench(model, **options)
@@ -40,5 +47,6 @@ def bench(model: str | None, as_json: bool, **options: Any) -> None:
         click.echo(f"{name}: {report[name]}")
     click.echo(f"versions: {versions}\nmethod: {report['method']}\n")
     for name, value in report["results"].items():
-        click.echo(f"{value:10.2f}  {LABELS.get(name, name)}")
+        label = LABELS.get(name) or f"  of which {name.removesuffix('_s')}, s"
+        click.echo(f"{value:10.2f}  {label}")
     return None

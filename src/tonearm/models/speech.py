@@ -105,6 +105,7 @@ class Reader:
 
 class Synthesizer(Protocol):
     piece_size: int  # bytes of text that the model says best in one go
+    language: str  # The one that it speaks, or "auto".
 
     def load(self) -> object:
         """Fetch and read the weights, unless that is done."""

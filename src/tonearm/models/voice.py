@@ -33,10 +33,10 @@ class Voice:
     def __post_init__(self) -> None:
         if self.audio is None and self.codes is None and self.embedding is None:
             raise Error("A voice needs audio, codes or an embedding.")
-        if self.text is None:
+        if self.text is None and self.codes is None:
             return
         if not isinstance(self.text, str) or not self.text.strip():
-            raise Error("The voice's transcript is empty; give the words that are said, or none.")
+            raise Error("The voice's transcript is empty; give the words that are said.")
         if len(self.text) > MAX_TRANSCRIPT:
             raise Error(f"The transcript is over the limit of {MAX_TRANSCRIPT:,} characters.")
         check_text(self.text, "transcript")

@@ -15,6 +15,7 @@ class Job(Generic[T]):
     def __init__(self, notify: Callable[[], None], *, is_urgent: bool = False) -> None:
         self.outputs: deque[T] = deque()
         self.error: BaseException | None = None
+        self.seconds = 0.0  # of audio emitted
         self.is_finished = False
         self.is_cancelled = False
         # When the listener will run out of audio; never, if nobody listens as it is made.
@@ -25,6 +26,7 @@ class Job(Generic[T]):
 
     def emit(self, output: T, seconds: float = 0) -> None:
         self.deadline = max(self.deadline, time.monotonic()) + seconds
+        self.seconds += seconds
         self.outputs.append(output)
         self._notify()
 

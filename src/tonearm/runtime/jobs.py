@@ -7,9 +7,10 @@ from weakref import WeakSet
 
 import torch
 
-from tonearm.errors import Error
+from tonearm.errors import check_usable
 from tonearm.runtime.device import memory_errors, scheduler_for
 from tonearm.runtime.handle import Job
+from tonearm.runtime.pool import shrink_idle_pools
 from tonearm.runtime.waits import Steps, Work
 
 T = TypeVar("T")
@@ -21,11 +22,10 @@ class Jobs:
         self._device = device
         self._jobs: WeakSet[Job[Any]] = WeakSet()
         self._lock = threading.Lock()
-        self._is_closed = False
+        self._is_closed, self._process = False, scheduler_for(device).process
 
     def check_open(self) -> None:
-        if self._is_closed:
-            raise Error("The model is closed.")
+        check_usable(self._is_closed, self._process)
 
     def submit(self, jobs: Sequence[tuple[Job[Any], Steps]]) -> None:
         with self._lock:
@@ -56,6 +56,15 @@ class Jobs:
         finally:
             for job in jobs:
                 job.cancel()
+
+    def make_room(self) -> None:
+        """Before loading weights: have every idle pool on the device give back what it grew."""
+
+        def shrink() -> Steps:
+            shrink_idle_pools(self._device)
+            yield from ()
+
+        self.run([shrink()])
 
     def settle(self) -> None:
         """Return once the scheduler holds nothing of the jobs that have ended."""

@@ -3,6 +3,7 @@
 import heapq
 import math
 from collections.abc import Callable, Sequence
+from weakref import WeakSet
 
 import torch
 from torch import Tensor
@@ -11,6 +12,8 @@ from tonearm.runtime.device import free_bytes, memory_errors, too_little_memory
 
 PAGE = 64  # positions
 HEADROOM = 1.6e9  # Bytes that growth leaves free for the stages' own activations.
+
+_pools: dict[torch.device, WeakSet["Pool"]] = {}
 
 
 class Bank:
@@ -37,22 +40,28 @@ class Bank:
         self.free += range(self.size + 1, self.size + 1 + rows)
         self.size += rows
 
+    def empty(self) -> None:
+        for tensor in self.tensors:
+            tensor.set_(tensor[:1].clone())  # type: ignore[call-overload]
+        self.free, self.size = [], 0
+
 
 class Pool:
-    """Starts empty and doubles as work arrives. `on_growth` is told before addresses change."""
+    """Starts empty and doubles as work arrives. `on_move` is told before addresses change."""
 
     def __init__(
         self,
         device: torch.device,
         max_slots: int,
         max_positions: int,
-        on_growth: Callable[[], None],
+        on_move: Callable[[], None],
     ) -> None:
         self.slots, self.pages = Bank(device, max_slots), Bank(device, math.inf)
         self.table = self.slots.add((math.ceil(max_positions / PAGE),), torch.int32)
-        self._device, self._on_growth = device, on_growth
+        self._device, self._on_move = device, on_move
         self._held: dict[int, list[int]] = {}
         self._is_full = False  # Growth failed, and nothing has been released since.
+        _pools.setdefault(device, WeakSet()).add(self)
 
     @property
     def in_use(self) -> int:
@@ -84,6 +93,12 @@ class Pool:
             heapq.heappush(self.pages.free, page)
         self._is_full = False
 
+    def shrink_if_idle(self) -> None:
+        if self.slots.size and not self._held:
+            self._on_move()
+            self.slots.empty()
+            self.pages.empty()
+
     def _make_room(self, bank: Bank, rows: int) -> bool:
         missing = rows - len(bank.free)
         if missing <= 0:
@@ -93,7 +108,13 @@ class Pool:
         affordable = (spare - HEADROOM) / bank.row_bytes
         if (affordable if self._held else spare / bank.row_bytes) < missing:
             return False
-        self._on_growth()
+        self._on_move()
         with memory_errors(self._device):
             bank.grow(int(max(missing, min(bank.size, bank.limit - bank.size, affordable))))
         return True
+
+
+def shrink_idle_pools(device: torch.device) -> None:
+    """Only for the scheduler's thread, which alone touches pools that are in use."""
+    for pool in list(_pools.get(device, ())):
+        pool.shrink_if_idle()

@@ -94,6 +94,8 @@ class Residency:
 
     def _bring_in(self, part: Part[Any]) -> None:
         self._jobs.check_open()
+        if part not in self._loaded and not self._fits(part):
+            self._jobs.make_room()
         while part not in self._loaded and self._loaded and not self._fits(part):
             if idle := next((other for other in self._loaded if not other.users), None):
                 del self._loaded[idle]

@@ -1,5 +1,6 @@
 """One thread a device, which batches the jobs that wait on the same stage. It touches no tensor."""
 
+import os
 import queue
 import threading
 from collections import deque
@@ -45,6 +46,7 @@ class Scheduler:
         self._loops: dict[Loop, int] = {}  # and the launch since which each has waited
         self._in_flight: deque[Action] = deque()
         self._launches = 0
+        self.process = os.getpid()
         self._is_running = True
         self._thread = threading.Thread(target=self._run, name="tonearm-scheduler", daemon=True)
         self._thread.start()
@@ -62,7 +64,7 @@ class Scheduler:
         self._inbox.put(partial(self._land, 0))
         self._inbox.put(self._prune)
         self._inbox.put(done.set)
-        if self._is_running:
+        if self._thread.is_alive():
             done.wait()
 
     def stop(self) -> None:
@@ -103,8 +105,7 @@ class Scheduler:
 
     def _admit(self) -> None:
         for pool, line in list(self._lines.items()):
-            while line:
-                job, wait = next(iter(line.items()))
+            for job, wait in sorted(line.items(), key=lambda item: item[0].deadline):
                 try:
                     slots = pool.acquire(wait.lengths)
                 except Exception as error:

@@ -1,7 +1,6 @@
 """Which checkpoint serves a request, when the user named a family or no model at all."""
 
 import ctypes
-import re
 import sys
 from functools import cache
 
@@ -15,9 +14,7 @@ from tonearm.models.catalog import (
 )
 from tonearm.models.speech import SpeechRequest
 from tonearm.models.voice import Voice
-
-_LETTER = re.compile(r"[^\W\d_]")
-LAST_LATIN = "\u024f"
+from tonearm.text.languages import is_mostly_latin
 
 
 def variant_for(family: str, request: SpeechRequest) -> Checkpoint:
@@ -42,7 +39,7 @@ def default_for(request: SpeechRequest, options: LoadOptions, sample: str) -> Ch
         temperature=request.temperature,
     )
     needs_torch = options.weights or options.random_weights or options.device not in (None, "cpu")
-    if request == plain and not needs_torch and _is_mostly_latin(sample):
+    if request == plain and not needs_torch and is_mostly_latin(sample):
         return resolve(DEFAULT_PIPER)
     return variant_for("qwen3-tts" if request.style else "qwen3-tts-0.6b", request)
 
@@ -56,8 +53,3 @@ def has_cuda() -> bool:
     import torch
 
     return torch.cuda.is_available()
-
-
-def _is_mostly_latin(text: str) -> bool:
-    letters = _LETTER.findall(text[:10_000])
-    return 4 * sum(letter > LAST_LATIN for letter in letters) <= len(letters)

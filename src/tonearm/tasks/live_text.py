@@ -5,11 +5,14 @@ import threading
 import time
 from collections.abc import AsyncIterable, Callable, Iterable, Iterator
 
+from tonearm.errors import Error
 from tonearm.tasks.takes import Line
+from tonearm.text.languages import is_mostly_latin
 from tonearm.text.pieces import SENTENCE_SIZE, Splitter
 
 MAX_AHEAD = 64  # pieces read but not yet started
 POLL_SECONDS = 0.05
+REST_SECONDS = 0.5  # A sentence that nothing follows for this long is taken to be finished.
 
 
 class LiveText:
@@ -27,7 +30,9 @@ class LiveText:
     ) -> None:
         self._follows, self._notify = piece_size is not None, notify
         self._splitter = Splitter(piece_size or SENTENCE_SIZE, language)
-        self._started = 0
+        self._is_english_only, self._started = language == "en" and not self._follows, 0
+        self._lock = threading.Lock()
+        self._rest: threading.Timer | None = None
         self._has_ended = self._is_abandoned = False
         self._task: asyncio.Task[None] | None = None
         self.error: BaseException | None = None
@@ -47,6 +52,13 @@ class LiveText:
             has_ended = self._has_ended  # Before the pieces, which may still be growing.
             waiting = pieces[self._started : self._started + 1]
             if waiting and (self._follows or waiting[0].is_complete):
+                # A default voice is chosen before any of the text is known.
+                if (
+                    self._is_english_only
+                    and not self._started
+                    and not is_mostly_latin(waiting[0].text)
+                ):
+                    raise Error("This voice speaks only English; name the text's language.")
                 self._started += 1
                 yield Line(0, waiting[0])
             elif has_ended:
@@ -64,7 +76,7 @@ class LiveText:
                     return
             self._add("", is_last=True)
         except BaseException as error:
-            self._fail(error)
+            self.fail(error)
 
     async def _read_async(self, fragments: AsyncIterable[str]) -> None:
         try:
@@ -74,16 +86,33 @@ class LiveText:
                     await asyncio.sleep(POLL_SECONDS)
             self._add("", is_last=True)
         except (Exception, asyncio.CancelledError) as error:
-            self._fail(error)
+            self.fail(error)
 
     def _is_far_ahead(self) -> bool:
         return len(self._splitter.pieces) > self._started + MAX_AHEAD and not self._is_abandoned
 
     def _add(self, fragment: str, is_last: bool = False) -> None:
-        self._splitter.add(fragment, is_last)
-        self._has_ended = is_last
+        with self._lock:
+            self._splitter.add(fragment, is_last)
+            self._has_ended = is_last
+            if self._rest:
+                self._rest.cancel()
+            self._rest = None
+            if not is_last and self._splitter.may_rest:
+                self._rest = threading.Timer(REST_SECONDS, self._end_sentence)
+                self._rest.daemon = True
+                self._rest.start()
         self._notify()
 
-    def _fail(self, error: BaseException) -> None:
+    def _end_sentence(self) -> None:
+        try:
+            with self._lock:
+                if self._rest is threading.current_thread():
+                    self._splitter.rest()
+        except Error as error:
+            self.error = error
+        self._notify()
+
+    def fail(self, error: BaseException) -> None:
         self.error = error
         self._notify()

@@ -1,21 +1,25 @@
 """Speech from text: `tonearm.load` and the model that it returns."""
 
+import logging
 import os
 import threading
 from collections.abc import AsyncGenerator, AsyncIterable, Generator, Iterable
 from contextlib import closing
 from typing import Any, BinaryIO, Self
+from weakref import WeakSet
 
 from tonearm.audio.clip import Audio
 from tonearm.audio.encode import open_output
-from tonearm.errors import Error
+from tonearm.errors import Error, check_usable
 from tonearm.files import PathLike
 from tonearm.models.catalog import QWEN_FAMILIES, Checkpoint, LoadOptions, resolve
 from tonearm.models.options import refuse
 from tonearm.models.speech import SpeechRequest, Synthesizer
 from tonearm.tasks import choice
+from tonearm.tasks.designed_voice import DesignedVoice
 from tonearm.tasks.utterance import Progress, Utterance
 
+log = logging.getLogger(__name__)
 Text = str | Iterable[str]
 
 
@@ -30,7 +34,8 @@ class Speaker:
         self._options = options
         self._synthesizers: dict[Checkpoint, Synthesizer] = {}
         self._lock = threading.Lock()
-        self._is_closed = False
+        self._utterances: WeakSet[Utterance] = WeakSet()
+        self._is_closed, self._process = False, os.getpid()
         name = model.strip().lower() if isinstance(model, str) else None
         self._family = name if name in QWEN_FAMILIES else None
         self._checkpoint = None if model is None or self._family else resolve(model)
@@ -64,7 +69,7 @@ class Speaker:
         if isinstance(texts, str) or not isinstance(texts, Iterable):
             raise Error("speak_many takes a list of texts; use speak for one.")
         texts = list(texts)
-        utterance = Utterance(*self._choose(texts, options), texts, keeps_going=return_errors)
+        utterance = self._begin(texts, options, keeps_going=return_errors)
         chunks: list[list[Audio]] = [[] for _ in texts]
         for index, chunk in utterance.chunks(is_streamed=False, progress=progress):
             chunks[index].append(chunk)
@@ -99,15 +104,17 @@ class Speaker:
         return _audio(self._utter(text, options).chunks(is_streamed=True, progress=progress))
 
     def astream(
-        self, text: Text | AsyncIterable[str], **options: Any
+        self, text: Text | AsyncIterable[str], *, progress: Progress | None = None, **options: Any
     ) -> AsyncGenerator[Audio, None]:
         """`stream` for an event loop. The text may also come from an async iterator."""
-        return self._utter(text, options, Iterable | AsyncIterable).async_chunks()
+        return self._utter(text, options, Iterable | AsyncIterable).async_chunks(progress)
 
     def close(self) -> None:
         """Stop all requests, and give back weights, graphs and pools."""
         with self._lock:
             self._is_closed = True
+            for utterance in self._utterances:
+                utterance.abort(Error("The model is closed."))
             while self._synthesizers:
                 self._synthesizers.popitem()[1].close()
 
@@ -119,12 +126,10 @@ class Speaker:
 
     def _utter(self, text: Any, options: dict[str, Any], iterators: Any = Iterable) -> Utterance:
         if isinstance(text, iterators) and not isinstance(text, str | bytes):
-            return Utterance(*self._choose([], options), [], fragments=text)
-        return Utterance(*self._choose([text], options), [text])
+            return self._begin([], options, fragments=text)
+        return self._begin([text], options)
 
-    def _choose(
-        self, texts: list[Any], options: dict[str, Any]
-    ) -> tuple[Synthesizer, SpeechRequest]:
+    def _begin(self, texts: list[Any], options: dict[str, Any], **how: Any) -> Utterance:
         """Check all that can be checked before a model is downloaded or loaded."""
         request = SpeechRequest.parse(options)
         checkpoint = self._checkpoint
@@ -135,12 +140,23 @@ class Speaker:
             checkpoint = choice.default_for(request, self._options, sample)
         synthesizer = self._synthesizer(checkpoint)
         synthesizer.check(request)
-        return synthesizer, request
+        utterance = Utterance(synthesizer, request, texts, **how)
+        is_designed = checkpoint.name.lower().endswith("voicedesign") and not request.max_frames
+        if is_designed and (pieces := utterance.pieces_of_a_long_text()):
+            if self._checkpoint:
+                log.warning(
+                    "This checkpoint designs each paragraph's voice anew; qwen3-tts keeps one."
+                )
+            else:
+                cloner = self._synthesizer(resolve(checkpoint.name.replace("voicedesign", "base")))
+                utterance.prepare = DesignedVoice(synthesizer, cloner, pieces).prepare
+        with self._lock:
+            self._utterances.add(utterance)
+        return utterance
 
     def _synthesizer(self, checkpoint: Checkpoint) -> Synthesizer:
         with self._lock:
-            if self._is_closed:
-                raise Error("The model is closed.")
+            check_usable(self._is_closed, self._process)
             if checkpoint not in self._synthesizers:
                 family = checkpoint.module("synthesizer")
                 self._synthesizers[checkpoint] = family.Synthesizer(checkpoint, self._options)

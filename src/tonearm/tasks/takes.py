@@ -18,6 +18,7 @@ from tonearm.text.pieces import Piece
 
 log = logging.getLogger(__name__)
 ATTEMPTS = 4
+BYTES_PER_SECOND = 15  # of speech, roughly
 
 
 @dataclass(eq=False)
@@ -61,6 +62,8 @@ class Performance:
         self._held: Line | None = None
         self._wave_size = 0
         self._has_more = True
+        self._delivered = 0  # characters
+        self._attempts = 1 if request.temperature == 0 else ATTEMPTS  # A greedy take only repeats.
 
     def events(self) -> Generator[Event | None, None, None]:
         """Every line's events, in the order of the lines. Closing this cancels the takes."""
@@ -74,6 +77,14 @@ class Performance:
         finally:
             for take in self._takes.values():
                 take.cancel()
+
+    def characters_done(self) -> float:
+        """An estimate, since a wave's takes all finish at about the same time."""
+        done: float = self._delivered
+        for take in self._takes.values():
+            text = take.piece.text
+            done += len(text) * min(0.95, take.seconds * BYTES_PER_SECOND / len(text.encode()))
+        return done
 
     def _next_event(self) -> Event | None:
         if not self._queue:
@@ -91,14 +102,15 @@ class Performance:
         if not is_finished:
             return None
         del self._takes[self._queue.popleft()]
+        self._delivered += len(line.piece.text)
         if isinstance(take.error, RunawayError):
-            tries = "" if line.is_delivering else f" in {line.attempts} attempts"
-            return line, RunawayError(f"{take.error}{tries}; try another seed or other words.")
+            tries = f" in {line.attempts} attempts" if line.attempts > 1 else ""
+            return line, RunawayError(f"{take.error}{tries}; try other words or settings.")
         return line, take.error
 
     def _can_retry(self, line: Line) -> bool:
         has_run_away = isinstance(self._takes[line].error, RunawayError)
-        return has_run_away and not line.is_delivering and line.attempts < ATTEMPTS
+        return has_run_away and not line.is_delivering and line.attempts < self._attempts
 
     def _start_wave(self) -> None:
         if self._running:

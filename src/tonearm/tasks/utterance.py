@@ -15,7 +15,8 @@ from tonearm.tasks.takes import Line, Performance
 from tonearm.text.pieces import Piece, split
 
 Progress = Callable[[float], None]
-MAX_STREAMED_WAVE = 16  # pieces
+# Pieces of one text that run at once. Each reserves about 90 MB on Qwen3-TTS.
+MAX_WAVE, MAX_STREAMED_WAVE = 128, 16
 
 
 class Utterance:
@@ -35,6 +36,9 @@ class Utterance:
     ) -> None:
         self._synthesizer, self._request = synthesizer, request
         self._fragments, self._keeps_going = fragments, keeps_going
+        self.prepare = synthesizer.prepare
+        self._language = synthesizer.language if request.language == "auto" else request.language
+        self._live: LiveText | None = None
         self._count = len(texts) if fragments is None else 1
         self.errors: dict[int, Error] = {}
         lines = [
@@ -42,6 +46,16 @@ class Utterance:
         ]
         # Every text's first piece comes first, so texts batch even if their pieces run in turn.
         self._lines = sorted(lines, key=lambda line: line.piece.index)
+
+    def pieces_of_a_long_text(self) -> list[Piece]:
+        """Those of the first text that has more than one, if any does."""
+        text = next((line.text for line in self._lines if line.piece.index), None)
+        return [line.piece for line in self._lines if line.text == text]
+
+    def abort(self, error: Error) -> None:
+        """Wake a request that waits for text, and so has no take that could be cancelled."""
+        if self._live:
+            self._live.fail(error)
 
     def chunks(
         self, is_streamed: bool, progress: Progress | None = None
@@ -56,7 +70,7 @@ class Utterance:
                     changed.wait()
                     changed.clear()
 
-    async def async_chunks(self) -> AsyncGenerator[Audio, None]:
+    async def async_chunks(self, progress: Progress | None) -> AsyncGenerator[Audio, None]:
         changed, loop = asyncio.Event(), asyncio.get_running_loop()
 
         def notify() -> None:
@@ -64,7 +78,7 @@ class Utterance:
                 loop.call_soon_threadsafe(changed.set)
 
         reader = await asyncio.to_thread(self._prepare)
-        with closing(self._poll(reader, notify, is_streamed=True, progress=None)) as results:
+        with closing(self._poll(reader, notify, is_streamed=True, progress=progress)) as results:
             for result in results:
                 if result:
                     yield result[1]
@@ -74,7 +88,7 @@ class Utterance:
 
     def _split(self, index: int, text: str) -> list[Piece]:
         try:
-            return split(text, self._synthesizer.piece_size, self._request.language)
+            return split(text, self._synthesizer.piece_size, self._language)
         except Error as error:
             self._fail(index, error)
             return []
@@ -88,7 +102,7 @@ class Utterance:
             raise error
 
     def _prepare(self) -> Reader:
-        return self._synthesizer.prepare(self._request, is_live=self._fragments is not None)
+        return self.prepare(self._request, self._fragments is not None)
 
     def _poll(
         self,
@@ -102,18 +116,23 @@ class Utterance:
         live = None
         if self._fragments is not None:
             size = self._synthesizer.piece_size if reader.follows_live_text else None
-            live, wave = LiveText(self._fragments, size, request.language, notify), 1
+            self._live, wave = LiveText(self._fragments, size, self._language, notify), 1
+            live = self._live
         elif is_streamed:
             wave = min(wave, MAX_STREAMED_WAVE)
+        else:
+            wave = min(wave, max(MAX_WAVE, self._count))
         lines = live.lines() if live else iter(self._lines)
         performance = Performance(reader, request, lines, notify, is_streamed, wave)
         events = performance.events()
         joiners = [Joiner(request, reader.rate) for _ in range(self._count)]
-        total, done = sum(len(line.piece.text) for line in self._lines), 0
+        total, told = sum(len(line.piece.text) for line in self._lines), -1.0
         try:
             for event in events:
                 if live and live.error:
                     raise live.error
+                if progress and total and (share := performance.characters_done() / total) > told:
+                    progress(told := share)
                 if event is None:
                     yield None
                     continue
@@ -123,9 +142,6 @@ class Utterance:
                     continue
                 if result:
                     self._fail(line.text, result)
-                done += len(line.piece.text)
-                if progress and total:
-                    progress(done / total)
                 if live and performance.frames_left(line) == 0:
                     break  # The text itself may never end.
         finally:

@@ -1,5 +1,8 @@
 """Languages by ISO 639-1 code, whichever way a user names them."""
 
+import re
+
+LAST_LATIN = "\u024f"
 NAMES = {
     "de": "german",
     "en": "english",
@@ -20,3 +23,8 @@ def language_code(name: str) -> str:
     name = name.lower()
     primary = name.replace("_", "-").partition("-")[0]
     return _CODES.get(name, primary if len(primary) == 2 else name)
+
+
+def is_mostly_latin(text: str) -> bool:
+    letters = re.findall(r"[^\W\d_]", text[:10_000])
+    return 4 * sum(letter > LAST_LATIN for letter in letters) <= len(letters)

@@ -59,6 +59,18 @@ class Splitter:
         if is_last and self._words.is_blank:
             raise Error("There is no text to speak.")
 
+    @property
+    def may_rest(self) -> bool:
+        """Whether the text so far looks as if it ends a sentence or a paragraph."""
+        ending = self._piece.text[-8:] + self._words.held
+        return bool(_SENTENCE_END.search(ending)) or ending.count("\n") > 1
+
+    def rest(self) -> None:
+        """End the piece here, without waiting for the word that would confirm it."""
+        for gap, word in self._words.read("", is_last=True):
+            self._append(gap, word)
+        self._begin_piece(SENTENCE_PAUSE)
+
     def _append(self, gap: Gap, word: str) -> None:
         spaced = f" {word}" if gap else word
         if self._piece.text and (pause := self._pause_before(gap, spaced)) is not None:

@@ -3,6 +3,7 @@
 Text is read a word at a time, so it gives the same words however it is cut into fragments.
 """
 
+import html
 import re
 import unicodedata
 from collections.abc import Iterator
@@ -22,15 +23,24 @@ _LINE_MARK = re.compile(r"#{1,6}|[-+*_=~•◦▪—|:]+|(?:```|~~~)\w*")
 _UNSPOKEN = re.compile(
     r"""
       (?<=\])\([^()]*[./#][^()]*\) | !(?=\[)            # a link's target, an image's mark
-    | </?(?:b|i|u|em|strong|p|br|span|div|code)/?>
+    | </?(?:a|b|i|u|em|strong|span|code)> | \x1b\[[0-9;]*m  # inline tags, terminal colours
     | `+ | ~~ | (?<!\d)\*\*+ | \*\*+(?!\d)               # code, strike-through, bold
     | (?<![\w*])[*_]+(?=\S) | (?<=\S)[*_]+(?![\w*])      # emphasis, but not 2*3 or snake_case
-    | [\U0001f000-\U0001faff\U000e0020-\U000e007f]\u200d?  # emoji, then drawings and dingbats
-    | [\u2500-\u266c\u2670-\u27bf\u2b00-\u2bff\u231a-\u23ff\ufe0f\u20e3]\u200d?
     | [\x00-\x1f\x7f-\x9f\xad\u200b\u2060\ufeff]         # controls and invisible marks
     """,
     re.VERBOSE,
 )
+# These stand between words, so they leave a space.
+_SEPARATOR = re.compile(
+    r"""(?:
+      </?(?:p|br|div|h[1-6]|li|ul|ol)/?>
+    | [\U0001f000-\U0001faff\U000e0020-\U000e007f]\u200d?  # emoji, then drawings and dingbats
+    | [\u2500-\u266c\u2670-\u27bf\u2b00-\u2bff\u231a-\u23ff\ufe0f\u20e3]\u200d?
+    )+""",
+    re.VERBOSE,
+)
+_ENTITY = re.compile(r"&#?\w+;")
+_LIST_NUMBER = re.compile(r"\d{1,2}[.)]")
 
 
 class Gap(IntEnum):
@@ -54,18 +64,18 @@ def without_control_tokens(text: str) -> str:
 class WordReader:
     def __init__(self) -> None:
         self.is_blank = True  # Nothing but white space so far.
-        self._held = ""
+        self.held = ""
         self._gap = Gap.NONE
         self._line_ends = 1  # since the last word
         self._is_heading = False
 
     def read(self, fragment: str, is_last: bool) -> Iterator[tuple[Gap, str]]:
         """Each word that is now complete, with the gap before it."""
-        text, self._held = self._held + fragment, ""
+        text, self.held = self.held + fragment, ""
         for match in _TOKEN.finditer(text):
             token = match[0]
             if match.end() == len(text) and not is_last:
-                self._held = token
+                self.held = token
             elif token.isspace():
                 self._pass_space(token)
             elif word := self._spoken_part(token):
@@ -92,4 +102,10 @@ class WordReader:
             if token[0] == "#":
                 self._is_heading, self._line_ends = True, 0
             return ""
-        return unicodedata.normalize("NFC", _UNSPOKEN.sub("", token))
+        if self._is_heading and not token.strip("#"):
+            return ""
+        if self._line_ends and _LIST_NUMBER.fullmatch(token):
+            self._gap = Gap.PARAGRAPH
+        token = _SEPARATOR.sub(" ", _UNSPOKEN.sub("", token))
+        token = _ENTITY.sub(lambda match: html.unescape(match[0]), token)
+        return unicodedata.normalize("NFC", token.strip())

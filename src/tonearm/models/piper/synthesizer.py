@@ -24,6 +24,7 @@ from tonearm.weights.configs import config_errors, read_json
 log = logging.getLogger(__name__)
 WORKERS = 2  # A second sentence uses the cores that the first leaves idle in its head.
 WAVE_SIZE = 8
+MAX_TEMPERATURE = 2  # It scales the noise in durations, which grow exponentially with it.
 NOISE_PER_ID = 1024  # 192 channels for five frames; an id lasts about two and a half.
 TARGET_RMS, MAX_PEAK, MAX_GAIN = 0.1, 0.9, 10
 UNSUPPORTED = (
@@ -63,7 +64,7 @@ class Synthesizer:
             if self._voice is None and not self._is_closed:
                 session = open_session(self._checkpoint.fetch() / self._checkpoint.files[1])
                 self._voice = PiperVoice(session, self.config, download_dir=cache_folder())
-                log.info("Using %s on cpu.", self._checkpoint.name)
+                log.info("Using %s (language: %s) on cpu.", self._checkpoint.name, self.language)
 
     def check(self, request: SpeechRequest) -> None:
         name = self._checkpoint.name
@@ -72,6 +73,8 @@ class Synthesizer:
         request.refuse(name, *UNSUPPORTED)
         if request.language not in ("auto", self.language):
             raise unknown("language", request.language, ["auto", self.language])
+        if (request.temperature or 0) > MAX_TEMPERATURE:
+            raise Error(f"{name} takes a temperature of at most {MAX_TEMPERATURE}.")
         self._speaker_id(request)
 
     def prepare(self, request: SpeechRequest, is_live: bool) -> Reader:

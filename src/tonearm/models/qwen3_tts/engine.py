@@ -168,6 +168,10 @@ class Engine:
                 if len(chunk.samples):
                     take.emit(chunk, chunk.duration)
                 if len(chunk.samples) < count * self.config.frame_samples:
+                    if not is_complete:
+                        raise Error(
+                            f"The model stopped while {take.piece.excerpt} was still arriving."
+                        )
                     return
                 sent += count
             elif sent < final:

@@ -43,12 +43,13 @@ Heard = tuple[Casting, list[Tensor] | None]
 
 class Synthesizer:
     piece_size = 250  # About 17 seconds. The model's pace drifts in much longer takes.
+    language = "auto"
 
     def __init__(self, checkpoint: Checkpoint, options: LoadOptions) -> None:
         self._checkpoint, self._options = checkpoint, options
         self.device = choose_device(options.device)
         self.dtype = choose_dtype(self.device, options.weights)
-        self._max_batch = options.max_batch or (512 if self.device.type == "cuda" else 8)
+        self._max_batch = options.max_batch or (768 if self.device.type == "cuda" else 8)
         if checkpoint in CATALOG:
             size, kind = checkpoint.name.split("-")[2:]
             kinds = {title.lower(): name for name, title in KINDS.items()}
@@ -64,6 +65,7 @@ class Synthesizer:
         with self._load_lock:
             self._jobs.check_open()
             if self._engine is None:
+                self._jobs.make_room()
                 with memory_errors(self.device):
                     self._engine = self._build_engine()
                 finish_uploads(self.device)
@@ -106,7 +108,8 @@ class Synthesizer:
             raise Error("The style or the voice's reference leaves no room for text; shorten it.")
         script = Script(prompt, *_sampling(request, self.config), codec_state)
         start = partial(self.start, script)
-        return Reader(self.config.rate, self._max_batch, is_streamed, start)
+        wave = max(1, self._max_batch * 3 // 4)  # One request leaves slots for others.
+        return Reader(self.config.rate, wave, is_streamed, start)
 
     def start(self, script: Script, takes: Sequence[Take]) -> None:
         engine = self.load()

@@ -23,8 +23,11 @@ def load_linear(
 
 def load_fused(weights: Weights, inputs: int, **outputs: int) -> Linear:
     """Several layers that read the same input, stacked into one."""
-    parts = [(weights / name)("weight", size, inputs) for name, size in outputs.items()]
-    return Linear(torch.cat(parts))
+    # Filled a part at a time, which leaves fewer holes in the device's memory than joining them.
+    fused = torch.empty(sum(outputs.values()), inputs, dtype=weights.dtype, device=weights.device)
+    for name, rows in zip(outputs, fused.split(list(outputs.values())), strict=True):
+        rows.copy_((weights / name).stored("weight", len(rows), inputs))
+    return Linear(fused)
 
 
 def load_norm(weights: Weights, width: int, eps: float, *, centred: bool = False) -> Norm:

@@ -62,6 +62,7 @@ def finish_uploads(device: torch.device) -> None:
     """The scheduler works on a stream of its own, which does not wait for the calling thread's."""
     if device.type == "cuda":
         torch.cuda.current_stream(device).synchronize()
+        torch.cuda.empty_cache()  # Nor can it reuse the memory that loading left cached.
 
 
 def too_little_memory(device: torch.device) -> Error:

@@ -171,7 +171,7 @@ def _statistics(name: str, shape: Shape) -> tuple[float, float]:
     if kind in ("alpha", "beta", "scale_shift_table"):
         return 0, 0.3
     if kind == "weight_g":
-        return 0.8, 0.1
+        return 0.25 if "res_unit" in name else 0.9, 0.05  # Or the residuals would grow unchecked.
     if kind in ("scale", "gamma"):
         return 0.5, 0.1
     if len(shape) == 1:

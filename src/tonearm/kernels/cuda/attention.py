@@ -77,7 +77,7 @@ def _tile(batch: int, length: int, page: int, is_long: bool) -> tuple[bool, int,
     if length > 1:
         return True, 32, 1, 4
     if is_long and batch <= 32:
-        return (True, 32, 16, 2) if batch <= 4 else (True, 16, 8, 1)
+        return (True, 64, 16, 4) if batch <= 4 else (True, 16, 8, 1)
     return (False, 64, 1, 4) if batch <= 8 else (True, 16, 1, 1)
 
 

@@ -57,7 +57,7 @@ def mix(q: Tensor, k: Tensor, v: Tensor, window: int | None = None) -> Tensor:
 
 def _tile(length: int) -> tuple[int, int, int]:
     """Queries and keys in a block, and warps."""
-    return (16, 16, 1) if length <= 16 else (128, 64, 8)
+    return (16, 16, 1) if length <= 16 else (64, 64, 4)
 
 
 def _step_stride(x: Tensor) -> int:

@@ -8,7 +8,7 @@ import torch
 if not torch.cuda.is_available():
     os.environ.setdefault("TRITON_INTERPRET", "1")
 
-from support import tiny, tiny_ace
+from support import tiny, tiny_ace, tiny_lfm
 
 import tonearm
 
@@ -78,3 +78,15 @@ def composer(ace):
 @pytest.fixture
 def music(composer):
     return composer()
+
+
+@pytest.fixture(scope="session")
+def lfm(tmp_path_factory):
+    """A tiny LFM3-Audio checkpoint. Tests must not change it."""
+    return tiny_lfm.write_checkpoint(tmp_path_factory.mktemp("lfm") / "LFM3-Audio")
+
+
+@pytest.fixture
+def assistant(lfm):
+    with tonearm.load(lfm, weights="fp32") as model:
+        yield model

@@ -18,6 +18,7 @@ KERNELS = {
     "_rotate",
     "_rms_norm",
     "_sample",
+    "_short_conv",
     "_swap_tail",
 }
 # The shared memory that one program may use, by compute capability.

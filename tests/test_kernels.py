@@ -52,7 +52,8 @@ def assert_close(actual, expected):
 @pytest.mark.parametrize("width", [48, 2048])
 def test_norm(width):
     x, norm = with_outliers(random(3, 2, width)), rms(width)
-    assert_close(cuda.norm(x, norm), reference.norm(x, norm))
+    for residual in (None, random(3, 2, width)):
+        assert_close(cuda.norm(x, norm, residual), reference.norm(x, norm, residual))
 
 
 @pytest.mark.parametrize("rows", [1, 2, 9])
@@ -86,7 +87,7 @@ def attention(heads, kv_heads, dim, window=None, has_norms=True):
     angles = torch.rand(1024, dim // 2) * 6
     rope = torch.cat([angles.cos(), angles.sin()], 1).to(DEVICE)
     norms = (rms(dim), rms(dim)) if has_norms else (None, None)
-    return Attention(heads, kv_heads, rope, window, *norms, first=True)
+    return Attention(heads, kv_heads, rope, window, *norms, first=True, is_gated=dim == 32)
 
 
 @pytest.mark.parametrize("padding", [1, 7], ids=["few", "many"])
@@ -96,6 +97,7 @@ def attention(heads, kv_heads, dim, window=None, has_norms=True):
         ((4, 2, 128), None, 64, True, [37, 1, 100, 1, 1, 2, 16]),
         ((2, 1, 32), None, 256, True, [390, 1, 150, 1]),
         ((6, 2, 24), None, 64, True, [70, 1, 3]),
+        ((4, 2, 32), 256, 256, True, [400, 1, 1]),
         ((2, 2, 64), 72, 128, False, [1, 2, 32, 32, 32, 32, 1, 32, 5]),
         ((4, 2, 128), None, 16, False, [2, 1, 1, 1]),
         ((2, 1, 8), 5, 64, False, [40, 1]),
@@ -113,7 +115,10 @@ def test_attention_over_a_growing_cache(shape, window, page, is_paged, lengths, 
         counts = [length, (length + 1) // 2]
         rows = [(2, starts[0], counts[0]), (1, starts[1], counts[1])]
         rows += [(0, 0, 0)] * (padding if length == 1 else 1)
-        span, qkv = span_of(rows, length), random(len(rows), length, (heads + 2 * kv_heads) * dim)
+        span, qkv = (
+            span_of(rows, length),
+            random(len(rows), length, (heads + 2 * kv_heads) * dim + heads * layer.is_gated),
+        )
         actual = cuda.attend(qkv, layer, ours, span)
         expected = reference.attend(qkv, layer, theirs, span)
         assert actual.isfinite().all()
@@ -140,7 +145,29 @@ def test_attention_in_both_directions(length, keys, window, dim):
     )
     for rope in (layer.rope, None):
         assert_close(cuda.rotate(q, layer.q_norm, rope), reference.rotate(q, layer.q_norm, rope))
-    assert_close(cuda.mix(q, *kv.chunk(2, 2), window), reference.mix(q, *kv.chunk(2, 2), window))
+    for gates in (None, random(2, length, 9)[..., 5:]):
+        arguments = q, *kv.chunk(2, 2), window, gates
+        assert_close(cuda.mix(*arguments), reference.mix(*arguments))
+
+
+@pytest.mark.parametrize("taps", [3, 7])
+def test_short_conv(taps):
+    kernel, starts = random(taps, 40), [0, 0]
+    ours = torch.full((3, taps - 1, 40), torch.nan, device=DEVICE, dtype=DTYPE)
+    theirs = ours.clone()
+    for length in (2, 1, 1, 45, 4):
+        x, span = (
+            random(2, length, 120),
+            span_of([(2, starts[0], length), (1, starts[1], length // 2)], length),
+        )
+        assert_close(
+            cuda.short_conv(x, kernel, ours, span), reference.short_conv(x, kernel, theirs, span)
+        )
+        assert torch.equal(ours[1:], theirs[1:])
+        starts = [starts[0] + length, starts[1] + length // 2]
+    assert_close(
+        cuda.short_conv(x, kernel, None, span), reference.short_conv(x, kernel, None, span)
+    )
 
 
 @pytest.mark.parametrize(
@@ -184,7 +211,7 @@ def test_swap_tail(reach, rate):
 
 SAMPLINGS = [
     Sampling(0.9, 50, 1, 1.05),
-    Sampling(0, 50, 1, 1.5),
+    Sampling(0, 50, 1, 1.5, window=2),
     Sampling(1.3, 0, 0.6, 1),
     Sampling(2.0, 7, 0.8, 2),
     Sampling(5.0, 1, 1, 1),
@@ -198,7 +225,7 @@ def test_sampler_draws_the_same_tokens(vocabulary):
     batch, table = len(SAMPLINGS), random(vocabulary, 20)
     rows = np.stack([sampling.row(2**64 - 1 - 977**row) for row, sampling in enumerate(SAMPLINGS)])
     span = span_of([(batch - row, 0, 1) for row in range(batch)], 1)
-    seen = [torch.ones(batch + 1, vocabulary, dtype=torch.bool, device=DEVICE) for _ in range(2)]
+    seen = torch.zeros(batch + 1, vocabulary, dtype=torch.int32, device=DEVICE)
     logits = random(batch, vocabulary, scale=2)
     logits[:, 60:70] = -torch.inf
     for step in range(200 if ON_GPU else 4):
@@ -206,11 +233,12 @@ def test_sampler_draws_the_same_tokens(vocabulary):
         draws = torch.tensor(rows, device=DEVICE)
         tokens = torch.empty(batch, 2, dtype=torch.int32, device=DEVICE)
         embedded = [
-            ops.sample(logits, draws, 3, tokens[:, side], table, seen=seen[side], span=span)
+            ops.sample(logits, draws, 3, tokens[:, side], table, seen=seen, owners=span.slots)
             for side, ops in enumerate((cuda, reference))
         ]
         assert tokens[:, 0].tolist() == tokens[:, 1].tolist()
-        assert torch.equal(*embedded) and torch.equal(*seen)
+        assert torch.equal(*embedded)
+        seen[span.slots, tokens[:, 0]] = step + 1
 
 
 @pytest.mark.parametrize("ops", [cuda, reference], ids=["triton", "reference"])

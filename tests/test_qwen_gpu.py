@@ -36,10 +36,10 @@ class Forcing:
     def __getattr__(self, name):
         return getattr(self._ops, name)
 
-    def sample(self, logits, draws, salt, tokens, table, *, seen=None, span=None):
-        self._span = span or self._span
+    def sample(self, logits, draws, salt, tokens, table, *, seen=None, owners=None):
+        self._slots = self._slots if owners is None else owners
         steps = draws[:, Draw.STEP]
-        self.logits[(self._span.slots == 1).long(), steps, salt] = logits[:, :2048].float()
+        self.logits[(self._slots == 1).long(), steps, salt] = logits[:, :2048].float()
         tokens.copy_(self.codes[steps, salt])
         return table[tokens]
 

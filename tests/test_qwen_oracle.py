@@ -8,7 +8,7 @@ from support.tools import ask_oracle, engine_of, voiced
 
 import tonearm
 from tonearm.kernels import reference
-from tonearm.kernels.ops import Draw, Span
+from tonearm.kernels.ops import Draw
 from tonearm.runtime.sampling import Sampling
 
 pytestmark = pytest.mark.slow
@@ -72,6 +72,7 @@ def oracle(checkpoint, ending, tmp_path_factory):
     cases["encode"] = "encode", base, dict(samples=LONG_CLIP)
     for sampling in SAMPLINGS:
         options = dict(logits=LOGITS.tolist(), history=HISTORY, **vars(sampling))
+        del options["window"]
         cases[repr(sampling)] = "probabilities", None, options
     return ask_oracle(cases, tmp_path_factory.mktemp("oracle"))
 
@@ -129,12 +130,11 @@ def test_sampler_distribution(sampling, oracle):
     draws, expected = 40_000, oracle[repr(sampling)]
     rows = torch.from_numpy(np.stack([sampling.row(seed) for seed in range(200)])).repeat(200, 1)
     rows[:, Draw.STEP] = 1 + torch.arange(draws) // 200
-    seen = torch.zeros(draws, len(LOGITS), dtype=torch.bool)
-    seen[:, HISTORY] = True
-    span = Span(torch.arange(draws, dtype=torch.int32)[:, None], 1, 0)
+    seen = torch.zeros(draws, len(LOGITS), dtype=torch.int32)
+    seen[:, HISTORY] = 1
     tokens, table = torch.empty(draws, dtype=torch.int32), torch.zeros(len(LOGITS), 1)
     logits = torch.from_numpy(LOGITS).expand(draws, -1)
-    reference.sample(logits, rows, 0, tokens, table, seen=seen, span=span)
+    reference.sample(logits, rows, 0, tokens, table, seen=seen, owners=torch.arange(draws))
 
     counts = np.bincount(tokens, minlength=len(LOGITS))
     assert not counts[expected == 0].any()

@@ -15,7 +15,7 @@ from support.tools import engine_of, eventually, voiced
 
 import tonearm
 from tonearm import Audio, Voice
-from tonearm.models.qwen3_tts import engine
+from tonearm.models import speech
 from tonearm.runtime import device, pool, stage
 
 TEXT = "When the rain stopped, we walked home."
@@ -255,14 +255,14 @@ def test_speed_applies_streamed_or_not_and_keeps_the_codes(tts, speed):
 def test_a_runaway_is_made_again_with_a_new_seed(ends, monkeypatch, caplog):
     lengths = [len(ends.speak("Hm?", seed=seed).codes) for seed in range(12)]
     cap = max(lengths) - 1
-    monkeypatch.setattr(engine, "frame_cap", lambda _: cap)
+    monkeypatch.setattr(speech, "frame_cap", lambda _: cap)
     with caplog.at_level(logging.INFO):
         audio = ends.speak("Hm?", seed=int(np.argmax(lengths)))
     assert len(audio.codes) < cap and "trying a new seed" in caplog.text
 
 
 def test_a_runaway_is_never_a_success(tts, monkeypatch, tmp_path):
-    monkeypatch.setattr(engine, "frame_cap", lambda _: 4)
+    monkeypatch.setattr(speech, "frame_cap", lambda _: 4)
     with pytest.raises(tonearm.RunawayError, match=r"did not stop speaking '7\.' in 4 attempts"):
         tts.speak_to(tmp_path / "out.wav", "7.", seed=1)
     assert not list(tmp_path.iterdir())

@@ -7,8 +7,10 @@ from tonearm.errors import Error, RunawayError
 
 if TYPE_CHECKING:
     from tonearm.audio.clip import Audio
+    from tonearm.models.chat import Event
     from tonearm.models.plan import Plan
     from tonearm.models.voice import Voice
+    from tonearm.tasks.assistant import Assistant, Chat, Transcript
     from tonearm.tasks.loading import load
     from tonearm.tasks.music import Composer
     from tonearm.tasks.song import Recipe, Song
@@ -16,14 +18,18 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "Assistant",
     "Audio",
+    "Chat",
     "Composer",
     "Error",
+    "Event",
     "Plan",
     "Recipe",
     "RunawayError",
     "Song",
     "Speaker",
+    "Transcript",
     "Voice",
     "load",
 ]
@@ -33,6 +39,10 @@ _HOMES = {
     "Audio": "audio.clip",
     "Voice": "models.voice",
     "Speaker": "tasks.speech",
+    "Assistant": "tasks.assistant",
+    "Chat": "tasks.assistant",
+    "Transcript": "tasks.assistant",
+    "Event": "models.chat",
     "Plan": "models.plan",
     "Composer": "tasks.music",
     "Recipe": "tasks.song",

@@ -10,18 +10,29 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from tonearm.kernels import cuda
-from tonearm.kernels.cuda import attention, bidirectional, convolution, products, sampler
-from tonearm.kernels.ops import Span
+from tonearm.kernels.cuda import (
+    attention,
+    bidirectional,
+    convolution,
+    products,
+    sampler,
+    short_conv,
+)
+from tonearm.kernels.ops import Draw, Span
 from tonearm.models.ace_step.config import PLANNERS, RendererConfig, VaeConfig
 from tonearm.models.ace_step.dit import DiT
 from tonearm.models.ace_step.encoders import Conditioner
 from tonearm.models.ace_step.planner import Planner
 from tonearm.models.ace_step.vae import Vae
+from tonearm.models.lfm3_audio import networks as lfm_networks
+from tonearm.models.lfm3_audio import stages as lfm_stages
+from tonearm.models.lfm3_audio.config import PUBLISHED
+from tonearm.models.lfm3_audio.prompts import Markers
 from tonearm.models.qwen3_tts.config import published
-from tonearm.models.qwen3_tts.networks import MAX_POSITIONS, Networks, open_sources
+from tonearm.models.qwen3_tts.networks import MAX_POSITIONS, WEIGHT_FILES, Networks
 from tonearm.models.qwen3_tts.stages import FRAME_COLUMNS, Stages
 from tonearm.runtime.pool import Pool
-from tonearm.weights.tensors import RandomTensors, Weights
+from tonearm.weights.tensors import RandomTensors, Weights, open_sources
 
 CAPABILITY = int(sys.argv[1])
 compiled = {}
@@ -55,7 +66,7 @@ def compile_ace_step(device):
     weights = Weights(RandomTensors(torch.bfloat16), device, torch.bfloat16)
     planner = Planner(weights, PLANNERS["1.7b"], 151_669, cuda, 1)
     for batch in (1, 8):
-        rows = empty(batch, 15, dtype=torch.int32)
+        rows = empty(batch, 16, dtype=torch.int32)
         planner._code_stage(Span(rows[:, :3], 1, 1000), rows[:, 3:])
     config = RendererConfig.published(is_turbo=True, is_xl=False)
     dit, vae = DiT(weights, config), Vae(weights, VaeConfig())
@@ -66,23 +77,37 @@ def compile_ace_step(device):
     list(vae.encode(cuda, empty(256 * 1920, 2)))
 
 
+def run(stage, batch, length, columns):
+    rows = torch.empty(batch, 3 + columns, dtype=torch.int32, device="meta")
+    stage(Span(rows[:, :3], length, 0), rows[:, 3:])
+
+
+def compile_lfm3_audio(device):
+    sources = open_sources(None, lfm_networks.WEIGHT_FILES)
+    networks = lfm_networks.Networks(PUBLISHED, sources, device, torch.bfloat16)
+    pool = Pool(device, 1, MAX_POSITIONS, lambda: None)
+    stages = lfm_stages.Stages(PUBLISHED, networks, Markers(), cuda, pool)
+    run(stages.hear, 1, 96, 1 + 97 * 8 * 128)
+    run(stages.read, 1, 32, 32 * 13)
+    run(stages.token, 1, 1, lfm_stages.TEXT_DRAW + len(Draw))
+    run(stages.frame, 1, 1, 13 + 4 * len(Draw))
+    run(stages.decode, 1, 1, 1)
+
+
 def main():
     triton.runtime.driver.set_active(Driver())
-    for module in (attention, bidirectional, convolution, products, sampler):
+    for module in (attention, bidirectional, convolution, products, sampler, short_conv):
         module.launch = compile_only
     config, device = published("1b7", "custom_voice"), torch.device("meta")
-    networks = Networks(config, open_sources(None), device, torch.bfloat16)
+    networks = Networks(config, open_sources(None, WEIGHT_FILES), device, torch.bfloat16)
     stages = Stages(config, networks, cuda, Pool(device, 1, MAX_POSITIONS, lambda: None))
-
-    def run(stage, batch, length, columns):
-        rows = torch.empty(batch, 3 + columns, dtype=torch.int32, device=device)
-        stage(Span(rows[:, :3], length, 0), rows[:, 3:])
 
     for batch in (1, 16):
         run(stages.prefill, batch, 64, 64 * 18)
         run(stages.next_frame, batch, 1, FRAME_COLUMNS)
         run(stages.decode, batch, batch, 1)
     compile_ace_step(device)
+    compile_lfm3_audio(device)
     for binary in compiled.values():
         print(binary.name, binary.metadata.shared)
 

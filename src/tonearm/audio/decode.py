@@ -22,16 +22,30 @@ MAX_RATE = 768_000
 
 def read_audio(source: PathLike | bytes, max_seconds: float, is_stereo: bool = False) -> Audio:
     """The first audio stream, mixed to mono or stereo, at its own rate."""
+    chunks = list(read_chunks(source, max_seconds, is_stereo))
+    if not chunks:
+        raise Error(f"{name_of(source)} holds no sound.")
+    return Audio.join(chunks)
+
+
+def name_of(source: object) -> str:
+    return str(source) if isinstance(source, str | os.PathLike) else "The audio"
+
+
+def read_chunks(
+    source: PathLike | bytes, max_seconds: float, is_stereo: bool = False
+) -> Iterator[Audio]:
+    """`read_audio` a frame at a time. A file with no sound in it gives none."""
     import av
 
     if not isinstance(source, str | bytes | os.PathLike):
         raise Error(f"Audio must be a path, bytes or a tonearm.Audio, not {type(source).__name__}.")
-    name = "The audio" if isinstance(source, bytes) else str(source)
+    name = name_of(source)
     try:
         file = io.BytesIO(source) if isinstance(source, bytes) else user_path(source).open("rb")
     except OSError as error:
         raise Error(f"Cannot read {name}: {error.strerror}.") from error
-    chunks, seconds = [], 0.0
+    seconds = 0.0
     try:
         with file:
             for chunk in _decode(file, is_stereo):
@@ -39,12 +53,9 @@ def read_audio(source: PathLike | bytes, max_seconds: float, is_stereo: bool = F
                 seconds += chunk.duration
                 if seconds > max_seconds:
                     raise Error(f"{name} is longer than the limit of {max_seconds:g} seconds.")
-                chunks.append(chunk)
-    except (av.FFmpegError, OSError, ValueError) as error:
+                yield chunk
+    except (av.FFmpegError, IndexError, OSError, ValueError) as error:
         raise Error(f"{name} is not audio in a format that can be read.") from error
-    if not seconds:
-        raise Error(f"{name} holds no sound.")
-    return Audio.join(chunks)
 
 
 def _decode(file: BinaryIO, is_stereo: bool) -> Iterator[Audio]:
@@ -56,7 +67,7 @@ def _decode(file: BinaryIO, is_stereo: bool) -> Iterator[Audio]:
     options = {"protocol_whitelist": "none", "format_whitelist": CONTAINERS}
     with av.open(nameless, "r", container_options=options, metadata_errors="ignore") as container:
         to_floats = None
-        for frame in container.decode(audio=0) if container.streams.audio else ():
+        for frame in container.decode(container.streams.audio[0]):
             if not 0 < frame.rate <= MAX_RATE:
                 raise ValueError("impossible sample rate")
             layout = "stereo" if is_stereo and frame.layout.nb_channels > 2 else None

@@ -1,13 +1,14 @@
-"""Playing a stream on the loudspeaker."""
+"""The loudspeaker and the microphone."""
 
 import os
 import threading
 import time
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import miniaudio
+import numpy as np
 
 from tonearm.audio.clip import Audio
 from tonearm.errors import Error
@@ -20,8 +21,11 @@ SAMPLE_BYTES = 4
 BACKENDS = [backend for backend in miniaudio.Backend if backend != miniaudio.Backend.NULL]
 
 
-def play(chunks: Iterable[Audio]) -> None:
-    """Return once all has been heard. Fails before it asks for a chunk if there is no device."""
+def play(chunks: Iterable[Audio], ahead: float = MAX_AHEAD_SECONDS) -> None:
+    """Return once all has been heard. Fails before it asks for a chunk if there is no device.
+
+    The next chunk is asked for when `ahead` seconds are left to play.
+    """
     _open(RATE).close()
     buffer, lock, device = bytearray(), threading.Lock(), None
 
@@ -47,12 +51,39 @@ def play(chunks: Iterable[Audio]) -> None:
                 device, source = _open(chunk.rate), feed()
                 next(source)
                 device.start(source)
-            wait_until_buffered(MAX_AHEAD_SECONDS)
+            wait_until_buffered(ahead)
         wait_until_buffered(0)
         time.sleep(4 * PERIOD_MS / 1000)  # The device holds three periods of its own.
     finally:
         if device:
             device.close()
+
+
+def record(wait: Callable[[], object], rate: int = 16_000) -> Audio:
+    """What the microphone hears until `wait` returns."""
+    heard = bytearray()
+
+    def collect() -> Generator[None, bytes, None]:
+        while True:
+            heard.extend((yield))
+
+    try:
+        with _standard_error_muted():
+            device = miniaudio.CaptureDevice(
+                miniaudio.SampleFormat.FLOAT32,
+                1,
+                rate,
+                PERIOD_MS,
+                backends=BACKENDS,
+                app_name="tonearm",
+            )
+    except miniaudio.MiniaudioError as error:
+        raise Error("There is no microphone; type your turn, or send an audio file.") from error
+    with device:
+        next(sink := collect())
+        device.start(sink)
+        wait()
+    return Audio(np.frombuffer(heard, np.float32), rate)
 
 
 @contextmanager

@@ -8,6 +8,7 @@ import click
 
 from tonearm import Error, __version__
 from tonearm.cli.bench import bench
+from tonearm.cli.chat import chat
 from tonearm.cli.compose import compose
 from tonearm.cli.console import StandardErrorHandler
 from tonearm.cli.models import models
@@ -15,7 +16,7 @@ from tonearm.cli.speak import speak
 
 
 @click.group(
-    commands=[speak, compose, models, bench],
+    commands=[speak, compose, chat, models, bench],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="tonearm")

@@ -61,11 +61,19 @@ class Attention:
     window: int | None  # A query sees only keys that are fewer than this many steps away.
     q_norm: Norm | None
     k_norm: Norm | None
-    first: bool  # Whether this is the first layer of its stack.
+    first: bool  # Whether this is its stack's first attention layer.
+    is_gated: bool = False  # Whether a gate for each head follows the values.
 
     @property
     def head_dim(self) -> int:
         return self.rope.shape[1]
+
+    def split(self, qkv: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
+        """Queries, keys and values as [batch, steps, heads, head_dim], and any gates."""
+        counts = [self.heads, self.kv_heads, self.kv_heads]
+        width = sum(counts) * self.head_dim
+        q, k, v = qkv[..., :width].unflatten(2, (-1, self.head_dim)).split(counts, dim=2)
+        return q, k, v, qkv[..., width:] if self.is_gated else None
 
 
 @dataclass(frozen=True)
@@ -112,6 +120,7 @@ class Draw(IntEnum):
     TEMPERATURE = 5
     TOP_P = 6
     PENALTY = 7
+    WINDOW = 8  # The penalty is for tokens drawn within this many steps.
 
 
 class Ops(Protocol):
@@ -119,7 +128,7 @@ class Ops(Protocol):
 
     def context_bucket(self, context: int) -> int: ...
 
-    def norm(self, x: Tensor, norm: Norm) -> Tensor: ...
+    def norm(self, x: Tensor, norm: Norm, residual: Tensor | None = None) -> Tensor: ...
 
     def linear(
         self,
@@ -134,9 +143,18 @@ class Ops(Protocol):
 
     def rotate(self, x: Tensor, norm: Norm | None, rope: Tensor | None) -> Tensor: ...
 
-    def mix(self, q: Tensor, k: Tensor, v: Tensor, window: int | None = None) -> Tensor: ...
+    def mix(
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        window: int | None = None,
+        gates: Tensor | None = None,
+    ) -> Tensor: ...
 
     def attend(self, qkv: Tensor, layer: Attention, cache: Cache | None, span: Span) -> Tensor: ...
+
+    def short_conv(self, x: Tensor, kernel: Tensor, tails: Tensor | None, span: Span) -> Tensor: ...
 
     def swap_tail(self, x: Tensor, tails: Tensor, span: Span) -> Tensor: ...
 
@@ -161,5 +179,5 @@ class Ops(Protocol):
         table: Tensor,
         *,
         seen: Tensor | None = None,
-        span: Span | None = None,
+        owners: Tensor | None = None,
     ) -> Tensor: ...

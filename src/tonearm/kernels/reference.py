@@ -29,11 +29,13 @@ def context_bucket(context: int) -> int:
     return max(256, 1 << (context - 1).bit_length())
 
 
-def norm(x: Tensor, norm: Norm) -> Tensor:
+def norm(x: Tensor, norm: Norm, residual: Tensor | None = None) -> Tensor:
     if norm.is_centred:
-        return F.layer_norm(x, x.shape[-1:], norm.weight, norm.bias, norm.eps)
-    y = F.rms_norm(x, x.shape[-1:], norm.weight, norm.eps)
-    return y if norm.bias is None else y + norm.bias
+        y = F.layer_norm(x, x.shape[-1:], norm.weight, norm.bias, norm.eps)
+    else:
+        y = F.rms_norm(x, x.shape[-1:], norm.weight, norm.eps)
+        y = y if norm.bias is None else y + norm.bias
+    return y if residual is None else residual + y
 
 
 _normalise = norm
@@ -66,7 +68,9 @@ def rotate(x: Tensor, norm: Norm | None, rope: Tensor | None) -> Tensor:
     return _rotate(x, norm, rope[: x.shape[1], None])
 
 
-def mix(q: Tensor, k: Tensor, v: Tensor, window: int | None = None) -> Tensor:
+def mix(
+    q: Tensor, k: Tensor, v: Tensor, window: int | None = None, gates: Tensor | None = None
+) -> Tensor:
     """Attention in both directions, from heads shaped as `rotate` takes them, with no cache."""
     visible = None
     if window:
@@ -75,15 +79,18 @@ def mix(q: Tensor, k: Tensor, v: Tensor, window: int | None = None) -> Tensor:
     group = q.shape[2] // k.shape[2]
     # Without `enable_gqa`, PyTorch has a kernel for every type that never holds all the scores.
     q, k, v = (x.transpose(1, 2) for x in (q, *(x.repeat_interleave(group, 2) for x in (k, v))))
-    return F.scaled_dot_product_attention(q, k, v, visible).transpose(1, 2).flatten(2)
+    return _gate(F.scaled_dot_product_attention(q, k, v, visible), gates)
+
+
+def _gate(mixed: Tensor, gates: Tensor | None) -> Tensor:
+    mixed = mixed.transpose(1, 2)
+    return (mixed if gates is None else mixed * gates.sigmoid()[..., None]).flatten(2)
 
 
 def attend(qkv: Tensor, layer: Attention, cache: Cache | None, span: Span) -> Tensor:
     """Norm and rotate q and k, attend causally over the cache and the new steps, and store them."""
-    batch, length, _ = qkv.shape
-    heads = qkv.view(batch, length, -1, layer.head_dim)
-    q, k, v = heads.split([layer.heads, layer.kv_heads, layer.kv_heads], dim=2)
-    steps = torch.arange(length, device=qkv.device)
+    q, k, v, gates = layer.split(qkv)
+    steps = torch.arange(qkv.shape[1], device=qkv.device)
     positions = (span.starts[:, None] + steps).clamp(max=len(layer.rope) - 1)
     angles = layer.rope[positions][:, :, None]
     q, k = _rotate(q, layer.q_norm, angles), _rotate(k, layer.k_norm, angles)
@@ -106,7 +113,7 @@ def attend(qkv: Tensor, layer: Attention, cache: Cache | None, span: Span) -> Te
     mixed = F.scaled_dot_product_attention(
         q.transpose(1, 2), keys, values, visible[:, None], enable_gqa=True
     )
-    return mixed.transpose(1, 2).flatten(2)
+    return _gate(mixed, gates)
 
 
 def _rotate(x: Tensor, head_norm: Norm | None, angles: Tensor) -> Tensor:
@@ -120,6 +127,16 @@ def _locate(cache: Cache, span: Span, positions: Tensor) -> tuple[Tensor, Tensor
     slots = span.slots[:, None].expand_as(positions)
     page = slots if cache.table is None else cache.table[slots, positions // size]
     return page, positions % size
+
+
+def short_conv(x: Tensor, kernel: Tensor, tails: Tensor | None, span: Span) -> Tensor:
+    """With x as thirds b, c and v: c * (a causal depthwise conv of b * v, by [taps, width])."""
+    before, after, values = x.chunk(3, -1)
+    gated = before * values
+    past = gated.new_zeros(len(x), len(kernel) - 1, kernel.shape[1])
+    past = past if tails is None else swap_tail(gated, tails, span)
+    windows = torch.cat([past, gated], 1).float().unfold(1, len(kernel), 1)
+    return (after * (windows * kernel.T).sum(-1)).to(x.dtype)
 
 
 def swap_tail(x: Tensor, tails: Tensor, span: Span) -> Tensor:
@@ -171,18 +188,19 @@ def sample(
     table: Tensor,
     *,
     seen: Tensor | None = None,
-    span: Span | None = None,
+    owners: Tensor | None = None,
 ) -> Tensor:
     """Draw each row's token into `tokens`, and return the tokens' rows of `table`.
 
-    In order: the penalty on tokens that the slot has `seen`, the ban, temperature, top-k (ties
-    stay), top-p (the token that crosses it stays). `salt` tells a step's draws apart.
+    In order: the penalty, the ban, temperature, top-k (ties stay), top-p (the token that crosses it
+    stays). `salt` tells a step's draws apart. `seen[owner, token]` is one more than the last step
+    at which the token was drawn, or 0.
     """
     settings, floats = draws.T[..., None], draws.view(torch.float32).T[..., None]
     ids = torch.arange(logits.shape[1], device=logits.device)
     logits = logits.float()
-    if seen is not None and span:
-        history = seen[span.slots] & (settings[Draw.STEP] > 0)
+    if seen is not None:
+        history = seen[owners] > (settings[Draw.STEP] - settings[Draw.WINDOW]).clamp(min=0)
         penalty = floats[Draw.PENALTY]
         logits = logits.where(~history, torch.where(logits > 0, logits / penalty, logits * penalty))
     logits = logits.masked_fill(ids == settings[Draw.BANNED], -torch.inf)
@@ -200,8 +218,6 @@ def sample(
     scores = scaled + _gumbel(settings, salt, ids) * is_random
     token = scores.masked_fill(scaled < floor, -torch.inf).argmax(1)
     tokens.copy_(token.where(top[:, 0].isfinite(), NO_TOKEN))
-    if seen is not None and span:
-        seen[span.slots] = history | (ids == token[:, None])
     return table[token]
 
 

@@ -1,5 +1,6 @@
 """The models that have names, and finding the checkpoint that a name, hub id or path means."""
 
+import logging
 import os
 import re
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from tonearm.models.options import number
 from tonearm.weights import hub
 from tonearm.weights.configs import read_json
 
+log = logging.getLogger(__name__)
 MAX_BATCH = 4096
 DEFAULT_PIPER = "en_US-ljspeech-medium"
 QWEN_FAMILIES = {"qwen3-tts": "1.7b", "qwen3-tts-1.7b": "1.7b", "qwen3-tts-0.6b": "0.6b"}
@@ -60,6 +62,7 @@ class Checkpoint:
     megabytes: int = 0
     licence: str = ""
     about: str = ""
+    notice: str = ""  # What its licence makes a user need to know.
     needs: tuple["Checkpoint", ...] = ()  # what it runs with by default
 
     def find(self) -> Path | None:
@@ -68,7 +71,14 @@ class Checkpoint:
 
     def fetch(self, files: Sequence[str] = ()) -> Path:
         """The folder that holds these files, or all of them, after any download."""
+        if self.notice and not files and not self.find():
+            log.warning("%s", self.notice)
         return self.folder or hub.fetch(self.repo, self.revision, files or self.files)
+
+    def local_folder(self) -> Path:
+        if not self.is_here:
+            raise Error(f"{self.name} is not whole on this machine; pull it first.")
+        return self.fetch()
 
     @property
     def is_here(self) -> bool:
@@ -152,6 +162,20 @@ def _renderer(variant: str, revision: str = "main") -> Checkpoint:
     return _ace(f"ace-step-{variant}", place, RENDERER_FILES, revision, **facts)
 
 
+LFM3_AUDIO = Checkpoint(
+    name="lfm3-audio",
+    family="lfm3_audio",
+    files=(
+        *("config.json", "generation_config.json", "audio_tokenizer/config.json", "tokenizer.json"),
+        *("audio_tokenizer/model.safetensors", "model.safetensors"),
+    ),
+    repo="LiquidAI/LFM3-Audio-2B",
+    revision="2d6c1f99c129b3ef07a8d168bc0ff08e2bdb93f1",
+    megabytes=4200,
+    licence="LFM Open 1.0",
+    about="chat, speech, transcription",
+    notice="LFM3-Audio's licence allows commercial use only with revenue below USD 10 million a year.",
+)
 ACE_SHARED = ACE_TEXT, ACE_VAE, ACE_PLANNERS["1.7b"]
 CATALOG = [
     _qwen("1.7B-CustomVoice", "0c0e3051f131929182e2c023b9537f8b1c68adfe", 4520, "voices, style"),
@@ -168,6 +192,7 @@ CATALOG = [
     _renderer("xl-sft", "d06de46b4622f781cf07f4a013a67d591ca52819"),
     _renderer("xl-base", "220c1166efbdd9583eafcb12eb160594bbfcb241"),
     *ACE_PLANNERS.values(),
+    LFM3_AUDIO,
 ]
 
 
@@ -210,7 +235,14 @@ def _local(path: Path, name: str | None = None) -> Checkpoint:
     path = renderers[0].parent if renderers else path
     if not (path / "config.json").is_file():
         raise Error(f"{name} is neither a folder with a config.json nor one Piper .onnx voice.")
-    kind = read_json(path / "config.json").get("model_type")
+    config = read_json(path / "config.json")
+    kind = config.get("model_type")
+    if str(kind).startswith("lfm3") and (
+        "omni" in str(kind) or any("vision" in key for key in config)
+    ):
+        raise Error(f"{name} is LFM3-Omni, which has other prompts; tonearm runs LFM3-Audio.")
+    if kind == "lfm3_audio":
+        return Checkpoint(name, "lfm3_audio", LFM3_AUDIO.files, path, notice=LFM3_AUDIO.notice)
     if kind == "qwen3_tts":
         return Checkpoint(name, "qwen3_tts", QWEN_FILES, path)
     if kind == "acestep":

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Any, Protocol
 
 from tonearm.audio.clip import Audio
-from tonearm.errors import Error
+from tonearm.errors import Error, RunawayError
 from tonearm.models import options
 from tonearm.models.voice import Voice
 from tonearm.runtime.handle import Job
@@ -14,6 +14,7 @@ from tonearm.text.pieces import Piece
 from tonearm.text.words import check_text
 
 MAX_FRAMES = 8192
+FRAMES_PER_ID = 3  # About the pace of real speech, in frames of 80 ms.
 MAX_STYLE = 2000  # characters
 FEEDS = ("whole", "streamed")
 SAMPLING = tuple(options.SAMPLING)
@@ -74,6 +75,11 @@ def _parse_value(name: str, value: Any) -> Any:
     return value
 
 
+def frame_cap(text_ids: int) -> int:
+    """Past this, the model has missed its end: four times the usual pace, and six seconds more."""
+    return 75 + 4 * FRAMES_PER_ID * text_ids
+
+
 class Take(Job[Audio]):
     """One attempt at saying one piece."""
 
@@ -92,6 +98,14 @@ class Take(Job[Audio]):
         self.is_streamed = is_streamed  # Whether to send the first audio as soon as it exists.
         piece.on_change = lambda: self.wake()
 
+    def frame_limit(self, text_ids: int, is_random: bool) -> int:
+        """Random weights never end by themselves, so they get the usual pace."""
+        natural = FRAMES_PER_ID * text_ids if is_random else frame_cap(text_ids)
+        return self.max_frames or min(max(natural, 1), MAX_FRAMES)
+
+    def runaway(self) -> RunawayError:
+        return RunawayError(f"The model did not stop speaking {self.piece.excerpt}")
+
 
 @dataclass(frozen=True)
 class Reader:
@@ -106,6 +120,7 @@ class Reader:
 class Synthesizer(Protocol):
     piece_size: int  # bytes of text that the model says best in one go
     language: str  # The one that it speaks, or "auto".
+    speaks_markers: bool  # Whether text that looks like a control token is said or refused.
 
     def load(self) -> object:
         """Fetch and read the weights, unless that is done."""

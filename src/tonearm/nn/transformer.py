@@ -7,11 +7,27 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tonearm.kernels.ops import Activation, Attention, Cache, Norm, Ops, Span
+from tonearm.kernels.ops import Activation, Attention, Cache, Linear, Norm, Ops, Span
 from tonearm.nn.layers import load_fused, load_linear, load_norm
 from tonearm.weights.tensors import Weights
 
 Memory = tuple[Tensor, Tensor]  # The keys and values that one layer's cross-attention reads.
+State = Cache | Tensor  # A layer's keys and values, or its conv's tails.
+FULL, WINDOWED, CONV = "fwc"  # The kinds of layer.
+
+
+@dataclass(frozen=True)
+class Names:
+    """What a checkpoint calls the parts of a layer."""
+
+    mixer_norm: str = "input_layernorm"
+    mlp_norm: str = "post_attention_layernorm"
+    out: str = "o_proj"
+    q_norm: str = "q_norm"
+    k_norm: str = "k_norm"
+    gate: str = "mlp.gate_proj"
+    up: str = "mlp.up_proj"
+    down: str = "mlp.down_proj"
 
 
 @dataclass(frozen=True)
@@ -25,13 +41,18 @@ class TransformerConfig:
     rope_theta: float
     eps: float
     window: int | None = None
-    window_period: int = 1  # Only every so many layers has the window, starting with the first.
+    pattern: str = WINDOWED  # The kinds of layer, repeated as often as it takes.
+    conv_taps: int = 0
+    window_theta: float | None = None  # RoPE's base in windowed layers, if they have their own.
+    rotary_share: float = 1  # Of the pairs of dimensions in full layers, those that turn.
     activation: Activation = "swiglu"
     head_norms: bool = False
     layer_norm: bool = False  # LayerNorm in place of RMSNorm
     layer_scale: bool = False
     cross_attention: bool = False
-    norm_names: tuple[str, str] = ("input_layernorm", "post_attention_layernorm")
+    head_gates: bool = False
+    sandwich: bool = False  # Whether each branch has a norm after it too.
+    names: Names = Names()
 
     @classmethod
     def from_hub(cls, values: dict[str, Any], **switches: Any) -> "TransformerConfig":
@@ -48,6 +69,10 @@ class TransformerConfig:
             **switches,
         )
 
+    @property
+    def kinds(self) -> str:
+        return (self.pattern * self.layers)[: self.layers]
+
     def page_shape(self, size: int) -> tuple[int, ...]:
         """The shape of one layer's cache for `size` positions."""
         return 2, self.kv_heads, size, self.head_dim
@@ -58,9 +83,17 @@ class Transformer:
 
     def __init__(self, weights: Weights, config: TransformerConfig, positions: int) -> None:
         self.config = config
-        rope = _rope_table(config, positions).to(weights.device)
+        bases = {FULL: config.rope_theta, WINDOWED: config.window_theta or config.rope_theta}
+        ropes = {
+            kind: _rope_table(
+                config, positions, base, config.rotary_share if kind == FULL else 1
+            ).to(weights.device)
+            for kind, base in bases.items()
+            if kind in config.kinds
+        }
         self.layers = [
-            Layer(weights / "layers" / index, config, rope, index) for index in range(config.layers)
+            Layer(weights / "layers" / index, config, index, ropes.get(kind))
+            for index, kind in enumerate(config.kinds)
         ]
 
     def __call__(
@@ -68,7 +101,7 @@ class Transformer:
         ops: Ops,
         x: Tensor,
         span: Span | None = None,
-        caches: Sequence[Cache] | None = None,
+        states: Sequence[State] | None = None,
         *,
         memories: Sequence[Memory] | None = None,
         modulations: Tensor | None = None,
@@ -79,10 +112,10 @@ class Transformer:
         a shift, a factor and a gate for its attention, and then the same for its MLP.
         """
         for index, layer in enumerate(self.layers):
-            cache = caches[index] if caches else None
+            state = states[index] if states else None
             memory = memories[index] if memories else None
             modulation = None if modulations is None else modulations[index]
-            x = layer(ops, x, span, cache, memory, modulation)
+            x = layer(ops, x, span, state, memory, modulation)
         return x
 
     def remember(self, ops: Ops, context: Tensor) -> list[Memory]:
@@ -91,61 +124,88 @@ class Transformer:
 
 
 class Layer:
+    """A mixer, which is attention or a short conv, and then an MLP."""
+
     def __init__(
-        self, weights: Weights, config: TransformerConfig, rope: Tensor, index: int
+        self, weights: Weights, config: TransformerConfig, index: int, rope: Tensor | None
     ) -> None:
-        width, hidden = config.width, config.mlp_width
-        queries, keys = config.heads * config.head_dim, config.kv_heads * config.head_dim
-        attention, mlp = weights / "self_attn", weights / "mlp"
+        width, hidden, names = config.width, config.mlp_width, config.names
+
+        def norm(name: str) -> Norm:
+            return load_norm(weights / name, width, config.eps, centred=config.layer_norm)
 
         def scale(name: str) -> Tensor | None:
             return (weights / name).exact()("scale", width) if config.layer_scale else None
 
-        self.attention_norm, self.mlp_norm = (
-            load_norm(weights / name, width, config.eps, centred=config.layer_norm)
-            for name in config.norm_names
-        )
-        self.qkv = load_fused(attention, width, q_proj=queries, k_proj=keys, v_proj=keys)
-        window = None if index % config.window_period else config.window
-        self.attention = Attention(
-            config.heads, config.kv_heads, rope, window, *_head_norms(attention, config), index == 0
-        )
-        self.out = load_linear(
-            attention / "o_proj", queries, width, scale=scale("self_attn_layer_scale")
-        )
+        self.mixer_norm, self.mlp_norm = norm(names.mixer_norm), norm(names.mlp_norm)
+        self.after_mixer = norm(f"post_{names.mixer_norm}") if config.sandwich else None
+        self.after_mlp = norm(f"post_{names.mlp_norm}") if config.sandwich else None
+        self.mixer: Attention | Tensor
+        if rope is None:
+            self.inward = load_linear(weights / "conv.in_proj", width, 3 * width)
+            self.mixer = weights("conv.conv.weight", width, 1, config.conv_taps)[
+                :, 0
+            ].T.contiguous()
+            self.out = load_linear(weights / "conv.out_proj", width, width)
+        else:
+            own, queries = weights / "self_attn", config.heads * config.head_dim
+            sizes = dict.fromkeys(("k_proj", "v_proj"), config.kv_heads * config.head_dim)
+            sizes |= {"gate_proj": config.heads} if config.head_gates else {}
+            self.inward = load_fused(own, width, q_proj=queries, **sizes)
+            self.mixer = Attention(
+                config.heads,
+                config.kv_heads,
+                rope,
+                config.window if config.kinds[index] == WINDOWED else None,
+                *_head_norms(own, config),
+                first=not config.kinds[:index].strip(CONV),
+                is_gated=config.head_gates,
+            )
+            self.out = load_linear(
+                own / names.out, queries, width, scale=scale("self_attn_layer_scale")
+            )
         self.cross = CrossAttention(weights, config) if config.cross_attention else None
         self.activation = config.activation
-        if config.activation == "swiglu":
-            self.up, down = load_fused(mlp, width, gate_proj=hidden, up_proj=hidden), "down_proj"
-        else:
-            self.up, down = load_linear(mlp / "fc1", width, hidden), "fc2"
-        self.down = load_linear(mlp / down, hidden, width, scale=scale("mlp_layer_scale"))
+        inputs = (names.gate, names.up) if config.activation == "swiglu" else (names.up,)
+        self.up = load_fused(weights, width, **dict.fromkeys(inputs, hidden))
+        self.down = load_linear(weights / names.down, hidden, width, scale=scale("mlp_layer_scale"))
 
     def __call__(
         self,
         ops: Ops,
         x: Tensor,
         span: Span | None,
-        cache: Cache | None,
+        state: Any,
         memory: Memory | None,
         modulation: Tensor | None,
     ) -> Tensor:
-        norm, gate = _modulated(self.attention_norm, modulation, 0)
-        qkv = ops.linear(x, self.qkv, norm=norm)
-        mixed = ops.attend(qkv, self.attention, cache, span) if span else self._mix(ops, qkv)
-        x = ops.linear(mixed, self.out, residual=x, gate=gate)
+        norm, gate = _modulated(self.mixer_norm, modulation, 0)
+        mixed = self._mix(ops, ops.linear(x, self.inward, norm=norm), span, state)
+        x = _add_branch(ops, x, mixed, self.out, self.after_mixer, gate)
         if self.cross and memory:
             x = self.cross(ops, x, memory)
         norm, gate = _modulated(self.mlp_norm, modulation, 3)
         hidden = ops.linear(x, self.up, norm=norm, activation=self.activation)
-        return ops.linear(hidden, self.down, residual=x, gate=gate)
+        return _add_branch(ops, x, hidden, self.down, self.after_mlp, gate)
 
-    def _mix(self, ops: Ops, qkv: Tensor) -> Tensor:
-        layer = self.attention
-        heads = qkv.unflatten(2, (-1, layer.head_dim))
-        q, k, v = heads.split([layer.heads, layer.kv_heads, layer.kv_heads], dim=2)
-        q, k = ops.rotate(q, layer.q_norm, layer.rope), ops.rotate(k, layer.k_norm, layer.rope)
-        return ops.mix(q, k, v, layer.window)
+    def _mix(self, ops: Ops, x: Tensor, span: Span | None, state: Any) -> Tensor:
+        mixer = self.mixer
+        if isinstance(mixer, Tensor):
+            assert span
+            return ops.short_conv(x, mixer, state, span)
+        if span:
+            return ops.attend(x, mixer, state, span)
+        q, k, v, gates = mixer.split(x)
+        q, k = ops.rotate(q, mixer.q_norm, mixer.rope), ops.rotate(k, mixer.k_norm, mixer.rope)
+        return ops.mix(q, k, v, mixer.window, gates)
+
+
+def _add_branch(
+    ops: Ops, x: Tensor, hidden: Tensor, layer: Linear, after: Norm | None, gate: Tensor | None
+) -> Tensor:
+    if after:
+        return ops.norm(ops.linear(hidden, layer), after, residual=x)
+    return ops.linear(hidden, layer, residual=x, gate=gate)
 
 
 class CrossAttention:
@@ -177,7 +237,10 @@ def whole_span(x: Tensor) -> Span:
 def _head_norms(weights: Weights, config: TransformerConfig) -> tuple[Norm | None, Norm | None]:
     if not config.head_norms:
         return None, None
-    q, k = (load_norm(weights / n, config.head_dim, config.eps) for n in ("q_norm", "k_norm"))
+    q, k = (
+        load_norm(weights / n, config.head_dim, config.eps)
+        for n in (config.names.q_norm, config.names.k_norm)
+    )
     return q, k
 
 
@@ -188,7 +251,7 @@ def _modulated(norm: Norm, modulation: Tensor | None, first: int) -> tuple[Norm,
     return replace(norm, weight=norm.weight * factor, bias=shift), gate
 
 
-def _rope_table(config: TransformerConfig, positions: int) -> Tensor:
+def _rope_table(config: TransformerConfig, positions: int, base: float, share: float) -> Tensor:
     exponents = torch.arange(0, config.head_dim, 2, dtype=torch.float32) / config.head_dim
-    angles = torch.arange(positions)[:, None] * (1 / config.rope_theta**exponents)
+    angles = torch.arange(positions)[:, None] * (1 / base**exponents * (exponents < share))
     return torch.cat([angles.cos(), angles.sin()], 1)

@@ -8,6 +8,8 @@ from weakref import WeakSet
 import torch
 from torch import Tensor
 
+from tonearm.kernels.ops import Cache
+from tonearm.nn.transformer import CONV, State, TransformerConfig
 from tonearm.runtime.device import free_bytes, memory_errors, too_little_memory
 
 PAGE = 64  # positions
@@ -67,6 +69,25 @@ class Pool:
     def in_use(self) -> int:
         return len(self._held)
 
+    def paged_state(self, config: TransformerConfig, dtype: torch.dtype) -> list[State]:
+        """For a transformer that keeps every position, so that it can also be rewound."""
+        page = config.page_shape(PAGE)
+        return self._state(config, dtype, lambda: Cache(self.pages.add(page, dtype), self.table))
+
+    def windowed_state(
+        self, config: TransformerConfig, dtype: torch.dtype, chunk: int
+    ) -> list[State]:
+        """A ring for each slot, in which a chunk never overwrites what its first step sees."""
+        assert config.window
+        ring = config.page_shape(1 << (config.window + chunk - 1).bit_length())
+        return self._state(config, dtype, lambda: Cache(self.slots.add(ring, dtype)))
+
+    def _state(
+        self, config: TransformerConfig, dtype: torch.dtype, cache: Callable[[], Cache]
+    ) -> list[State]:
+        tail = config.conv_taps - 1, config.width
+        return [self.slots.add(tail, dtype) if kind == CONV else cache() for kind in config.kinds]
+
     def acquire(self, lengths: Sequence[int]) -> list[int] | None:
         """Reserve all that a stream can need, since evicting a live one would be audible."""
         counts = [math.ceil(length / PAGE) for length in lengths]
@@ -112,6 +133,12 @@ class Pool:
         with memory_errors(self._device):
             bank.grow(int(max(missing, min(bank.size, bank.limit - bank.size, affordable))))
         return True
+
+
+def slot_tensors(states: Sequence[State]) -> list[Tensor]:
+    """The parts of a transformer's state that are indexed by slot: its tails and rings."""
+    whole = (state for state in states if isinstance(state, Tensor) or state.table is None)
+    return [state if isinstance(state, Tensor) else state.pages for state in whole]
 
 
 def shrink_idle_pools(device: torch.device) -> None:

@@ -1,6 +1,7 @@
 """Sampling settings, and the row in which they travel to the sampling kernel."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,11 @@ class Sampling:
     top_k: int = 0  # 0 is off
     top_p: float = 1
     repetition_penalty: float = 1
+    window: int = NEVER  # Steps for which a token stays under the penalty.
+
+    def changed(self, values: dict[str, Any]) -> "Sampling":
+        """With those of a user's settings that are not None."""
+        return replace(self, **{name: value for name, value in values.items() if value is not None})
 
     def row(self, seed: int) -> Ints:
         """The draw at step 0, with no ban."""
@@ -22,5 +28,5 @@ class Sampling:
         bits[Draw.SEED_HIGH], bits[Draw.SEED_LOW] = divmod(seed, 2**32)
         row[Draw.BANNED], row[Draw.TOP_K] = NO_TOKEN, min(self.top_k or NEVER, NEVER)
         floats[Draw.TEMPERATURE], floats[Draw.TOP_P] = self.temperature, self.top_p
-        floats[Draw.PENALTY] = self.repetition_penalty
+        floats[Draw.PENALTY], row[Draw.WINDOW] = self.repetition_penalty, self.window
         return row

@@ -169,21 +169,23 @@ class Scheduler:
             launched = loop.stage.launch(loop.inputs(slots, loop.steps[slots]), 1)
         except Exception as error:
             return self._fail(jobs, error)
-        self._in_flight.append(partial(self._land_loop, launched, loop, slots, jobs))
+        self._in_flight.append(
+            partial(self._land_loop, launched, loop, slots, jobs, loop.runs[slots])
+        )
         loop.steps[slots] += 1
         for job in jobs[loop.steps[slots] >= loop.wake_at[slots]]:
             self._wake(job)
         return None
 
-    def _land_loop(self, launched: Launched, loop: Loop, slots: Ints, jobs: Any) -> None:
+    def _land_loop(self, launched: Launched, loop: Loop, slots: Ints, jobs: Any, runs: Any) -> None:
         try:
             (has_ended,) = launched.wait()
         except Exception as error:
             return self._fail(jobs, error)
-        for slot, job in zip(slots[has_ended], jobs[has_ended], strict=True):
-            if loop.jobs[slot] is job:  # The slot may have changed hands since the launch.
-                loop.has_ended[slot] = True
-                self._wake(job)
+        has_ended = has_ended & (loop.runs[slots] == runs)  # A slot may have moved on since.
+        loop.has_ended[slots[has_ended]] = True
+        for job in jobs[has_ended]:
+            self._wake(job)
         return None
 
     def _start(self, jobs: list[tuple[Job[Any], Steps]]) -> None:

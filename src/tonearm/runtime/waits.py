@@ -67,11 +67,13 @@ class Loop:
         self.wake_at = np.full(slots, NEVER, np.int32)
         self.deadlines = np.zeros(slots)
         self.jobs = np.full(slots, None)
+        self.runs = np.zeros(slots, np.int64)  # Tells a slot's run from the one before it.
 
     def ready_slots(self) -> Ints:
         return np.flatnonzero((self.steps < self.limits) & ~self.has_ended).astype(np.int32)
 
     def leave(self, slot: int) -> None:
+        self.runs[slot] += 1
         self.steps[slot] = self.limits[slot] = 0
         self.has_ended[slot], self.wake_at[slot], self.jobs[slot] = False, NEVER, None
 

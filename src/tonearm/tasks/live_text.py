@@ -26,10 +26,11 @@ class LiveText:
         fragments: Iterable[str] | AsyncIterable[str],
         piece_size: int | None,
         language: str,
+        keeps_markers: bool,
         notify: Callable[[], None],
     ) -> None:
         self._follows, self._notify = piece_size is not None, notify
-        self._splitter = Splitter(piece_size or SENTENCE_SIZE, language)
+        self._splitter = Splitter(piece_size or SENTENCE_SIZE, language, keeps_markers)
         self._is_english_only, self._started = language == "en" and not self._follows, 0
         self._lock = threading.Lock()
         self._rest: threading.Timer | None = None

@@ -17,7 +17,7 @@ def load(
     lora: PathLike | None = None,
     lora_strength: float | None = None,
 ) -> Any:
-    """Load a model by catalog name, hub id or path: a `Speaker`, or for ACE-Step a `Composer`.
+    """Load a model by catalog name, hub id or path: a `Speaker`, `Composer` or `Assistant`.
 
     With a speech family's name or none, each request picks the checkpoint that it needs, which is
     loaded then. `weights` is "bf16" or "fp32". `random_weights` builds the full-size model with no
@@ -26,10 +26,15 @@ def load(
     """
     device = device and str(device)
     options = LoadOptions(device, weights, random_weights, max_batch, planner, lora, lora_strength)
-    if model is not None and (checkpoint := resolve(model)).family == "ace_step":
+    checkpoint = None if model is None else resolve(model)
+    if checkpoint and checkpoint.family == "ace_step":
         from tonearm.tasks.music import Composer
 
         loaded: Any = Composer(checkpoint, options)
+    elif model and checkpoint and checkpoint.family == "lfm3_audio":
+        from tonearm.tasks.assistant import Assistant
+
+        loaded = Assistant(model, options)
     else:
         from tonearm.tasks.speech import Speaker
 

@@ -88,7 +88,9 @@ class Utterance:
 
     def _split(self, index: int, text: str) -> list[Piece]:
         try:
-            return split(text, self._synthesizer.piece_size, self._language)
+            return split(
+                text, self._synthesizer.piece_size, self._language, self._synthesizer.speaks_markers
+            )
         except Error as error:
             self._fail(index, error)
             return []
@@ -116,7 +118,12 @@ class Utterance:
         live = None
         if self._fragments is not None:
             size = self._synthesizer.piece_size if reader.follows_live_text else None
-            self._live, wave = LiveText(self._fragments, size, self._language, notify), 1
+            self._live, wave = (
+                LiveText(
+                    self._fragments, size, self._language, self._synthesizer.speaks_markers, notify
+                ),
+                1,
+            )
             live = self._live
         elif is_streamed:
             wave = min(wave, MAX_STREAMED_WAVE)

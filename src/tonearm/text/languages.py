@@ -4,15 +4,24 @@ import re
 
 LAST_LATIN = "\u024f"
 NAMES = {
+    "ar": "arabic",
+    "da": "danish",
     "de": "german",
+    "el": "greek",
     "en": "english",
     "es": "spanish",
+    "fi": "finnish",
     "fr": "french",
+    "he": "hebrew",
     "it": "italian",
     "ja": "japanese",
     "ko": "korean",
+    "nl": "dutch",
+    "pl": "polish",
     "pt": "portuguese",
     "ru": "russian",
+    "sv": "swedish",
+    "tr": "turkish",
     "zh": "chinese",
 }
 _CODES = {name: code for code, name in NAMES.items()}

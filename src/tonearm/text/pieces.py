@@ -38,10 +38,10 @@ class Splitter:
     `pieces` gains a piece as soon as it has something to say, and the piece grows from there.
     """
 
-    def __init__(self, size: int, language: str) -> None:
+    def __init__(self, size: int, language: str, keeps_markers: bool = False) -> None:
         self.pieces: list[Piece] = []
         self._size, self._language = size, language
-        self._words = WordReader()
+        self._words = WordReader(keeps_markers)
         self._piece = Piece(0, 0, "")
         self._bytes = self._characters = 0
         self._is_listed = False
@@ -103,8 +103,8 @@ class Splitter:
         self._bytes, self._is_listed = 0, False
 
 
-def split(text: str, size: int, language: str) -> list[Piece]:
+def split(text: str, size: int, language: str, keeps_markers: bool = False) -> list[Piece]:
     """No pieces means that the text has only symbols."""
-    splitter = Splitter(size, language)
+    splitter = Splitter(size, language, keeps_markers)
     splitter.add(text, is_last=True)
     return splitter.pieces

@@ -24,7 +24,27 @@ class Tokenizer(Protocol):
     def decode(self, ids: list[int]) -> str: ...
 
 
-class QwenTokenizer:
+class _Library:
+    size: int
+    _added: frozenset[int] = frozenset()
+
+    def _build(self, spec: dict[str, Any]) -> None:
+        loaded: Any = tokenizers.Tokenizer.from_str(json.dumps(spec))
+        # From version 1.0 on, the library encodes only with a compiled tokenizer.
+        self._tokenizer = loaded.compile() if hasattr(loaded, "compile") else loaded
+
+    def encode(self, text: str) -> list[int]:
+        return list(self._tokenizer.encode(text).ids)
+
+    def decode(self, ids: list[int]) -> str:
+        """Without control tokens, and without bytes that make no character."""
+        text = self._tokenizer.decode(
+            [token for token in ids if token < self.size and token not in self._added]
+        )
+        return str(text).replace("\ufffd", "")
+
+
+class QwenTokenizer(_Library):
     """Byte-level BPE from a folder's vocab.json and merges.txt."""
 
     def __init__(self, folder: Path) -> None:
@@ -52,19 +72,25 @@ class QwenTokenizer:
                     "merges": [line for line in lines if line and not line.startswith("#version")],
                 },
             }
-            loaded: Any = tokenizers.Tokenizer.from_str(json.dumps(spec))
-            # From version 1.0 on, the library encodes only with a compiled tokenizer.
-            self._tokenizer = loaded.compile() if hasattr(loaded, "compile") else loaded
+            self._build(spec)
         except Exception as error:  # The library raises nothing narrower.
             raise Error(f"Cannot read vocab.json and merges.txt in {folder} ({error}).") from error
 
-    def encode(self, text: str) -> list[int]:
-        return list(self._tokenizer.encode(text).ids)
 
-    def decode(self, ids: list[int]) -> str:
-        """Without control tokens, and without bytes that make no character."""
-        text = self._tokenizer.decode([token for token in ids if token < self.size])
-        return str(text).replace("\ufffd", "")
+class MarkedTokenizer(_Library):
+    """From a tokenizer.json, whose added tokens are set aside as `markers`."""
+
+    def __init__(self, path: Path) -> None:
+        try:
+            spec = json.loads(path.read_bytes())
+            self.markers = {token["content"]: token["id"] for token in spec["added_tokens"]}
+            self.size, self._added = len(spec["model"]["vocab"]), frozenset(self.markers.values())
+            self._build(
+                spec
+                | {"added_tokens": [], "post_processor": None, "padding": None, "truncation": None}
+            )
+        except Exception as error:
+            raise Error(f"Cannot read {path} as a tokenizer ({error}).") from error
 
 
 class StandInTokenizer:

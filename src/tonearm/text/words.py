@@ -49,8 +49,8 @@ class Gap(IntEnum):
     PARAGRAPH = 2
 
 
-def check_text(text: str, name: str = "text") -> None:
-    if found := _CONTROL_TOKEN.search(text):
+def check_text(text: str, name: str = "text", keeps_markers: bool = False) -> None:
+    if not keeps_markers and (found := _CONTROL_TOKEN.search(text)):
         raise Error(f"The {name} contains the control token {found[0]}; remove it.")
     if _SURROGATE.search(text):
         raise Error(f"The {name} is not valid Unicode; it may be in another encoding.")
@@ -62,7 +62,8 @@ def without_control_tokens(text: str) -> str:
 
 
 class WordReader:
-    def __init__(self) -> None:
+    def __init__(self, keeps_markers: bool) -> None:
+        self._keeps_markers = keeps_markers
         self.is_blank = True  # Nothing but white space so far.
         self.held = ""
         self._gap = Gap.NONE
@@ -93,7 +94,7 @@ class WordReader:
         self.is_blank &= token == "\ufeff"
         if token.isascii() and token.isalnum():
             return token
-        check_text(token)
+        check_text(token, keeps_markers=self._keeps_markers)
         token = token.lstrip("\ufeff")
         if self._line_ends and not token.strip(">"):
             return ""

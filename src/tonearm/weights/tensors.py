@@ -6,7 +6,7 @@ of its layout. Built on the meta device, it checks a file while reading nothing 
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -162,6 +162,14 @@ class RandomTensors:
 
     def finish(self) -> None:
         pass
+
+
+def open_sources(folder: Path | None, names: Sequence[str]) -> list[Source]:
+    """A checkpoint's files, or random tensors in their place if there is no folder."""
+    return [
+        SafetensorsFile(folder / name) if folder else RandomTensors(torch.bfloat16)
+        for name in names
+    ]
 
 
 def _statistics(name: str, shape: Shape) -> tuple[float, float]:

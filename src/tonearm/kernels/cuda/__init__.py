@@ -5,6 +5,7 @@ from tonearm.kernels.cuda.bidirectional import mix, rotate
 from tonearm.kernels.cuda.convolution import conv, swap_tail
 from tonearm.kernels.cuda.products import linear, norm
 from tonearm.kernels.cuda.sampler import sample
+from tonearm.kernels.cuda.short_conv import short_conv
 
 __all__ = [
     "attend",
@@ -15,5 +16,6 @@ __all__ = [
     "norm",
     "rotate",
     "sample",
+    "short_conv",
     "swap_tail",
 ]

@@ -55,6 +55,7 @@ def attend(qkv: Tensor, layer: Attention, cache: Cache | None, span: Span) -> Te
         HEADS=layer.heads,
         KV_HEADS=layer.kv_heads,
         DIM=layer.head_dim,
+        IS_GATED=layer.is_gated,
         PAGE=page,
         STEPS=steps,
         MEMBERS=members,
@@ -121,6 +122,7 @@ def _attend(
     HEADS: tl.constexpr,
     KV_HEADS: tl.constexpr,
     DIM: tl.constexpr,
+    IS_GATED: tl.constexpr,
     PAGE: tl.constexpr,
     STEPS: tl.constexpr,
     MEMBERS: tl.constexpr,
@@ -130,7 +132,8 @@ def _attend(
     BLOCK_D: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    WIDTH: tl.constexpr = (HEADS + 2 * KV_HEADS) * DIM
+    GATES: tl.constexpr = (HEADS + 2 * KV_HEADS) * DIM
+    WIDTH: tl.constexpr = GATES + (HEADS if IS_GATED else 0)
     VALUES: tl.constexpr = KV_HEADS * PAGE * DIM
     # The first layer holds back every later kernel until all earlier work has finished. So the
     # other layers can read their span and cache before their inputs are ready.
@@ -173,6 +176,10 @@ def _attend(
         tl.store(pages + home + d, k, own_ok)
         tl.store(pages + home + VALUES + d, v, own_ok)
 
+    is_real = (member < MEMBERS) & (step < length)
+    if IS_GATED:
+        gate = tl.load(qkv + step * WIDTH + GATES + head + member, is_real, 0.0).to(tl.float32)
+
     mixed = tl.zeros((QUERIES, BLOCK_D), tl.float32)
     if STEPS == 1:
         top = tl.sum(q.to(tl.float32) * k.to(tl.float32), 1) * DIM**-0.5
@@ -205,7 +212,7 @@ def _attend(
             next_v = tl.load(pages + at + VALUES + d, ok, 0.0)
             top, total, mixed = accumulate(q, old_k, old_v, seen, top, total, mixed, DIM)
 
-    mixed, is_real = mixed / total[:, None], (member < MEMBERS) & (step < length)
+    mixed *= ((tl.sigmoid(gate) if IS_GATED else 1.0) / total)[:, None]
     if SPLITS == 1:
         targets = out + (row * length + step) * HEADS * DIM + q_heads
     else:

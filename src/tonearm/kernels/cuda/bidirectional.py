@@ -31,15 +31,18 @@ def rotate(x: Tensor, norm: Norm | None, rope: Tensor | None) -> Tensor:
     return out
 
 
-def mix(q: Tensor, k: Tensor, v: Tensor, window: int | None = None) -> Tensor:
+def mix(
+    q: Tensor, k: Tensor, v: Tensor, window: int | None = None, gates: Tensor | None = None
+) -> Tensor:
     (batch, length, heads, dim), (_, keys, kv_heads, _) = q.shape, k.shape
     out = q.new_empty(batch, length, heads * dim)
     block_q, block_k, warps = _tile(length)
     launch(
         _mix,
         (triton.cdiv(length, block_q), heads, batch),
-        *(q, k, v, out),
+        *(q, k, v, gates, out),
         *map(_step_stride, (q, k, v)),
+        0 if gates is None else _step_stride(gates[..., None]),
         length,
         keys,
         window or max(length, keys),
@@ -101,10 +104,12 @@ def _mix(
     queries: tl.tensor,
     keys: tl.tensor,
     values: tl.tensor,
+    gates: tl.tensor,
     out: tl.tensor,
     query_stride: int,
     key_stride: int,
     value_stride: int,
+    gate_stride: int,
     length: int,
     key_count: int,
     window: int,
@@ -133,5 +138,8 @@ def _mix(
         v = tl.load(values + at * value_stride + kv_column, ok, 0.0)
         visible = (key < key_count)[None, :] & (tl.abs(step - key[None, :]) < window)
         top, total, mixed = accumulate(q, k, v, visible, top, total, mixed, DIM)
+    if gates is not None:
+        gate = tl.load(gates + (row * length + step) * gate_stride + head, step < length, 0.0)
+        mixed *= tl.sigmoid(gate.to(tl.float32))
     targets = out + ((row * length + step) * HEADS + head) * DIM + d
     tl.store(targets, mixed / total[:, None], q_ok)

@@ -13,13 +13,24 @@ from tonearm.kernels.ops import Activation, Linear, Norm
 MAX_FUSED_ROWS = 2
 
 
-def norm(x: Tensor, norm: Norm) -> Tensor:
+def norm(x: Tensor, norm: Norm, residual: Tensor | None = None) -> Tensor:
     if norm.is_centred:
-        return reference.norm(x, norm)
+        return reference.norm(x, norm, residual)
     x, width = x.contiguous(), x.shape[-1]
-    out = torch.empty_like(x)
+    out, residual = torch.empty_like(x), None if residual is None else residual.contiguous()
     block = triton.next_power_of_2(width)
-    launch(_rms_norm, (x.numel() // width,), x, norm.weight, norm.bias, out, norm.eps, width, block)
+    launch(
+        _rms_norm,
+        (x.numel() // width,),
+        x,
+        norm.weight,
+        norm.bias,
+        residual,
+        out,
+        norm.eps,
+        width,
+        block,
+    )
     return out
 
 
@@ -148,6 +159,7 @@ def _rms_norm(
     inputs: tl.tensor,
     weight: tl.tensor,
     bias: tl.tensor,
+    residual: tl.tensor,
     out: tl.tensor,
     eps: float,
     WIDTH: tl.constexpr,
@@ -160,9 +172,13 @@ def _rms_norm(
     wait_for_inputs(OVERLAP)  # A modulated norm's weights are an earlier kernel's output.
     gain = tl.load(weight + k, k < WIDTH, 0.0).to(tl.float32)
     x = tl.load(inputs + at, k < WIDTH, 0.0).to(tl.float32)
+    if residual is not None:
+        skip = tl.load(residual + at, k < WIDTH, 0.0).to(tl.float32)
     x *= tl.rsqrt(tl.sum(x * x) / WIDTH + eps) * gain
     if bias is not None:
         x += tl.load(bias + k, k < WIDTH, 0.0).to(tl.float32)
+    if residual is not None:
+        x += skip
     tl.store(out + at, x, k < WIDTH)
 
 

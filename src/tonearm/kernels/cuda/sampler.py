@@ -6,9 +6,9 @@ from torch import Tensor
 
 from tonearm.kernels import ops, reference
 from tonearm.kernels.cuda.launch import launch, start_next_kernel, wait_for_inputs
-from tonearm.kernels.ops import Draw, Span
+from tonearm.kernels.ops import Draw
 
-SEED_LOW, SEED_HIGH, STEP, BANNED, TOP_K, TEMPERATURE, TOP_P, PENALTY = (
+SEED_LOW, SEED_HIGH, STEP, BANNED, TOP_K, TEMPERATURE, TOP_P, PENALTY, WINDOW = (
     tl.constexpr(column.value) for column in Draw
 )
 GOLDEN, MIX_A, MIX_B = (
@@ -28,7 +28,7 @@ def sample(
     table: Tensor,
     *,
     seen: Tensor | None = None,
-    span: Span | None = None,
+    owners: Tensor | None = None,
 ) -> Tensor:
     (batch, vocabulary), width = logits.shape, table.shape[1]
     out = table.new_empty(batch, width)
@@ -40,8 +40,8 @@ def sample(
         table,
         out,
         seen,
-        span.rows if span else None,
-        span.rows.stride(0) if span else 0,
+        owners,
+        0 if owners is None else owners.stride(0),
         draws,
         draws.stride(0),
         tokens,
@@ -73,13 +73,6 @@ def _gumbel(draw: tl.tensor, salt: tl.tensor, ids: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _history(
-    seen: tl.tensor, draw: tl.tensor, ids: tl.tensor, VOCABULARY: tl.constexpr
-) -> tl.tensor:
-    return tl.load(seen + ids, (ids < VOCABULARY) & (tl.load(draw + STEP) > 0), 0) != 0
-
-
-@triton.jit
 def _load(
     source: tl.tensor, seen: tl.tensor, draw: tl.tensor, ids: tl.tensor, VOCABULARY: tl.constexpr
 ) -> tl.tensor:
@@ -88,14 +81,15 @@ def _load(
     if seen is not None:
         penalty = tl.load(draw + PENALTY).to(tl.float32, bitcast=True)
         penalised = tl.where(logits > 0, logits / penalty, logits * penalty)
-        logits = tl.where(_history(seen, draw, ids, VOCABULARY), penalised, logits)
+        oldest = tl.maximum(tl.load(draw + STEP) - tl.load(draw + WINDOW), 0)
+        logits = tl.where(tl.load(seen + ids, ids < VOCABULARY, 0) > oldest, penalised, logits)
     return tl.where(ids == tl.load(draw + BANNED), -INFINITY, logits)
 
 
 @triton.jit(
     do_not_specialize=[
-        "spans",
-        "span_stride",
+        "owners",
+        "owner_stride",
         "draws",
         "draw_stride",
         "tokens",
@@ -108,8 +102,8 @@ def _sample(
     table: tl.tensor,
     out: tl.tensor,
     seen: tl.tensor,
-    spans: tl.tensor,
-    span_stride: int,
+    owners: tl.tensor,
+    owner_stride: int,
     draws: tl.tensor,
     draw_stride: int,
     tokens: tl.tensor,
@@ -128,7 +122,7 @@ def _sample(
     wait_for_inputs(OVERLAP)
 
     if seen is not None:
-        seen += tl.load(spans + row * span_stride) * VOCABULARY
+        seen += tl.load(owners + row * owner_stride) * VOCABULARY
     held, noise = _load(source, seen, draw, ids, VOCABULARY), _gumbel(draw, salt, ids)
     temperature = tl.load(draw + TEMPERATURE).to(tl.float32, bitcast=True)
     sharpness = 1 / tl.where(temperature > 0, temperature, 1.0)
@@ -183,10 +177,6 @@ def _sample(
         is_rejected = ((count >= top_k) | (mass >= budget)) & (floor < top)
 
     tl.store(tokens + row * token_stride, tl.where(is_finite, token, NO_TOKEN))
-    if seen is not None:
-        for at in range(0, VOCABULARY, BLOCK_V):
-            is_seen = _history(seen, draw, at + ids, VOCABULARY) | (at + ids == token)
-            tl.store(seen + at + ids, is_seen, at + ids < VOCABULARY)
     column = tl.arange(0, BLOCK_W)
     embedding = tl.load(table + token * WIDTH + column, column < WIDTH)
     tl.store(out + row * WIDTH + column, embedding, column < WIDTH)

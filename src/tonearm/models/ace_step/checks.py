@@ -11,7 +11,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tonearm.errors import Error
 from tonearm.kernels import reference
 from tonearm.models.ace_step.config import LanguageConfig
 from tonearm.models.ace_step.encoders import LanguageModel
@@ -39,8 +38,7 @@ TIME_PROJECTIONS = {
 
 
 def inspect(checkpoint: Checkpoint) -> dict[str, str]:
-    if absent := [part.name for part in (checkpoint, *checkpoint.needs) if not part.find()]:
-        raise Error(f"{checkpoint.name} is not whole on this machine ({absent[0]}); pull it first.")
+    checkpoint.local_folder()
     if checkpoint.needs:
         found = Parts(checkpoint, LoadOptions(), reference, 1)
         kind = "turbo" if found.config.is_turbo else "guided"

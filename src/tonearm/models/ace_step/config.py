@@ -7,14 +7,14 @@ from typing import Any
 
 from tonearm.errors import Error
 from tonearm.models.plan import CODE_COUNT
-from tonearm.nn.transformer import TransformerConfig
+from tonearm.nn.transformer import Names, TransformerConfig
 from tonearm.weights.configs import config_errors, read_json
 
 RATE, FRAME_SAMPLES = 48_000, 1920
 FRAMES_PER_SECOND = RATE // FRAME_SAMPLES
 LATENT = 64  # channels
 _QWEN3 = TransformerConfig(28, 2048, 6144, 16, 8, 128, 1e6, 1e-6, head_norms=True)
-_DIT = dict(cross_attention=True, norm_names=("self_attn_norm", "mlp_norm"))
+_DIT = dict(cross_attention=True, names=Names("self_attn_norm", "mlp_norm"))
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class RendererConfig:
 
     @staticmethod
     def published(is_turbo: bool, is_xl: bool) -> "RendererConfig":
-        encoder = replace(_QWEN3, layers=8, window=129, window_period=2)
+        encoder = replace(_QWEN3, layers=8, window=129, pattern="wf")
         size = dict(layers=32, width=2560, mlp_width=9728, heads=32) if is_xl else dict(layers=24)
         changes: dict[str, Any] = size | _DIT
         return RendererConfig(replace(encoder, **changes), encoder, is_turbo, is_xl)
@@ -63,7 +63,7 @@ class RendererConfig:
             if values.get("is_lego_sft") or math.prod(values["fsq_input_levels"]) != CODE_COUNT:
                 raise Error(f"{folder} is a kind of ACE-Step checkpoint that tonearm cannot run.")
             # The config counts the steps to each side of a query.
-            shared = dict(head_norms=True, window=values["sliding_window"] + 1, window_period=2)
+            shared = dict(head_norms=True, window=values["sliding_window"] + 1, pattern="wf")
             encoder = values | {
                 name.removeprefix("encoder_"): values[name]
                 for name in values

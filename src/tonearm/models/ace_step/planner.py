@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tonearm.errors import Error
-from tonearm.kernels.ops import NO_TOKEN, Cache, Draw, Linear, Ops, Span
+from tonearm.kernels.ops import NO_TOKEN, Draw, Linear, Ops, Span
 from tonearm.models.ace_step.config import LanguageConfig
 from tonearm.models.ace_step.constraints import Question, Writing
 from tonearm.models.ace_step.encoders import LanguageModel
@@ -48,10 +48,7 @@ class Planner:
 
         runner, slots = runner_for(weights.device, ops.context_bucket), 2 * max_songs
         self.pool = pool = Pool(weights.device, slots, MAX_POSITIONS, runner.forget)
-        page = config.transformer.page_shape(PAGE)
-        self._caches = [
-            Cache(pool.pages.add(page, weights.dtype), pool.table) for _ in model.transformer.layers
-        ]
+        self._caches = pool.paged_state(config.transformer, weights.dtype)
         self._tokens = pool.slots.add((1 + MAX_CODES,), torch.int32)  # the input of each step
         self._read = Stage(self._read_stage, runner, 2 * SLICE)
         self._answer = Stage(self._answer_stage, runner, 2 * SLICE)

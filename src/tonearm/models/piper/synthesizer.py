@@ -35,6 +35,7 @@ UNSUPPORTED = (
 
 class Synthesizer:
     piece_size = SENTENCE_SIZE  # The voices were trained on single sentences.
+    speaks_markers = False  # So that the default model refuses the same text on every machine.
 
     def __init__(self, checkpoint: Checkpoint, options: LoadOptions) -> None:
         if options.device not in (None, "cpu"):

@@ -13,15 +13,15 @@ import numpy as np
 import torch
 
 from tonearm.audio.clip import Audio
-from tonearm.errors import Error
 from tonearm.models.catalog import Checkpoint, LoadOptions
 from tonearm.models.finding import Finding
 from tonearm.models.qwen3_tts.config import read_config
-from tonearm.models.qwen3_tts.networks import Networks, open_sources
+from tonearm.models.qwen3_tts.networks import WEIGHT_FILES, Networks
 from tonearm.models.qwen3_tts.synthesizer import Synthesizer
 from tonearm.models.speech import SpeechRequest, Take
 from tonearm.text.pieces import Piece
 from tonearm.text.tokenizer import QwenTokenizer
+from tonearm.weights.tensors import open_sources
 
 
 @dataclass(frozen=True)
@@ -73,11 +73,9 @@ CODEC_SAMPLES = [0.013883, 0.077481, 0.01609, -0.090668, -0.028431, 0.035709, 0.
 
 
 def inspect(checkpoint: Checkpoint) -> dict[str, str]:
-    folder = checkpoint.find()
-    if folder is None:
-        raise Error(f"{checkpoint.name} is not on this machine; pull it first.")
+    folder = checkpoint.local_folder()
     config = read_config(folder)
-    Networks(config, open_sources(folder), torch.device("meta"), torch.float32)
+    Networks(config, open_sources(folder, WEIGHT_FILES), torch.device("meta"), torch.float32)
     return {
         "model": config.title,
         "talker": f"{config.talker.layers} layers of width {config.talker.width}",

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from tonearm.kernels.ops import Cache, Conv, Ops
+from tonearm.kernels.ops import Conv, Ops
 from tonearm.models.qwen3_tts.config import Config, DecoderConfig
 from tonearm.nn.conv import (
     Block,
@@ -19,7 +19,7 @@ from tonearm.nn.conv import (
     load_transposed,
 )
 from tonearm.nn.layers import load_linear, load_norm
-from tonearm.nn.transformer import Transformer
+from tonearm.nn.transformer import State, Transformer
 from tonearm.weights.tensors import Weights
 
 
@@ -56,7 +56,7 @@ class Decoder:
         depthwise = [block.depthwise for _, block in self.upsamplers]
         return shapes | {conv: (conv.reach, len(conv.weight)) for conv in depthwise}
 
-    def __call__(self, ops: Ops, codes: Tensor, caches: Sequence[Cache], tails: Tails) -> Tensor:
+    def __call__(self, ops: Ops, codes: Tensor, caches: Sequence[State], tails: Tails) -> Tensor:
         # The end code and the frames that follow it are decoded too, and cut off afterwards.
         x = F.embedding(codes.clamp(0, self.codebook_size - 1) + self.offsets, self.table).sum(2)
         x = ops.conv(x, self.pre_conv, tails.swap(self.pre_conv, x))[0]

@@ -5,11 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from tonearm.errors import Error
-from tonearm.nn.transformer import TransformerConfig
+from tonearm.nn.transformer import Names, TransformerConfig
 from tonearm.runtime.sampling import Sampling
 from tonearm.weights.configs import config_errors, read_json
 
 CONFIG_FILES = ("config.json", "generation_config.json", "speech_tokenizer/config.json")
+_MIMI: dict[str, Any] = dict(
+    activation="gelu", layer_norm=True, names=Names(up="mlp.fc1", down="mlp.fc2")
+)
 KINDS = {"base": "Base", "custom_voice": "CustomVoice", "voice_design": "VoiceDesign"}
 
 
@@ -103,7 +106,7 @@ def published(size: str, kind: str) -> Config:
         talker=small if size == "0b6" else replace(small, width=2048, mlp_width=6144),
         predictor=replace(small, layers=5),
         decoder=DecoderConfig(codec),
-        encoder=EncoderConfig(replace(encoder, activation="gelu", layer_norm=True)),
+        encoder=EncoderConfig(replace(encoder, **_MIMI)),
         speaker_encoder=SpeakerConfig() if kind == "base" else None,
         languages=languages,
         speakers=speakers if kind == "custom_voice" else {},
@@ -170,9 +173,7 @@ def _decoder(values: dict[str, Any]) -> DecoderConfig:
 def _encoder(values: dict[str, Any]) -> EncoderConfig:
     # The config names a sliding window, which Qwen's own code does not apply.
     return EncoderConfig(
-        transformer=TransformerConfig.from_hub(
-            values, activation="gelu", layer_norm=True, layer_scale=True
-        ),
+        transformer=TransformerConfig.from_hub(values, **_MIMI, layer_scale=True),
         filters=values["num_filters"],
         strides=tuple(reversed(values["upsampling_ratios"])),
         codebook_width=values["codebook_dim"],

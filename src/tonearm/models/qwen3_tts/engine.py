@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from tonearm.audio.clip import Audio, Samples
-from tonearm.errors import Error, RunawayError
+from tonearm.errors import Error
 from tonearm.kernels.ops import NO_TOKEN, Draw, Ops
 from tonearm.models.qwen3_tts.config import Config
 from tonearm.models.qwen3_tts.networks import MAX_POSITIONS, MAX_PROMPT, Networks
@@ -21,7 +21,7 @@ from tonearm.models.qwen3_tts.stages import (
     TEXT_ID,
     Stages,
 )
-from tonearm.models.speech import MAX_FRAMES, Take
+from tonearm.models.speech import Take
 from tonearm.runtime.pool import Pool
 from tonearm.runtime.sampling import Sampling
 from tonearm.runtime.stage import SPAN_COLUMNS, Stage, power_of_two, runner_for, span_row
@@ -32,13 +32,7 @@ from tonearm.text.tokenizer import Tokenizer
 PREFILL_SLICE = 256  # rows
 MAX_STREAMED_CHUNK = 16  # frames
 MIN_FRAMES = 2  # The end is banned before this, as in Qwen's own code.
-FRAMES_PER_ID = 3  # About the pace of real speech.
 LIVE_IDS = 160  # The length assumed for text that is still arriving: room for 160 s.
-
-
-def frame_cap(text_ids: int) -> int:
-    """Past this, the model has missed its end: four times the usual pace, and six seconds more."""
-    return 75 + 4 * FRAMES_PER_ID * text_ids
 
 
 @dataclass(frozen=True)
@@ -83,7 +77,10 @@ class Engine:
             if built := script.prompt.build(text, is_complete):
                 break
             yield None
-        rows, room = built[0], self._frame_limit(take, len(text) if is_complete else LIVE_IDS)
+        rows, room = (
+            built[0],
+            take.frame_limit(len(text) if is_complete else LIVE_IDS, self._is_random),
+        )
         (slot,) = yield Admit(self.pool, [len(rows) + room])
         try:
             yield from self._begin(slot, take, script, rows)
@@ -111,10 +108,6 @@ class Engine:
         # Punctuation at the end of unfinished text can still merge with what follows it.
         text = piece.text if is_complete else re.sub(r"\W+$", "", piece.text)
         return self.tokenizer.encode(text), is_complete
-
-    def _frame_limit(self, take: Take, text_ids: int) -> int:
-        natural = FRAMES_PER_ID * text_ids if self._is_random else frame_cap(text_ids)
-        return take.max_frames or min(max(natural, 1), MAX_FRAMES)
 
     def _begin(self, slot: int, take: Take, script: Script, rows: Ints) -> Steps:
         """Prefill the prompt and draw the first frame."""
@@ -155,7 +148,9 @@ class Engine:
                 assert built
                 queue = built[1]
                 self._text[slot, : len(queue)] = queue
-                final = min(room, self._frame_limit(take, len(text))) if is_complete else room
+                final = (
+                    min(room, take.frame_limit(len(text), self._is_random)) if is_complete else room
+                )
                 # Padding may only follow the end of the text, so unfinished text holds frames back.
                 limit = final if is_complete else min(final, 1 + len(queue))
             # A chunk no longer than all before it is ready in time at twice the pace of speech.
@@ -179,7 +174,7 @@ class Engine:
             elif take.max_frames or self._is_random:
                 return
             else:
-                raise RunawayError(f"The model did not stop speaking {take.piece.excerpt}")
+                raise take.runaway()
 
     def _decode_chunk(
         self, slot: int, position: int, first: int, count: int, length: int

@@ -1,6 +1,6 @@
 """All of a checkpoint's networks, and the lengths that they are built for."""
 
-from pathlib import Path
+from collections.abc import Sequence
 
 import torch
 
@@ -10,26 +10,18 @@ from tonearm.models.qwen3_tts.config import Config
 from tonearm.models.qwen3_tts.speaker_encoder import SpeakerEncoder
 from tonearm.models.qwen3_tts.talker import Predictor, Talker
 from tonearm.models.speech import MAX_FRAMES
-from tonearm.weights.tensors import RandomTensors, SafetensorsFile, Source, Weights
+from tonearm.weights.tensors import Source, Weights
 
 MAX_PROMPT = 4096  # rows
 MAX_POSITIONS = MAX_PROMPT + MAX_FRAMES
 WEIGHT_FILES = ("model.safetensors", "speech_tokenizer/model.safetensors")
 
 
-def open_sources(folder: Path | None) -> tuple[Source, Source]:
-    """The main tensors and the codec's; random ones if there is no folder."""
-    if folder is None:
-        return RandomTensors(torch.bfloat16), RandomTensors(torch.float32)
-    main, codec = (SafetensorsFile(folder / name) for name in WEIGHT_FILES)
-    return main, codec
-
-
 class Networks:
     def __init__(
         self,
         config: Config,
-        sources: tuple[Source, Source],
+        sources: Sequence[Source],
         device: torch.device,
         dtype: torch.dtype,
     ) -> None:

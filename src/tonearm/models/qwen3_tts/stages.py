@@ -3,15 +3,15 @@
 import torch
 from torch import Tensor
 
-from tonearm.kernels.ops import Cache, Draw, Ops, Span
+from tonearm.kernels.ops import Draw, Ops, Span
 from tonearm.models.qwen3_tts.config import Config
-from tonearm.models.qwen3_tts.networks import MAX_POSITIONS, Networks
+from tonearm.models.qwen3_tts.networks import Networks
 from tonearm.models.qwen3_tts.prompt import CODES, SPEAKER, TEXT
 from tonearm.models.qwen3_tts.talker import code_offsets
 from tonearm.models.speech import MAX_FRAMES
 from tonearm.nn.conv import Tails
-from tonearm.runtime.pool import PAGE, Pool
-from tonearm.runtime.stage import Outputs, power_of_two
+from tonearm.runtime.pool import Pool, slot_tensors
+from tonearm.runtime.stage import Outputs
 
 MAX_CHUNK = 32  # frames
 # The data of a frame's row: the text id to feed, then the talker's draw and the predictor's.
@@ -24,23 +24,16 @@ class Stages:
         talker, codec = config.talker, config.decoder.transformer
         table, per_slot = networks.talker.code_table, pool.slots.add
         self.offsets = torch.tensor(code_offsets(config)[:-1], device=table.device)
-        self.talker_caches = [
-            Cache(pool.pages.add(talker.page_shape(PAGE), table.dtype), pool.table)
-            for _ in range(talker.layers)
-        ]
+        self.talker_caches = pool.paged_state(talker, table.dtype)
         self.speakers = per_slot((talker.width,), table.dtype)
         self.hidden = per_slot((talker.width,), table.dtype)
-        self.seen = per_slot((config.talker_vocabulary,), torch.bool)
+        self.seen = per_slot((config.talker_vocabulary,), torch.int32)
         self.codes = per_slot((MAX_FRAMES + MAX_CHUNK, config.codebooks), torch.int32)
 
-        # A chunk must not overwrite the part of the ring that its own first frames still see.
-        ring = power_of_two((codec.window or MAX_POSITIONS) + MAX_CHUNK)
-        self.codec_caches = [
-            Cache(per_slot(codec.page_shape(ring), table.dtype)) for _ in range(codec.layers)
-        ]
+        self.codec_caches = pool.windowed_state(codec, table.dtype, MAX_CHUNK)
         shapes = networks.decoder.tail_shapes()
         self.tails = {conv: per_slot(shape, table.dtype) for conv, shape in shapes.items()}
-        self.codec_state = [*(cache.pages for cache in self.codec_caches), *self.tails.values()]
+        self.codec_state = [*slot_tensors(self.codec_caches), *self.tails.values()]
 
     def prefill(self, span: Span, data: Tensor) -> Outputs:
         """Read a slice of the prompt, and keep the last row's hidden state for `first_frame`."""
@@ -53,6 +46,7 @@ class Stages:
         return []
 
     def first_frame(self, span: Span, data: Tensor) -> Outputs:
+        self.seen.index_fill_(0, span.slots.long(), 0)
         self._draw_frame(self.hidden[span.slots], span, data)
         return []
 
@@ -79,7 +73,8 @@ class Stages:
         hidden = ops.norm(x, talker.norm)
         logits = ops.linear(hidden, talker.head)
         table = predictor.tables[0]
-        first = ops.sample(logits, draws, 0, codes[:, 0], table, seen=self.seen, span=span)
+        first = ops.sample(logits, draws, 0, codes[:, 0], table, seen=self.seen, owners=span.slots)
         predictor(ops, hidden, first, data[:, PREDICTOR_DRAW:], codes)
         self.codes[span.slots, draws[:, Draw.STEP]] = codes
+        self.seen[span.slots, codes[:, 0]] = draws[:, Draw.STEP] + 1
         return codes

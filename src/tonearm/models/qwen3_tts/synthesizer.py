@@ -16,7 +16,7 @@ from tonearm.errors import Error, unknown
 from tonearm.models.catalog import CATALOG, Checkpoint, LoadOptions
 from tonearm.models.qwen3_tts.config import CONFIG_FILES, KINDS, Config, published, read_config
 from tonearm.models.qwen3_tts.engine import Engine, Script
-from tonearm.models.qwen3_tts.networks import MAX_PROMPT, Networks, open_sources
+from tonearm.models.qwen3_tts.networks import MAX_PROMPT, WEIGHT_FILES, Networks
 from tonearm.models.qwen3_tts.prompt import Casting, Prompt
 from tonearm.models.speech import SAMPLING, Reader, SpeechRequest, Take
 from tonearm.models.voice import MAX_SECONDS, MIN_SECONDS, Voice
@@ -33,6 +33,7 @@ from tonearm.runtime.waits import Ints
 from tonearm.text.languages import NAMES
 from tonearm.text.pieces import MAX_SIZE
 from tonearm.text.tokenizer import QwenTokenizer, StandInTokenizer
+from tonearm.weights.tensors import open_sources
 
 log = logging.getLogger(__name__)
 NATIVE_SPEAKERS = {"zh": "vivian", "ja": "ono_anna", "ko": "sohee"}
@@ -43,7 +44,7 @@ Heard = tuple[Casting, list[Tensor] | None]
 
 class Synthesizer:
     piece_size = 250  # About 17 seconds. The model's pace drifts in much longer takes.
-    language = "auto"
+    language, speaks_markers = "auto", False
 
     def __init__(self, checkpoint: Checkpoint, options: LoadOptions) -> None:
         self._checkpoint, self._options = checkpoint, options
@@ -74,7 +75,7 @@ class Synthesizer:
     def _build_engine(self) -> Engine:
         folder = None if self._options.random_weights else self._checkpoint.fetch()
         config = self.config = read_config(folder) if folder else self.config
-        networks = Networks(config, open_sources(folder), self.device, self.dtype)
+        networks = Networks(config, open_sources(folder, WEIGHT_FILES), self.device, self.dtype)
         tokenizer = QwenTokenizer(folder) if folder else StandInTokenizer(config.text_vocabulary)
         ops = kernels.best_for(self.device, self.dtype)
         log.info("Using %s on %s.", self._checkpoint.name, self.device)
@@ -186,8 +187,7 @@ def _check_clone(voice: Voice, config: Config) -> None:
 
 def _sampling(request: SpeechRequest, config: Config) -> tuple[Sampling, Sampling]:
     def override(sampling: Sampling, prefix: str, names: Iterable[str]) -> Sampling:
-        values = {name: getattr(request, prefix + name) for name in names}
-        return replace(sampling, **{k: v for k, v in values.items() if v is not None})
+        return sampling.changed({name: getattr(request, prefix + name) for name in names})
 
     predictor = config.predictor_sampling
     if request.temperature == 0:

@@ -9,7 +9,7 @@ from typing import Any
 
 from tonearm.models.catalog import DEFAULT_PIPER, resolve
 from tonearm.models.options import given
-from tonearm.tasks.bench import music, speech
+from tonearm.tasks.bench import conversation, music, speech
 from tonearm.tasks.choice import has_cuda
 from tonearm.tasks.loading import load
 
@@ -29,7 +29,7 @@ def bench(
     checkpoint = resolve(model or ("qwen3-tts" if is_gpu else DEFAULT_PIPER))
     is_random = checkpoint.family != "piper"
     gpu = (device or "cuda") if is_gpu and is_random else None
-    task: Any = music if checkpoint.family == "ace_step" else speech
+    task: Any = {"ace_step": music, "lfm3_audio": conversation}.get(checkpoint.family, speech)
     options = given({name: value for name, value in options.items() if value}, task.OPTIONS)
 
     started = time.perf_counter()

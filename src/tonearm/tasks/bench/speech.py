@@ -27,7 +27,7 @@ def measure(
     """The method, and the figures."""
     count = streams or (128 if gpu else 4)
     options: dict[str, Any] = {}
-    if name.startswith("qwen3-tts"):
+    if name.startswith(("qwen3-tts", "lfm3")):
         options["max_frames"] = frames or (150 if gpu else 25)
     elif frames:
         raise Error("Piper has no frames to count; leave that option out.")

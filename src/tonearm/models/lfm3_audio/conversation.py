@@ -1,0 +1,189 @@
+"""A conversation: its history as slots, and one reply at a time, which can be interrupted."""
+
+import itertools
+import secrets
+import threading
+import weakref
+from collections.abc import Generator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tonearm.audio.clip import Audio, Samples
+from tonearm.errors import Error
+from tonearm.models.chat import ChatRequest, Event
+from tonearm.models.lfm3_audio.config import FRAME_SAMPLES, RATE
+from tonearm.models.lfm3_audio.context import Context
+from tonearm.models.lfm3_audio.engine import Reply
+from tonearm.models.lfm3_audio.features import Clip
+from tonearm.models.lfm3_audio.prompts import INTERLEAVE, Prompts
+from tonearm.models.lfm3_audio.synthesizer import Synthesizer
+from tonearm.runtime.handle import Job
+from tonearm.runtime.waits import Ints, Steps
+
+MAX_TOKENS, MAX_FRAMES = 512, 1024  # in a reply
+USUAL_TOKENS, USUAL_FRAMES = 86, 290  # For random weights, which never end: a real reply's sizes.
+CLOSING = 4  # Slots that can be added to end a reply.
+
+
+@dataclass(eq=False)
+class Turn:
+    prompt: Ints
+    clips: dict[int, Clip]
+    reply: list[Ints] = field(default_factory=list)  # as far as the caller has received it
+    is_interrupted: bool = False
+
+    def slots(self, writer: Prompts) -> Ints:
+        """Exactly as they were generated, and closed if the reply was cut off."""
+        slots, marks = np.concatenate([self.prompt, *self.reply]), writer.markers
+        if slots[-1, 0] == marks.im_end:
+            return writer.slots(slots, "\n")
+        sounds = slots[np.isin(slots[:, 0], [marks.frame, marks.mixed_start]), :]
+        is_open = len(sounds) > 0 and not np.array_equal(sounds[-1:], writer.end_of_audio)
+        return writer.slots(slots, *[writer.end_of_audio] * is_open, marks.im_end, "\n")
+
+
+class Conversation:
+    def __init__(self, model: Synthesizer, request: ChatRequest) -> None:
+        self._model, self._request, engine = model, request, model.load()
+        self._writer = engine.prompts
+        system = "\n".join(filter(None, [INTERLEAVE * request.speech, request.system]))
+        self._opening = self._writer.opening(system)
+        usual = (USUAL_TOKENS, USUAL_FRAMES) if engine.is_random else (MAX_TOKENS, MAX_FRAMES)
+        self._max_tokens = request.max_tokens or min(usual[0], request.context // 8)
+        self._max_frames = request.speech * (
+            request.max_frames or min(usual[1], request.context // 4)
+        )
+        self._room = (
+            request.context - len(self._opening) - self._max_tokens - self._max_frames - 2 * CLOSING
+        )
+        if self._room <= 0:
+            raise Error(
+                f"A context of {request.context} has no room for the system prompt and a reply."
+            )
+        self._seed = secrets.randbits(64) if request.seed is None else request.seed
+        self._turns: list[Turn] = []
+        self._count, self._clip_numbers = 0, itertools.count()
+        self._job: Job[tuple[Ints, Audio | None]] | None = None
+        self._lock = threading.RLock()
+        self.context = Context(request.context, is_kept=True)
+        self.end = weakref.finalize(self, setattr, self.context, "is_kept", False)
+
+    def send(self, said: str | Samples) -> Generator[Event, None, None]:
+        """Checks the turn now, and replies as it is iterated."""
+        writer, marks, clips = self._writer, self._writer.markers, {}
+        start = [marks.mixed_start] if self._request.speech else [marks.think, marks.end_think]
+        if isinstance(said, str):
+            prompt = writer.turn(said, *start)
+        else:
+            number = next(self._clip_numbers)
+            clips[number] = Clip.of(said)
+            prompt = writer.turn(writer.clip(number, clips[number].tokens), *start)
+        if len(prompt) > self._room:
+            raise Error(
+                f"The turn takes {len(prompt)} slots, but the context has room for {self._room}."
+            )
+        return self._reply(Turn(prompt, clips))
+
+    def interrupt(self, heard: float | None) -> None:
+        with self._lock:
+            if self._job:
+                self._job.cancel()
+            if not self._turns:
+                return
+            turn = self._turns[-1]
+            turn.is_interrupted = True
+            if heard is not None and turn.reply:
+                slots = np.concatenate(turn.reply)
+                is_sound = (slots[:, 0] == self._writer.markers.frame) & (
+                    slots != self._writer.end_of_audio
+                ).any(1)
+                places, frames = np.flatnonzero(is_sound), int(heard * RATE / FRAME_SAMPLES + 1e-6)
+                if frames < len(places):
+                    turn.reply = [slots[: places[frames - 1] + 1 if frames else 0]]
+
+    def _reply(self, turn: Turn) -> Generator[Event, None, None]:
+        changed = threading.Event()
+        job: Job[tuple[Ints, Audio | None]] = Job(changed.set, is_urgent=True)
+        with self._lock:
+            self.interrupt(None)  # A new turn ends the reply before it.
+            before, kept = self._turns, self._fitting(turn)
+            reply = self._start(job, kept, turn)
+            self._turns, self._job = [*kept, turn], job
+        try:
+            if dropped := len(before) - len(kept):
+                yield Event(notice=f"To make room, the oldest turns were forgotten ({dropped}).")
+            yield from self._events(job, turn, changed)
+            if reply.was_cut and not turn.is_interrupted:
+                yield Event(notice="The reply was cut off at its limit.")
+        except Exception:
+            with self._lock:
+                if self._job is job:
+                    self._turns, self._count = before, self._count - 1
+            raise
+        finally:
+            job.cancel()
+
+    def _fitting(self, turn: Turn) -> list[Turn]:
+        """The turns to keep. Dropping any means reading the rest again, so half must go."""
+        sizes = [len(other.slots(self._writer)) for other in self._turns]
+        room = self._room - len(turn.prompt)
+        if sum(sizes) <= room:
+            return self._turns
+        return [other for n, other in enumerate(self._turns) if sum(sizes[n:]) <= room // 2]
+
+    def _start(self, job: Job[tuple[Ints, Audio | None]], turns: list[Turn], turn: Turn) -> Reply:
+        if not self.context.is_kept:
+            raise Error("The conversation is closed.")
+        engine, request, marks = self._model.load(), self._request, self._writer.markers
+        text, audio = engine.config.text_sampling, engine.config.audio_sampling
+        reply = Reply(
+            text.changed(request.text_sampling()),
+            audio.changed(request.audio_sampling()),
+            (self._seed + (self._count << 32)) % 2**64,
+            self._max_tokens,
+            self._max_frames,
+            lambda slots, sound: job.emit((slots, sound), sound.duration if sound else 0),
+            is_streamed=True,
+            bans=() if request.speech else (marks.audio_start, marks.mixed_start),
+        )
+        history = self._writer.slots(self._opening, *(other.slots(self._writer) for other in turns))
+        clips = {number: clip for other in (*turns, turn) for number, clip in other.clips.items()}
+        work = engine.run(self.context, history, turn.prompt, clips, reply)
+
+        def steps() -> Steps:
+            yield from work
+
+        self._model.jobs.submit([(job, steps())])
+        self._count += 1
+        return reply
+
+    def _events(
+        self, job: Job[tuple[Ints, Audio | None]], turn: Turn, changed: threading.Event
+    ) -> Generator[Event, None, None]:
+        tokens, told = list[int](), ""
+        while True:
+            is_finished = job.is_finished  # Before the outputs, which may still be growing.
+            with self._lock:
+                if turn.is_interrupted:
+                    return
+                if job.error:
+                    raise job.error
+                output = job.outputs.popleft() if job.outputs else None
+                turn.reply += output[:1] if output else ()
+            if output is None and is_finished:
+                return
+            if output is None:
+                changed.wait()
+                changed.clear()
+            elif output[1]:
+                yield Event(audio=output[1])
+            else:
+                # Decoding all of it again holds back a character that is not whole yet.
+                tokens += output[0][:, 0].tolist()
+                text = self._writer.tokenizer.decode(
+                    [t for t in tokens if t != self._writer.markers.frame]
+                )
+                if added := text[len(told) :]:
+                    told = text
+                    yield Event(text=added)

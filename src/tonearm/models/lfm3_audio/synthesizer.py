@@ -1,0 +1,146 @@
+"""LFM3-Audio on a device: loading it, speaking with it, and starting its replies."""
+
+import logging
+import threading
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import torch
+
+from tonearm import kernels
+from tonearm.audio.clip import Audio
+from tonearm.errors import Error, unknown
+from tonearm.models.catalog import CATALOG, Checkpoint, LoadOptions
+from tonearm.models.lfm3_audio import prompts
+from tonearm.models.lfm3_audio.codec import MAX_ENCODED_FRAMES
+from tonearm.models.lfm3_audio.config import (
+    CONFIG_FILES,
+    FRAME_SAMPLES,
+    PUBLISHED,
+    RATE,
+    read_config,
+)
+from tonearm.models.lfm3_audio.context import Context
+from tonearm.models.lfm3_audio.engine import Engine, Reply
+from tonearm.models.lfm3_audio.networks import WEIGHT_FILES, Networks
+from tonearm.models.lfm3_audio.prompts import ACCENTS, LANGUAGES, VOICES, Markers, Prompts
+from tonearm.models.speech import SAMPLING, Reader, SpeechRequest, Take
+from tonearm.models.voice import Voice
+from tonearm.runtime.device import (
+    choose_device,
+    choose_dtype,
+    finish_uploads,
+    memory_errors,
+    release_memory,
+)
+from tonearm.runtime.jobs import Jobs
+from tonearm.runtime.waits import Ints, Steps
+from tonearm.text.tokenizer import MarkedTokenizer, StandInTokenizer
+from tonearm.weights.tensors import open_sources
+
+log = logging.getLogger(__name__)
+NAME = "LFM3-Audio"
+
+
+class Synthesizer:
+    piece_size = 150  # So that pieces come to about 200 characters, which it says best.
+    language, speaks_markers = "auto", True
+
+    def __init__(self, checkpoint: Checkpoint, options: LoadOptions) -> None:
+        self._checkpoint, self._is_random = checkpoint, options.random_weights
+        self.device = choose_device(options.device)
+        self.dtype = choose_dtype(self.device, options.weights)
+        self.max_batch = options.max_batch or (256 if self.device.type == "cuda" else 8)
+        self.config = (
+            PUBLISHED if checkpoint in CATALOG else read_config(checkpoint.fetch(CONFIG_FILES))
+        )
+        self.jobs, self._lock = Jobs(self.device), threading.Lock()
+        self._engine: Engine | None = None
+
+    def load(self) -> Engine:
+        with self._lock:
+            self.jobs.check_open()
+            if self._engine is None:
+                self.jobs.make_room()
+                with memory_errors(self.device):
+                    self._engine = self._build_engine()
+                finish_uploads(self.device)
+            return self._engine
+
+    def _build_engine(self) -> Engine:
+        folder = None if self._is_random else self._checkpoint.fetch()
+        config = self.config = read_config(folder) if folder else self.config
+        networks = Networks(config, open_sources(folder, WEIGHT_FILES), self.device, self.dtype)
+        if folder:
+            tokenizer = MarkedTokenizer(folder / "tokenizer.json")
+            writer = Prompts(config, tokenizer, Markers.find(tokenizer.markers))
+        else:
+            writer = Prompts(config, StandInTokenizer(Markers.start - 1), Markers())
+        ops = kernels.best_for(self.device, self.dtype)
+        log.info("Using %s on %s.", self._checkpoint.name, self.device)
+        return Engine(config, networks, writer, ops, self.max_batch, self._is_random)
+
+    def close(self) -> None:
+        with self._lock:
+            self.jobs.close()
+            self._engine = None
+        release_memory(self.device)
+
+    def check(self, request: SpeechRequest) -> None:
+        if isinstance(request.voice, Voice):
+            raise Error(f"{NAME} cannot clone a voice; choose qwen3-tts.")
+        request.refuse(NAME, "style", "feed", *(f"predictor_{name}" for name in SAMPLING))
+        _voice(request)
+
+    def prepare(self, request: SpeechRequest, is_live: bool) -> Reader:
+        self.load()
+        return Reader(RATE, max(1, self.max_batch * 3 // 4), False, partial(self._start, request))
+
+    def encode(self, audio: Audio) -> Ints:
+        samples = audio.resample(RATE).samples
+        if not 0 < len(samples) <= MAX_ENCODED_FRAMES * FRAME_SAMPLES:
+            raise Error("Audio to encode must not be empty, nor longer than a minute.")
+        with memory_errors(self.device):
+            codes = self.load().networks.encoder(torch.tensor(samples, device=self.device))
+        return np.asarray(codes.cpu(), np.int32)
+
+    def _start(self, request: SpeechRequest, takes: Sequence[Take]) -> None:
+        engine = self.load()
+        self.jobs.submit([(take, _speak(engine, request, take)) for take in takes])
+
+
+def _voice(request: SpeechRequest) -> str:
+    """A voice is only words in the prompt: an accent and a gender."""
+    if request.language not in ("auto", *LANGUAGES):
+        raise unknown("language", request.language, ["auto", *LANGUAGES])
+    if not isinstance(request.voice, str):
+        return f"{ACCENTS.get(request.language, ACCENTS['en'])[0]}_female"
+    voice = request.voice.lower()
+    if voice not in VOICES:
+        raise unknown("voice", request.voice, VOICES)
+    if request.language not in ("auto", VOICES[voice]):
+        raise Error(f"The voice {voice} does not speak {request.language}; leave one of them out.")
+    return voice
+
+
+def _speak(engine: Engine, request: SpeechRequest, take: Take) -> Steps:
+    def emit(slots: Ints, audio: Audio | None) -> None:
+        if audio:
+            take.emit(audio, audio.duration)
+
+    writer, config, text = engine.prompts, engine.config, take.piece.text
+    values = {name: getattr(request, name) for name in (*SAMPLING, "repetition_penalty")}
+    sampling = config.audio_sampling.changed(values)
+    frames = take.frame_limit(len(writer.tokenizer.encode(text)), engine.is_random)
+    reply = Reply(config.text_sampling, sampling, take.seed, 0, frames, emit, take.is_streamed)
+    reply.ends_with_audio = True
+    opening, turn = (
+        writer.opening(prompts.speaking(_voice(request))),
+        writer.turn(text, writer.markers.audio_start),
+    )
+    yield from engine.run(Context(len(opening) + len(turn) + frames), opening, turn, {}, reply)
+    if reply.was_cut and not (take.max_frames or engine.is_random):
+        raise take.runaway()
+    if not reply.frames:
+        raise Error(f"The model made no sound for {take.piece.excerpt}.")

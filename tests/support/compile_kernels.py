@@ -14,9 +14,9 @@ from tonearm.kernels.cuda import (
     attention,
     bidirectional,
     convolution,
+    gated_conv,
     products,
     sampler,
-    short_conv,
 )
 from tonearm.kernels.ops import Draw, Span
 from tonearm.models.ace_step.config import PLANNERS, RendererConfig, VaeConfig
@@ -96,7 +96,7 @@ def compile_lfm3_audio(device):
 
 def main():
     triton.runtime.driver.set_active(Driver())
-    for module in (attention, bidirectional, convolution, products, sampler, short_conv):
+    for module in (attention, bidirectional, convolution, gated_conv, products, sampler):
         module.launch = compile_only
     config, device = published("1b7", "custom_voice"), torch.device("meta")
     networks = Networks(config, open_sources(None, WEIGHT_FILES), device, torch.bfloat16)

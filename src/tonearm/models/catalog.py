@@ -174,7 +174,7 @@ LFM3_AUDIO = Checkpoint(
     megabytes=4200,
     licence="LFM Open 1.0",
     about="chat, speech, transcription",
-    notice="LFM3-Audio's licence allows commercial use only with revenue below USD 10 million a year.",
+    notice="LFM3-Audio's licence allows commercial use only below USD 10 million annual revenue.",
 )
 ACE_SHARED = ACE_TEXT, ACE_VAE, ACE_PLANNERS["1.7b"]
 CATALOG = [

@@ -3,9 +3,9 @@
 from tonearm.kernels.cuda.attention import attend, context_bucket
 from tonearm.kernels.cuda.bidirectional import mix, rotate
 from tonearm.kernels.cuda.convolution import conv, swap_tail
+from tonearm.kernels.cuda.gated_conv import short_conv
 from tonearm.kernels.cuda.products import linear, norm
 from tonearm.kernels.cuda.sampler import sample
-from tonearm.kernels.cuda.short_conv import short_conv
 
 __all__ = [
     "attend",

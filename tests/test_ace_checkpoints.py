@@ -16,8 +16,9 @@ from support.tools import shared, write_hollow
 
 import tonearm
 from tonearm.models.ace_step import checks, config
-from tonearm.models.catalog import ACE_PLANNERS, resolve
+from tonearm.models.catalog import ACE_PLANNERS, resolve, resolve_planner
 from tonearm.tasks import checkpoints
+from tonearm.weights.lora import Adapter
 
 QUICK = dict(duration=10, use_planner=False, seed=1)
 
@@ -225,3 +226,33 @@ def test_an_adapter_that_does_not_fit_is_refused(ace, tmp_path, tensors, message
     save_file(tensors, tmp_path / "style.safetensors")
     with pytest.raises(tonearm.Error, match=message):
         tonearm.load(ace, lora=tmp_path / "style.safetensors")
+
+
+def test_a_lokr_on_a_convolution_changes_only_what_it_learnt(tmp_path):
+    weight, taps = (torch.randn(shape, generator=RANDOM) for shape in [(32, 6, 2), (8, 3, 2)])
+
+    def merged(name, **parts):
+        save_file({f"lycoris_proj_in_1.{k}": v for k, v in parts.items()}, tmp_path / name)
+        return Adapter(tmp_path / name, 1).merge("proj_in_1", weight)
+
+    size = weight.flatten(1).norm(dim=1).view(-1, 1, 1)
+    untrained = merged("new", lokr_w1=SMALL, lokr_w2=torch.zeros_like(taps), dora_scale=size)
+    torch.testing.assert_close(untrained, weight)
+    trained = merged("trained", lokr_w1=SMALL, lokr_w2=taps)
+    torch.testing.assert_close(trained, weight + torch.kron(SMALL[..., None], taps))
+
+
+def test_an_adapter_is_found_in_a_trainers_output(tmp_path):
+    (tmp_path / "adapter").mkdir()
+    save_file(ADAPTERS["PEFT"][0], tmp_path / "adapter/adapter_model.safetensors")
+    write_json(tmp_path / "adapter/adapter_config.json", {"lora_alpha": 4})
+    merged = Adapter(tmp_path, 1).merge(MODULE.replace(".", "_"), torch.zeros(32, 32))
+    torch.testing.assert_close(merged, UP @ DOWN)
+
+
+def test_a_planners_folder_with_no_weights_is_passed_over(ace, tmp_path):
+    folder = shutil.copytree(ace, tmp_path / "copy")
+    (folder / "acestep-5Hz-lm-1.7B/model.safetensors").unlink()
+    renderer = resolve(folder)
+    assert renderer.needs[-1].folder == folder / "acestep-5Hz-lm-0.6B"
+    assert resolve_planner("1.7b", renderer) == ACE_PLANNERS["1.7b"]

@@ -224,8 +224,14 @@ def _local(path: Path, name: str | None = None) -> Checkpoint:
 def _beside(renderer: Path, part: Checkpoint) -> Checkpoint:
     """The copy of a part that lies beside a renderer's folder, if any. Any planner will do."""
     pattern = "acestep-5Hz-lm-*" if part in ACE_PLANNERS.values() else part.subfolder
-    found = sorted(renderer.parent.glob(pattern), key=lambda path: path.name != part.subfolder)
+    folders = filter(_holds_weights, renderer.parent.glob(pattern))
+    found = sorted(folders, key=lambda path: (path.name != part.subfolder, path.name))
     return part.at(found[0]) if found else part
+
+
+def _holds_weights(folder: Path) -> bool:
+    """An interrupted download leaves a folder with none."""
+    return any(folder.glob("*.safetensors"))
 
 
 def resolve_planner(choice: PathLike, renderer: Checkpoint) -> Checkpoint:
@@ -236,4 +242,4 @@ def resolve_planner(choice: PathLike, renderer: Checkpoint) -> Checkpoint:
             raise Error(f"{choice} is not a planner; choose 0.6b, 1.7b, 4b or a planner's folder.")
         return planner
     local = renderer.folder and renderer.folder.parent / f"acestep-5Hz-lm-{size.upper()}"
-    return ACE_PLANNERS[size].at(local) if local and local.is_dir() else ACE_PLANNERS[size]
+    return ACE_PLANNERS[size].at(local) if local and _holds_weights(local) else ACE_PLANNERS[size]

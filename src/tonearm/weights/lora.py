@@ -22,6 +22,8 @@ class Adapter:
     """Its modules are named with underscores for dots, as LyCORIS stores them."""
 
     def __init__(self, path: Path, strength: float) -> None:
+        if (path / "adapter").is_dir():  # Where ACE-Step's trainer puts it.
+            path = path / "adapter"
         files = sorted(path.glob("*.safetensors")) if path.is_dir() else [path]
         if len(files) != 1:
             raise Error(f"{path} must hold exactly one .safetensors file to be an adapter.")
@@ -62,8 +64,8 @@ class Adapter:
         if (size := parts.get("dora_scale")) is None:
             return weight + self.strength * change
         merged = weight + change
-        axis = 1 if len(size) == len(weight) else 0
-        return weight.lerp(merged * size / merged.norm(dim=axis, keepdim=True), self.strength)
+        axes = [axis for axis in range(size.ndim) if size.shape[axis] == 1]
+        return weight.lerp(merged * size / merged.norm(dim=axes, keepdim=True), self.strength)
 
 
 def _change(parts: dict[str, Tensor]) -> tuple[Tensor, int | None]:
@@ -74,7 +76,7 @@ def _change(parts: dict[str, Tensor]) -> tuple[Tensor, int | None]:
     for name in ("lokr_w1", "lokr_w2"):
         if name not in parts:
             parts[name], rank = parts[f"{name}_a"] @ parts[f"{name}_b"], len(parts[f"{name}_b"])
-        factors.append(parts[name])
+        factors.append(parts[name].flatten(1))  # A convolution's second factor has its taps.
     return torch.kron(*factors), rank
 
 

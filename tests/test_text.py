@@ -128,11 +128,16 @@ def test_utf8_is_never_taken_for_anything_else(text):
     assert read_text(io.BytesIO(text.encode()), "a.txt") == text
 
 
+@pytest.mark.parametrize("text", ["Café à la crème, déjà vu", "I don’t know why\nyou say goodbye"])
+def test_a_few_lines_in_an_old_encoding_are_read_and_the_guess_is_named(text, caplog):
+    lyrics = f"[Verse]\n{text}\n"
+    assert read_text(io.BytesIO(lyrics.encode("cp1252")), "a.txt") == lyrics
+    assert "Reading a.txt as Windows-1252; if that is wrong, save it as UTF-8." in caplog.text
+
+
 def test_a_named_encoding_is_obeyed_and_other_bytes_are_refused():
     assert read_text(io.BytesIO(b"cr\xe8me"), "a.txt", "cp1252") == "crème"
     with pytest.raises(Error, match=r"Cannot read a\.txt as utf-8"):
         read_text(io.BytesIO(b"cr\xe8me"), "a.txt", "utf-8")
-    with pytest.raises(Error, match="encoding is unclear"):
-        read_text(io.BytesIO("A naïve café owner, très chic.".encode("cp1252")), "a.txt")
     with pytest.raises(Error, match="is not text"):
         read_text(io.BytesIO(bytes(range(256)) * 9), "a.png")

@@ -9,7 +9,6 @@ from tonearm.files import PathLike, user_path
 from tonearm.text.pieces import MAX_CHARACTERS
 
 log = logging.getLogger(__name__)
-MIN_CONFIDENCE = 0.1  # Wrong guesses at a line or two of text score about a third of this.
 MAX_BYTES = 4 * MAX_CHARACTERS
 
 
@@ -41,12 +40,10 @@ def _detect(data: bytes, name: str) -> str:
 
     era = chardet.EncodingEra.MODERN_WEB
     guess = chardet.detect(data, encoding_era=era, max_bytes=MAX_BYTES, prefer_superset=True)
-    if not guess["encoding"] or guess["confidence"] < MIN_CONFIDENCE:
-        raise Error(
-            f"{name} is not text, or its encoding is unclear; name it, or save the file as UTF-8."
-        )
+    if not guess["encoding"]:
+        raise Error(f"{name} is not text in a known encoding; save it as UTF-8.")
     if not data.isascii() and not guess["encoding"].lower().startswith("utf"):
         log.warning(
-            "Reading %s as %s; name its encoding if that is wrong.", name, guess["encoding"]
+            "Reading %s as %s; if that is wrong, save it as UTF-8.", name, guess["encoding"]
         )
     return guess["encoding"]

@@ -207,6 +207,10 @@ def test_compose_writes_a_plan_renders_it_and_edits_the_song(ace, tmp_path, monk
         (["--cover", "me.wav", "-o", "me.wav"], "would overwrite the input"),
         (["--repaint", "me.wav", "--span", "1:9"], "past the source's 2.00 s"),
         (["--extract", "me.wav"], "choose ace-step-base"),
+        (["pop", "--lyrics", "-"], "Standard input holds no lyrics"),
+        (["pop", "--lora", "style", "-o", "plan.json"], "--lora does not apply"),
+        (["pop", "--no-planner", "--planner", "4b"], "--planner does not apply"),
+        (["--cover", "me.wav", "--planner", "4b"], "--planner does not apply"),
     ],
 )
 def test_compose_refuses_bad_input_before_any_download(tmp_path, monkeypatch, arguments, message):
@@ -216,6 +220,39 @@ def test_compose_refuses_bad_input_before_any_download(tmp_path, monkeypatch, ar
     error = CliRunner().invoke(cli, ["compose", "-o", "out.wav", *arguments]).exception
     assert isinstance(error, Error) and message in str(error)
     assert [path.name for path in tmp_path.iterdir()] == ["me.wav"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--plan q.json --seed 5 -o q.json", "overwrite the input q.json"),
+        ("--understand a.wav -o a.wav.json", "overwrite the input a.wav.json"),
+        ("--plan a.wav.json -o a.wav", "overwrite the input a.wav.json"),
+        ("pop --lyrics blank.txt -o b.wav", "blank.txt holds no lyrics"),
+        ("--again a.wav --planner 4b -o b.wav", "--planner does not apply"),
+        ("--plan q.json --planner 0.6b -o b.wav", "--planner does not apply"),
+    ],
+)
+def test_compose_refuses_and_keeps_saved_work(
+    ace, music, tmp_path, monkeypatch, arguments, message
+):
+    monkeypatch.chdir(tmp_path)
+    plan = Plan("pop", codes=range(50))
+    plan.save("q.json")
+    music.compose(plan, steps=1).save("a.wav")
+    (tmp_path / "blank.txt").write_text(" \r\n", "utf-8-sig")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    error = CliRunner().invoke(cli, ["compose", "-m", str(ace), *arguments.split()]).exception
+    assert isinstance(error, Error) and message in str(error)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_compose_tells_retakes_apart(music, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    music.compose("pop", duration=10, use_planner=False, seed=1).save("a.wav")
+    arguments = "compose --again a.wav --retake 0.3 --retake-seed 7 --takes 2 -o b.wav"
+    printed = CliRunner().invoke(cli, arguments, catch_exceptions=False).stderr
+    assert "b-2.wav: 10.0 s, seed 1, retake seed 8" in printed
 
 
 def test_bench_times_a_song_by_stage(ace, monkeypatch):

@@ -1,6 +1,8 @@
 """Composing and editing, on tiny ACE-Step checkpoints."""
 
 import json
+import shutil
+import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -93,9 +95,12 @@ def test_a_take_with_a_random_seed_is_made_again_from_its_files(music, tmp_path)
     np.testing.assert_array_equal(again.samples, song.samples)
 
 
-def test_a_take_is_not_remade_with_another_model(music, composer):
-    with pytest.raises(tonearm.Error, match="made with model="):
-        composer("turbo-shift1").remake(music.compose("pop", **QUICK))
+def test_a_take_is_remade_with_a_model_that_has_moved(ace, music, tmp_path, caplog):
+    song = music.compose("pop", **QUICK)
+    with tonearm.load(shutil.copytree(ace, tmp_path / "moved"), weights="fp32") as moved:
+        again = moved.remake(song)
+    np.testing.assert_array_equal(again.samples, song.samples)
+    assert "made with model=" in caplog.text and again.recipe.model["model"] == moved.model["model"]
 
 
 def test_retakes_stray_as_far_as_they_are_told(music):
@@ -105,6 +110,11 @@ def test_retakes_stray_as_far_as_they_are_told(music):
     first, second = music.remake(song, retake=0.05, retake_seed=2, takes=2)
     np.testing.assert_array_equal(first.samples, near.samples)
     assert (second.seed, second.recipe.settings.retake_seed) == (1, 3)
+    np.testing.assert_array_equal(
+        music.remake(far, retake=0.05, retake_seed=2).samples, near.samples
+    )
+    with pytest.raises(tonearm.Error, match="number of takes must be"):
+        music.remake(song, takes=0)
 
 
 def test_a_plan_is_saved_edited_and_rendered_later(music, tmp_path):
@@ -117,11 +127,34 @@ def test_a_plan_is_saved_edited_and_rendered_later(music, tmp_path):
     edited = path.read_text("utf-8").replace("déjà vu 雨", "polka").replace("\n", "\r\n")
     path.write_bytes(edited.encode("utf-16"))
     assert Plan.load(path) == replace(plan, caption="polka")
-    with pytest.raises(tonearm.Error, match="remove the codes"):
-        music.compose(plan, duration=20)
-    path.write_text(edited.replace('"version": 1', '"version": 2'))
-    with pytest.raises(tonearm.Error, match="format version 2"):
+    path.write_text(edited.replace('"version": 1', '"version": "1"'))
+    with pytest.raises(tonearm.Error, match="format version '1'"):
         Plan.load(path)
+
+
+@pytest.mark.parametrize(
+    "change", [dict(duration=20), dict(lyrics="Oh"), dict(bpm=99), dict(key="C")], ids=str
+)
+def test_codes_are_not_kept_for_other_words_or_numbers(music, change):
+    plan = replace(PLAN, codes=range(50))
+    with pytest.raises(tonearm.Error, match="remove the codes"):
+        music.compose(plan, **change)
+    assert music.plan(plan, seed=1, **change) == music.plan(PLAN, seed=1, **change)
+
+
+def test_a_recipe_gives_its_plan(music, tmp_path):
+    song = music.compose(replace(PLAN, codes=range(50)), key="f#m")
+    song.save(tmp_path / "a.wav")
+    assert Plan.load(tmp_path / "a.wav.json") == song.plan
+
+
+def test_editing_a_song_can_keep_its_words_and_numbers(music):
+    song, kept = music.compose(PLAN, seed=1), replace(PLAN, duration=None)
+    assert music.compose("solo", repaint=song, span=(2, 4)).plan == replace(kept, caption="solo")
+    changed = music.compose("solo", "", repaint=song, span=(2, 4), bpm=99).plan
+    assert (changed.lyrics, changed.bpm, changed.key) == ("[Instrumental]", 99, PLAN.key)
+    longer = music.compose(song.plan, extend=song, after=2)
+    assert (longer.plan, longer.duration) == (kept, 12)
 
 
 def test_plans_take_values_as_people_type_them():
@@ -133,6 +166,9 @@ def test_plans_take_values_as_people_type_them():
         language="EN-us",
     )
     assert typed == Plan("a b", "one\n\ntwo", key="Bb minor", time_signature=6, language="en")
+    assert repr(Plan("a", bpm=84.0, time_signature=3.0)) == repr(
+        Plan("a", bpm=84, time_signature=3)
+    )
     assert Plan("a", " \n").lyrics == Plan("a", None).lyrics == "[Instrumental]"
 
 
@@ -208,6 +244,24 @@ def test_a_recording_is_understood_through_its_codes(music):
     plan = music.understand(recording(10.1), max_reasoning_tokens=4, max_lyric_tokens=4, seed=1)
     assert len(plan.codes) == 51 and plan.bpm
     assert music.compose(plan, seed=1).duration == 10.2
+    with pytest.raises(tonearm.Error, match="Samples need their rate"):
+        music.understand(SOURCE.samples)
+
+
+def test_writing_a_plan_reports_progress(music):
+    told = []
+    options = dict(max_reasoning_tokens=2, max_lyric_tokens=2, progress=lambda *e: told.append(e))
+    music.inspire("rain", **options)
+    music.format("rain", **options)
+    music.understand([0] * 50, **options)
+    assert told == [("writing", 0), ("writing", 1)] * 3
+
+
+def test_limits_on_words_that_are_not_written_are_refused(music):
+    with pytest.raises(tonearm.Error, match="has no max_lyric_tokens"):
+        music.inspire("rain", instrumental=True, max_lyric_tokens=5)
+    with pytest.raises(tonearm.Error, match="has no max_reasoning_tokens"):
+        music.plan("rain", max_reasoning_tokens=5)
 
 
 @pytest.mark.parametrize(
@@ -227,6 +281,14 @@ def test_a_recording_is_understood_through_its_codes(music):
         ("turbo", dict(span=(1, 2)), "song task has no span"),
         ("turbo", dict(use_planner=False, top_p=0.5), "has no top_p"),
         ("turbo", dict(retake_seed=1), "no retake has no retake_seed"),
+        ("turbo", dict(max_lyric_tokens=5), "writes no lyrics has no max_lyric_tokens"),
+        ("turbo", dict(max_reasoning_tokens=5), "no rewrite_caption has no max_reasoning_tokens"),
+        ("turbo", dict(takes=2), "use compose_many"),
+        ("turbo", dict(bpm=84.5), "bpm must be a whole number"),
+        ("turbo", dict(cover=Audio(SOURCE.samples, 48000.0)), "rate must be a positive integer"),
+        ("turbo", dict(cover=Audio(SOURCE.samples, 0)), "rate must be a positive integer"),
+        ("turbo", dict(cover=Audio(np.ones(99_000, "i2"), 48000)), "must be floats"),
+        ("base", dict(lego=SOURCE, repaint_strength=1), "no span has no repaint_strength"),
         ("turbo", dict(tempo=1), "Unknown option 'tempo'"),
         ("turbo", dict(repaint=SOURCE), "needs a span"),
         ("turbo", dict(repaint=SOURCE, span=(5, 9)), "past the source's 6.01 s"),
@@ -273,6 +335,21 @@ def test_ctrl_c_frees_the_planners_slots(music):
         music.compose_many(replace(PLAN, duration=600), takes=2, progress=interrupt)
     pool = music._studio._residency.use(music._studio.parts.planner, lambda planner: planner.pool)
     eventually(lambda: pool.in_use == 0)
+
+
+def test_a_progress_callback_can_close_the_model(ace):
+    music, errors = tonearm.load(ace), []
+    loaded = music._studio._residency._loaded
+
+    def compose():
+        try:
+            music.compose("pop", duration=600, progress=lambda _, share: share and music.close())
+        except tonearm.Error as error:
+            errors.append(error)
+
+    threading.Thread(target=compose, daemon=True).start()
+    eventually(lambda: errors)
+    assert not loaded
 
 
 def test_parts_take_turns_on_a_small_device_and_the_song_is_the_same(ace, music, monkeypatch):

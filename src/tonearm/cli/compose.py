@@ -9,10 +9,12 @@ import tonearm
 from tonearm.cli.console import device_option, progress_bars, refuse_overwriting, weights_option
 
 if TYPE_CHECKING:
+    from tonearm.models.music import Progress
     from tonearm.tasks.music import Composer
 
 MODEL_OPTIONS = ("model", "planner", "lora", "lora_strength", "device", "weights")
-INPUTS = ("cover", "repaint", "extend", "extract", "lego", "complete", "reference", "source")
+SOURCES = ("cover", "repaint", "extend", "extract", "lego", "complete")
+RECORDINGS = (*SOURCES, "reference", "source", "understand")
 
 
 def _interval(context: click.Context, option: click.Parameter, text: str | None) -> Any:
@@ -45,7 +47,7 @@ def _interval(context: click.Context, option: click.Parameter, text: str | None)
 @click.option("--seed", type=int)
 @click.option("--takes", type=int, help="Make several, numbered in their names.")
 @click.option("--reference", metavar="AUDIO", help="Borrow this recording's timbre.")
-@click.option("--plan", metavar="FILE", help="Start from a saved plan, in place of a caption.")
+@click.option("--plan", metavar="FILE", help="Start from a plan or a recipe, not a caption.")
 @click.option("--inspire", is_flag=True, help="Write a plan, lyrics too, from a few words.")
 @click.option("--instrumental", is_flag=True, help="With --inspire, write no lyrics.")
 @click.option(
@@ -105,23 +107,28 @@ def _interval(context: click.Context, option: click.Parameter, text: str | None)
 def compose(output: str, **options: Any) -> None:
     """Make a song from CAPTION, or edit one. Each take's recipe is saved as OUT.json."""
     from tonearm.files import check_writable
-    from tonearm.tasks.song import Recipe, check_output
+    from tonearm.tasks.song import SUFFIX, Recipe, check_output
 
     options = {k: v for k, v in options.items() if v is not None and v != ()}
     flags = {name for name in ("inspire", "instrumental", "reformat") if options.pop(name)}
     is_plan = output.lower().endswith(".json")
     takes = options.pop("takes", None)
     outputs = _numbered(output, takes) if takes and takes > 1 else [output]
+    inputs = [options[name] for name in (*RECORDINGS, "lyrics", "plan") if name in options]
+    inputs += [f"{options[name]}{SUFFIX}" for name in RECORDINGS if name in options]
     for path in outputs[:100]:
         (check_writable if is_plan else check_output)(path)
-        refuse_overwriting(path, [options.get(name) for name in (*INPUTS, "lyrics", "understand")])
+        for written in [path] if is_plan else [path, f"{path}{SUFFIX}"]:
+            refuse_overwriting(written, inputs)
     _read_lyrics(options)
     recipe = Recipe.load(options.pop("again")) if "again" in options else None
     if recipe and (flags or is_plan):
         raise tonearm.Error("--again renders a take from its own plan, and plans nothing.")
     if is_plan and takes is not None:
         raise tonearm.Error("A .json output holds one plan, so --takes does not apply.")
+    _refuse_unused_models(options, recipe is not None, is_plan)
 
+    names_planner = "planner" in options
     with _composer(options, recipe.model if recipe else {}) as music, progress_bars() as progress:
         count = 1 if takes is None else takes
         if recipe:
@@ -129,15 +136,19 @@ def compose(output: str, **options: Any) -> None:
                 refuse_overwriting(path, [i.path for i in (recipe.source, recipe.reference) if i])
             songs = music.remake(recipe, takes=count, progress=progress, **options)
         else:
-            start, is_written = _starting_point(music, options, flags, is_plan)
+            start, is_written = _starting_point(music, options, flags, is_plan, progress)
             if is_plan:
                 plan = start if is_written else music.plan(start, progress=progress, **options)
                 plan.save(output)
                 return
+            if names_planner and isinstance(start, tonearm.Plan) and start.codes:
+                raise tonearm.Error("The plan has its codes, so --planner does not apply.")
             songs = music.compose_many(start, takes=count, progress=progress, **options)
     for song, path in zip(songs, outputs, strict=True):
         song.save(path)
-        click.echo(f"{path}: {song.duration:.1f} s, seed {song.seed}", err=True)
+        retake_seed = song.recipe.settings.retake_seed
+        retake = "" if retake_seed is None else f", retake seed {retake_seed}"
+        click.echo(f"{path}: {song.duration:.1f} s, seed {song.seed}{retake}", err=True)
 
 
 def _numbered(output: str, takes: int) -> list[str]:
@@ -153,9 +164,23 @@ def _read_lyrics(options: dict[str, Any]) -> None:
 
     encoding = options.pop("encoding", None)
     if "lyrics" in options:
-        options["lyrics"] = read_file(options["lyrics"], encoding)
+        path = options["lyrics"]
+        options["lyrics"] = read_file(path, encoding)
+        if not options["lyrics"].strip():
+            name = "Standard input" if path == "-" else path
+            raise tonearm.Error(f"{name} holds no lyrics; leave out --lyrics for an instrumental.")
     elif encoding:
         raise tonearm.Error("--encoding applies only to --lyrics.")
+
+
+def _refuse_unused_models(options: dict[str, Any], is_again: bool, is_plan: bool) -> None:
+    if is_plan and "lora" in options:
+        raise tonearm.Error("A .json output renders nothing, so --lora does not apply.")
+    unplanned = {"again": is_again, "no-planner": options.get("use_planner") is False}
+    unplanned |= {name: name in options for name in SOURCES}
+    for name, is_given in unplanned.items():
+        if is_given and "planner" in options:
+            raise tonearm.Error(f"--{name} plans nothing, so --planner does not apply.")
 
 
 def _composer(options: dict[str, Any], recorded: dict[str, Any]) -> "Composer":
@@ -169,7 +194,7 @@ def _composer(options: dict[str, Any], recorded: dict[str, Any]) -> "Composer":
 
 
 def _starting_point(
-    music: "Composer", options: dict[str, Any], flags: set[str], is_plan: bool
+    music: "Composer", options: dict[str, Any], flags: set[str], is_plan: bool, progress: "Progress"
 ) -> tuple[Any, bool]:
     """A caption or a plan, and whether the planner has just written it."""
     starts = [name for name in ("caption", "plan", "understand") if name in options]
@@ -190,6 +215,7 @@ def _starting_point(
             "--inspire, --format and --understand write a plan; "
             "end the output's name in .json, then render it with --plan."
         )
+    options["progress"] = progress
     if "understand" in options:
         return music.understand(options.pop("understand"), **options), True
     if "inspire" in flags:

@@ -24,13 +24,15 @@ def write_document(path: PathLike, kind: str, values: dict[str, Any]) -> None:
         dump_document(file, kind, values)
 
 
-def read_document(path: PathLike, kind: str) -> dict[str, Any]:
+def read_document(path: PathLike, *kinds: str) -> dict[str, Any]:
     try:
         values = json.loads(read_file(path))
     except (ValueError, RecursionError) as error:
         raise Error(f"{path} is not valid JSON ({error}).") from error
-    if not isinstance(values, dict) or values.pop("format", None) != f"tonearm {kind}":
-        raise Error(f"{path} is not a tonearm {kind}.")
+    stated = values.pop("format", None) if isinstance(values, dict) else None
+    kind = next((kind for kind in kinds if stated == f"tonearm {kind}"), None)
+    if kind is None:
+        raise Error(f"{path} is not a tonearm {' or '.join(kinds)}.")
     if (version := values.pop("version", None)) != VERSIONS[kind]:
-        raise Error(f"{path} has format version {version}, which this tonearm cannot read.")
-    return values
+        raise Error(f"{path} has format version {version!r}, which this tonearm cannot read.")
+    return dict(values)

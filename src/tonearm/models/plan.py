@@ -77,7 +77,11 @@ class Plan:
 
     @staticmethod
     def load(path: PathLike) -> "Plan":
-        return Plan.from_dict(read_document(path, "plan"))
+        """From a plan's file, or from a take's recipe."""
+        document = read_document(path, "plan", "recipe")
+        if not isinstance(values := document.get("plan", document), dict):
+            raise Error(f"{path} holds no plan.")
+        return Plan.from_dict(values)
 
     @staticmethod
     def from_dict(values: dict[str, Any]) -> "Plan":
@@ -89,6 +93,8 @@ PLAN_FIELDS = [field.name for field in fields(Plan)]
 
 def _settle(name: str, value: Any) -> Any:
     """The value in its one spelling."""
+    if name in ("bpm", "time_signature") and isinstance(value, float) and value.is_integer():
+        value = int(value)
     if name in _LIMITS:
         return number(name, value, _LIMITS[name])
     if name == "codes":

@@ -52,6 +52,7 @@ class Residency:
         self._device, self._dtype, self._jobs = device, dtype, jobs
         self._loaded: dict[Part[Any], Any] = {}  # least recently used first
         self._changed = threading.Condition()
+        self._is_cleared = False
 
     def check(self, *parts: Part[Any]) -> None:
         """Fail now if a part is damaged, or could not fit even alone."""
@@ -82,11 +83,15 @@ class Residency:
             with self._changed:
                 part.users -= 1
                 self._changed.notify_all()
+            if self._is_cleared:
+                self.clear()
 
     def clear(self) -> None:
+        """For good. A busy part goes when its work ends, since that work may be the caller."""
         with self._changed:
-            self._changed.wait_for(lambda: not any(part.users for part in self._loaded))
-            self._loaded.clear()
+            self._is_cleared = True
+            for part in [part for part in self._loaded if not part.users]:
+                del self._loaded[part]
         release_memory(self._device)
 
     def _fits(self, part: Part[Any]) -> bool:

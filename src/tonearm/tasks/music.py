@@ -1,5 +1,6 @@
 """Songs from words and from other songs: the model that `tonearm.load` returns for ACE-Step."""
 
+import logging
 import secrets
 from collections.abc import Sequence
 from dataclasses import asdict, replace
@@ -19,10 +20,12 @@ from tonearm.tasks.song import Input, Recipe, Song
 if TYPE_CHECKING:
     from tonearm.models.ace_step.studio import Studio
 
+log = logging.getLogger(__name__)
 Recording = PathLike | bytes | Audio
 MAX_TAKES = 32
 UNPLANNED_SECONDS = 120  # The length of a song for which neither user nor planner chooses one.
 METADATA = ("bpm", "duration", "key", "time_signature", "language")
+MUSICAL = ("lyrics", "bpm", "key", "time_signature", "language")  # What codes are written to fit.
 WRITING = (
     "seed",
     "temperature",
@@ -63,6 +66,8 @@ class Composer:
         To work on a recording, give it as `cover`, `repaint`, `extend`, `extract`, `lego` or
         `complete`. A `reference` recording lends its timbre to any of these or to a new song.
         """
+        if "takes" in options:
+            raise Error("compose makes one take; use compose_many for several.")
         return self.compose_many(caption, lyrics, takes=1, **options)[0]
 
     def compose_many(
@@ -80,13 +85,16 @@ class Composer:
         if len(sources) > 1 or "task" in options:
             raise Error(f"Choose a task by giving a recording as one of {', '.join(SOURCE_TASKS)}.")
         task = next(iter(sources), "song")
-        plan, request = _parse(caption, lyrics, options | {"task": task})
-        if sources and (plan.duration or plan.codes):
+        start = _for_source(caption, sources) if sources else caption
+        plan, request = _parse(start, lyrics, options | {"task": task})
+        if sources and plan.duration:
             raise Error(
                 f"The {task} task takes its length from its source; leave the duration out."
             )
-        if plan.codes:
+        if isinstance(start, Plan) and start.codes:
             refuse(request, "A plan that has its codes", *PLANNER_DEFAULTS)
+            _refuse_stale_codes(start, plan)
+        _refuse_unused_limits(request)
         request = self._studio.settle(request)
         is_planned = bool(request.use_planner) and not plan.codes
         if not (is_planned or sources or plan.duration):
@@ -108,11 +116,10 @@ class Composer:
     ) -> Plan:
         """Fill a plan's blanks and write its codes, to look at, edit, and compose later."""
         given(options, [*METADATA, "seed", *PLANNER_DEFAULTS])
-        plan, request = _parse(caption, lyrics, options)
-        plan, (request,) = (
-            replace(plan, codes=None),
-            _seeded(request.with_defaults(PLANNER_DEFAULTS), 1),
-        )
+        start = replace(caption, codes=None) if isinstance(caption, Plan) else caption
+        plan, request = _parse(start, lyrics, options)
+        _refuse_unused_limits(request)
+        (request,) = _seeded(request.with_defaults(PLANNER_DEFAULTS), 1)
         self._studio.check(plan, request, is_planned=True, is_heard=False)
         return self._studio.plan(plan, [request], progress)[0]
 
@@ -128,14 +135,16 @@ class Composer:
     ) -> Any:
         """A take again from its recipe, with any changes to how it is rendered.
 
-        `retake=0.3` gives a variation, and with `takes` a list of them. A `source` or `reference`
-        is needed only if it has moved or came from memory.
+        `retake=0.3` gives a variation, and with `takes` a list of them. A retake of a retake
+        strays from the original take. A `source` or `reference` is needed only if it has moved or
+        came from memory.
         """
         recipe = take.recipe if isinstance(take, Song) else take
         recipe = recipe if isinstance(recipe, Recipe) else Recipe.load(recipe)
         for name in ("model", "lora", "lora_strength", "random_weights"):
-            if (theirs := recipe.model.get(name)) != self.model[name]:
-                raise Error(f"The take was made with {name}={theirs!r}; load the model with that.")
+            # A path that differs may be the same weights, moved.
+            if (theirs := recipe.model.get(name)) != (ours := self.model[name]):
+                log.warning("The take was made with %s=%r; using %r.", name, theirs, ours)
         changes = given(
             changes,
             [
@@ -158,25 +167,34 @@ class Composer:
         ):
             raise Error("The recipe's task, source and duration do not agree.")
         model = self.model | {"planner": recipe.model.get("planner")}
-        songs = self._make(
-            Recipe(model, recipe.plan, request, **inputs), takes or 1, False, progress
-        )
-        return songs if takes else songs[0]
+        count = 1 if takes is None else takes
+        songs = self._make(Recipe(model, recipe.plan, request, **inputs), count, False, progress)
+        return songs[0] if takes is None else songs
 
-    def inspire(self, idea: str, *, instrumental: bool = False, **options: Any) -> Plan:
+    def inspire(
+        self, idea: str, *, instrumental: bool = False, progress: Progress = None, **options: Any
+    ) -> Plan:
         """A whole plan, with a caption and lyrics, from a few words."""
+        if instrumental and options.get("max_lyric_tokens") is not None:
+            raise Error("An instrumental has no max_lyric_tokens setting; leave it out.")
         plan, request = _parse_writing(idea, None, options, top_p=1.0)
-        return self._studio.inspire(plan.caption, plan, request, instrumental)
+        return self._studio.inspire(plan.caption, plan, request, instrumental, progress)
 
-    def format(self, caption: str, lyrics: str | None = None, **options: Any) -> Plan:
+    def format(
+        self, caption: str, lyrics: str | None = None, *, progress: Progress = None, **options: Any
+    ) -> Plan:
         """A rough caption and lyrics, rewritten in the form that the model knows best."""
-        return self._studio.format(*_parse_writing(caption, lyrics, options, top_p=1.0))
+        return self._studio.format(*_parse_writing(caption, lyrics, options, top_p=1.0), progress)
 
-    def understand(self, music: Recording | Sequence[int], **options: Any) -> Plan:
+    def understand(
+        self, music: Recording | Sequence[int], *, progress: Progress = None, **options: Any
+    ) -> Plan:
         """The plan of a recording or of audio codes: its caption, numbers and lyrics."""
         given(options, WRITING)
         request = SongRequest.parse(options).with_defaults({"temperature": 0.3, "top_p": 1.0})
         (request,) = _seeded(request.with_defaults(PLANNER_DEFAULTS), 1)
+        if isinstance(music, np.ndarray) and music.dtype.kind == "f":
+            raise Error("Samples need their rate; give them as tonearm.Audio(samples, rate).")
         codes: Any = music
         if not isinstance(music, list | tuple | np.ndarray):
             audio = Input.read(music, "recording").audio  # type: ignore[arg-type]
@@ -187,7 +205,7 @@ class Composer:
             codes = self._studio.hear(audio, request.seed or 0)
         codes = np.ravel(codes).tolist()
         plan = Plan("", duration=len(codes) / CODES_PER_SECOND, codes=codes)
-        return self._studio.understand(plan, request)
+        return self._studio.understand(plan, request, progress)
 
     def close(self) -> None:
         """Stop all requests, and give back weights, graphs and pools."""
@@ -229,6 +247,31 @@ def _name(checkpoint: Checkpoint) -> str:
     if checkpoint in (*CATALOG, *ACE_PLANNERS.values()) or not checkpoint.folder:
         return checkpoint.name
     return str(checkpoint.folder)
+
+
+def _for_source(start: str | Plan, sources: dict[str, Recording]) -> Plan:
+    """A source sets the length and stands in for the codes. A repainted song keeps its words."""
+    if isinstance(start, Plan):
+        return replace(start, duration=None, codes=None)
+    if isinstance(song := sources.get("repaint"), Song):
+        return Plan(start, **{name: getattr(song.plan, name) for name in MUSICAL})
+    return Plan(start)
+
+
+def _refuse_stale_codes(planned: Plan, changed: Plan) -> None:
+    for name in MUSICAL:
+        if getattr(planned, name) != getattr(changed, name):
+            raise Error(
+                f"The plan's codes were written for its own {name}; "
+                f"remove the codes to plan the new {name}."
+            )
+
+
+def _refuse_unused_limits(request: SongRequest) -> None:
+    """Planning a song writes no lyrics, and a caption only when asked to."""
+    refuse(request, "A request that writes no lyrics", "max_lyric_tokens")
+    if not request.rewrite_caption:
+        refuse(request, "A request with no rewrite_caption", "max_reasoning_tokens")
 
 
 def _parse(

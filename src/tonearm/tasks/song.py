@@ -3,6 +3,7 @@
 import hashlib
 import os
 from dataclasses import asdict, dataclass, field
+from numbers import Integral
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -36,6 +37,10 @@ class Input:
         audio = (
             source if isinstance(source, Audio) else read_audio(source, MAX_SECONDS, is_stereo=True)
         )
+        if not isinstance(audio.rate, Integral) or audio.rate < 1:
+            raise Error(f"{name}'s rate must be a positive integer, not {audio.rate!r}.")
+        if (dtype := np.asarray(audio.samples).dtype).kind != "f":
+            raise Error(f"{name}'s samples must be floats from -1 to 1, not {dtype}.")
         samples = np.asarray(audio.samples, np.float32)
         if samples.shape[1:] not in ((), (1,), (2,)) or not np.isfinite(samples).all():
             raise Error(f"{name} must be finite samples, as [samples] or [samples, 2].")

@@ -64,7 +64,11 @@ class Studio:
         else:
             defaults |= dict(steps=50, shift=1.0, guidance=7.0)
             defaults |= dict(guidance_method="apg", guidance_interval=(0.0, 1.0))
-        return request.with_defaults(defaults | TASK_DEFAULTS[request.task])
+        defaults |= TASK_DEFAULTS[request.task]
+        if request.task == "lego" and request.span is None:
+            refuse(request, "The lego task with no span", "repaint_strength")
+            del defaults["repaint_strength"]
+        return request.with_defaults(defaults)
 
     def check(
         self, plan: Plan, request: SongRequest, is_planned: bool, is_heard: bool = True
@@ -91,24 +95,32 @@ class Studio:
         return self._run("planning", self.parts.planner, works, progress)
 
     def describe(
-        self, task: str, subject: Any, plan: Plan, request: SongRequest, has_lyrics: bool
+        self,
+        task: str,
+        subject: Any,
+        plan: Plan,
+        request: SongRequest,
+        has_lyrics: bool,
+        progress: Progress,
     ) -> Plan:
         planning = Planning(self.parts.rules, request)
         prompt = planning.check_prompt(self.parts.prompts.chat(task, subject))
         self._check_parts(self.parts.planner)
         works = [lambda planner, _: planning.describe(planner, prompt, plan, has_lyrics)]
-        described: Plan = self._run("writing", self.parts.planner, works, None)[0]
+        described: Plan = self._run("writing", self.parts.planner, works, progress)[0]
         return described
 
-    def inspire(self, idea: str, plan: Plan, request: SongRequest, is_instrumental: bool) -> Plan:
+    def inspire(
+        self, idea: str, plan: Plan, request: SongRequest, is_instrumental: bool, progress: Progress
+    ) -> Plan:
         subject = f"{idea}\n\ninstrumental: {str(is_instrumental).lower()}"
-        return self.describe(prompts.INSPIRE, subject, plan, request, not is_instrumental)
+        return self.describe(prompts.INSPIRE, subject, plan, request, not is_instrumental, progress)
 
-    def format(self, plan: Plan, request: SongRequest) -> Plan:
-        return self.describe(prompts.FORMAT, prompts.described(plan), plan, request, True)
+    def format(self, plan: Plan, request: SongRequest, progress: Progress) -> Plan:
+        return self.describe(prompts.FORMAT, prompts.described(plan), plan, request, True, progress)
 
-    def understand(self, plan: Plan, request: SongRequest) -> Plan:
-        return self.describe(prompts.UNDERSTAND, plan.codes, plan, request, True)
+    def understand(self, plan: Plan, request: SongRequest, progress: Progress) -> Plan:
+        return self.describe(prompts.UNDERSTAND, plan.codes, plan, request, True, progress)
 
     def hear(self, audio: Audio, seed: int) -> list[int]:
         """A recording's audio codes."""

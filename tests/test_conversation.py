@@ -13,6 +13,7 @@ import tonearm
 from tonearm.models.lfm3_audio import modes
 from tonearm.models.lfm3_audio.context import Context
 from tonearm.models.lfm3_audio.engine import Reply
+from tonearm.runtime.stage import Runner
 
 SAID = tonearm.Audio(voiced(1.5), 24000)
 SIZES = {"max_tokens": 9, "max_frames": 20, "seed": 3}
@@ -161,6 +162,23 @@ def test_conversations_batch_and_take_turns_for_places(lfm):
         assert together == [converse(model, number) for number in range(5)]
 
 
+def test_padded_rows_and_steps_change_nothing(lfm, monkeypatch):
+    """A GPU pads each launch to the shape of a graph."""
+
+    def converse():
+        with tonearm.load(lfm, weights="fp32") as model:
+            speech = model.speak_many(["One.", "Two of us.", "Three."], max_frames=19, seed=1)
+            chat = model.chat(**SIZES)
+            return tonearm.Audio.join([*speech, sound(chat.send(SAID)), sound(chat.send("And?"))])
+
+    plain = converse()
+    monkeypatch.setattr(Runner, "has_fixed_shapes", True)
+    monkeypatch.setattr(torch, "empty_like", lambda x: torch.full_like(x, 10**6))
+    padded = converse()
+    np.testing.assert_array_equal(padded.codes, plain.codes)
+    np.testing.assert_allclose(padded.samples, plain.samples, atol=1e-5)
+
+
 def test_the_oldest_turns_are_dropped_with_a_notice(assistant):
     chat = assistant.chat(context=400, **SIZES)
     notices = [event.notice for n in range(8) for event in chat.send(f"Turn {n}")]
@@ -186,7 +204,10 @@ def test_markers_in_text_stay_text(assistant):
 
 
 def test_a_reply_in_text_has_no_audio(assistant):
-    Script(engine_of(assistant), dict(enumerate([*engine_of(assistant).prompts.tokenizer.encode("Né 語"), DONE])))
+    Script(
+        engine_of(assistant),
+        dict(enumerate([*engine_of(assistant).prompts.tokenizer.encode("Né 語"), DONE])),
+    )
     events = list(assistant.chat(speech=False).send(SAID))
     assert "".join(event.text for event in events) == "Né 語"
     assert not any(event.audio or event.notice for event in events)
@@ -236,7 +257,10 @@ def test_the_command_takes_lines_and_files(lfm, tmp_path):
     options = "--max-tokens", 6, "--max-frames", 3, "-o", tmp_path / "out"
     run = run_cli("chat", "-m", lfm, *options, stdin=lines)
     assert run.returncode == 0, run.stderr
-    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["reply-1.wav", "reply-2.wav"]
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == [
+        "reply-1.wav",
+        "reply-2.wav",
+    ]
 
 
 def test_a_missing_microphone_is_named(monkeypatch):

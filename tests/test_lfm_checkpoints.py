@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 from support.tiny import edited
 from support.tools import run_cli, shared, write_hollow
@@ -38,7 +39,7 @@ def test_marker_ids_and_front_end_lengths_are_the_recorded_ones():
     golden = json.loads(shared("lfm3-audio/golden.json").read_text())
     assert Markers.find(golden["special_ids"]) == Markers()
     for case in golden["front_end_lengths"]:
-        samples = tonearm.Audio.silence(case["samples"] / 16_000, 16_000).samples
+        samples = np.zeros(case["samples"], "f4")
         assert len(log_mel(samples)) == case["mel_frames"]
         assert Clip.of(samples).tokens == case["audio_tokens"]
 

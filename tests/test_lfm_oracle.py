@@ -74,8 +74,15 @@ def test_encoder_and_adapter(assistant, oracle, seconds):
 
 def test_depth_logits(assistant, oracle):
     depth = engine_of(assistant).networks.depth
-    inputs = torch.randn(3, 12, 32, generator=torch.Generator().manual_seed(0))
-    expected = oracle.depth_decoder.logits_of(mx.array(inputs.numpy()))
+    seeded = torch.Generator().manual_seed(0)
+    hidden, codes = (
+        torch.randn(3, 48, generator=seeded),
+        torch.randint(END, (3, 12), generator=seeded),
+    )
+    is_masked = codes % 3 > 0
+    known = torch.where(is_masked[..., None], depth.mask, depth.tables[torch.arange(12), codes])
+    inputs = reference.linear(hidden, depth.spread).view(3, 12, -1) + known
+    expected = oracle.depth_decoder(*(mx.array(x.numpy()) for x in (hidden, codes, is_masked)))
     assert relative_error(depth.logits(reference, inputs), np.array(expected)) < 1e-5
 
 
@@ -142,8 +149,11 @@ def test_codec_encodes(assistant, lfm):
     del tensors["decoder.istft.window"]
     for old, new in renames.items():
         tensors = {name.replace(old, new): tensor for name, tensor in tensors.items()}
-    values = json.loads((lfm / "audio_tokenizer/config.json").read_text())
-    codec = transformers.LiquidCodecModel(transformers.LiquidCodecConfig(**values)).eval()
+    sizes = {"hidden_size": 32, "quantization_dim": 16}
+    config = transformers.LiquidCodecConfig(
+        encoder_config=sizes | {"subsampling_conv_channels": 16}, decoder_config=sizes
+    )
+    codec = transformers.LiquidCodecModel(config).eval()
     codec.load_state_dict(tensors)
     samples = voiced(3.03)
     inputs = transformers.LiquidCodecFeatureExtractor()(

@@ -24,7 +24,13 @@ def chunks(samples, size):
 
 def test_long_audio_is_cut_at_pauses_and_silence_is_skipped(assistant):
     dictate(assistant, "Word", MARKS.im_end)
-    parts = [voiced(24, RATE), np.zeros(RATE), voiced(20, RATE), np.zeros(70 * RATE), voiced(3, RATE)]
+    parts = [
+        voiced(24, RATE),
+        np.zeros(RATE),
+        voiced(20, RATE),
+        np.zeros(70 * RATE),
+        voiced(3, RATE),
+    ]
     transcript = assistant.transcribe(tonearm.Audio(np.concatenate(parts, dtype="f4"), RATE))
     first, second, third = transcript.segments
     assert transcript.text == "Word Word Word"

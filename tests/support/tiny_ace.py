@@ -80,6 +80,8 @@ def write_checkpoints(root, encoder_width=4):
 
     vae = write_part(root, "vae", VAE | {"encoder_hidden_size": encoder_width})
     tensors = record(lambda weights: Vae(weights, VaeConfig.read(vae)), seed=2000)
+    for name in (name for name in tensors if "res_unit" in name and name.endswith("_g")):
+        tensors[name] *= 3  # So that a mistake inside a residual unit shows.
     tensors["decoder.conv2.weight_g"] /= 40  # So that nothing clips.
     save_file(tensors, vae / "diffusion_pytorch_model.safetensors")
 

@@ -118,7 +118,8 @@ class DepthDecoder:
         """The codes, as [batch, codebooks]. `draws` has a row for each code of one pass."""
         batch, books = order.shape
         base = ops.linear(hidden, self.spread).view(batch, books, -1)
-        known, codes = self.mask.repeat(batch, books, 1), torch.empty_like(order)
+        # A padding row has no real order, and its codes must still be valid indices.
+        known, codes = self.mask.repeat(batch, books, 1), torch.zeros_like(order)
         rows, owners = (
             torch.arange(batch, device=order.device)[:, None],
             slots[:, None] * books + order,

@@ -31,7 +31,7 @@ class Vae:
         self.encoder = _load_encoder(weights / "encoder", config)
         self.decoder = _load_decoder(weights / "decoder", config)
         self.dtype = weights.dtype
-        self.tile = 64  # frames; each takes 7 MB of working memory in bf16
+        self.tile = 64 if weights.device.type == "cpu" else 96  # frames, at 9 MB each on a GPU
 
     def encode(self, ops: Ops, samples: Tensor) -> Generator[float, None, Tensor]:
         """Whole frames of [samples, 2] to each frame's mean and scale, side by side."""

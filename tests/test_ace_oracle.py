@@ -16,7 +16,8 @@ from tonearm.kernels import reference
 from tonearm.models.ace_step import prompts, rendering
 from tonearm.models.ace_step.config import VaeConfig
 from tonearm.models.ace_step.vae import Vae
-from tonearm.weights.tensors import SafetensorsFile, Weights
+from tonearm.weights.stored import SafetensorsFile
+from tonearm.weights.tensors import Weights
 
 pytestmark = pytest.mark.slow
 TOLERANCE = 1e-4

@@ -11,7 +11,8 @@ from tonearm.kernels import reference
 from tonearm.kernels.ops import Cache, Linear, Span
 from tonearm.nn.layers import load_norm
 from tonearm.nn.transformer import Transformer, TransformerConfig
-from tonearm.weights.tensors import SafetensorsFile, Weights
+from tonearm.weights.stored import SafetensorsFile
+from tonearm.weights.tensors import Weights
 
 pytestmark = pytest.mark.slow
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -32,7 +32,8 @@ from tonearm.models.qwen3_tts.config import published
 from tonearm.models.qwen3_tts.networks import MAX_POSITIONS, WEIGHT_FILES, Networks
 from tonearm.models.qwen3_tts.stages import FRAME_COLUMNS, Stages
 from tonearm.runtime.pool import Pool
-from tonearm.weights.tensors import RandomTensors, Weights, open_sources
+from tonearm.weights.stored import open_sources
+from tonearm.weights.tensors import RandomTensors, Weights
 
 CAPABILITY = int(sys.argv[1])
 compiled = {}

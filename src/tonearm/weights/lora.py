@@ -9,7 +9,8 @@ from torch import Tensor
 
 from tonearm.errors import Error
 from tonearm.weights.configs import config_errors, read_json
-from tonearm.weights.tensors import SafetensorsFile, Shape, Source, View
+from tonearm.weights.stored import SafetensorsFile
+from tonearm.weights.tensors import Shape, Source, View
 
 _KEY = re.compile(
     r"(?:base_model\.model\.|diffusion_model\.|lycoris_)?(?:decoder[._])?(?P<module>.+?)\."

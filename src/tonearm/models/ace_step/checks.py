@@ -20,7 +20,7 @@ from tonearm.models.ace_step.studio import Studio
 from tonearm.models.catalog import Checkpoint, LoadOptions
 from tonearm.models.finding import Finding
 from tonearm.runtime.residency import Part, count_values
-from tonearm.weights.tensors import SafetensorsFile
+from tonearm.weights.stored import SafetensorsFile
 
 TOLERANCE = 0.05  # of the largest figure
 FIRST_TOKEN, FIRST_CODE = 2, 43316

@@ -31,7 +31,8 @@ from tonearm.models.plan import MAX_SECONDS
 from tonearm.runtime.residency import Part
 from tonearm.text.tokenizer import QwenTokenizer, StandInTokenizer
 from tonearm.weights.lora import Adapted, Adapter
-from tonearm.weights.tensors import RandomTensors, SafetensorsFile, Source, Weights
+from tonearm.weights.stored import SafetensorsFile
+from tonearm.weights.tensors import RandomTensors, Source, Weights
 
 QWEN_VOCABULARY = 151_643
 MAX_FRAMES = FRAMES_PER_SECOND * MAX_SECONDS

@@ -15,7 +15,7 @@ from tonearm.models.lfm3_audio.config import read_config
 from tonearm.models.lfm3_audio.networks import WEIGHT_FILES, Networks
 from tonearm.models.lfm3_audio.prompts import Markers, Prompts
 from tonearm.text.tokenizer import MarkedTokenizer
-from tonearm.weights.tensors import open_sources
+from tonearm.weights.stored import open_sources
 
 LIVE_PROMPT = [
     124894,

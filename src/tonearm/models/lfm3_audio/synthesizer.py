@@ -37,7 +37,7 @@ from tonearm.runtime.device import (
 from tonearm.runtime.jobs import Jobs
 from tonearm.runtime.waits import Ints, Steps
 from tonearm.text.tokenizer import MarkedTokenizer, StandInTokenizer
-from tonearm.weights.tensors import open_sources
+from tonearm.weights.stored import open_sources
 
 log = logging.getLogger(__name__)
 NAME = "LFM3-Audio"

@@ -21,7 +21,7 @@ from tonearm.models.qwen3_tts.synthesizer import Synthesizer
 from tonearm.models.speech import SpeechRequest, Take
 from tonearm.text.pieces import Piece
 from tonearm.text.tokenizer import QwenTokenizer
-from tonearm.weights.tensors import open_sources
+from tonearm.weights.stored import open_sources
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ from tonearm.runtime.waits import Ints
 from tonearm.text.languages import NAMES
 from tonearm.text.pieces import MAX_SIZE
 from tonearm.text.tokenizer import QwenTokenizer, StandInTokenizer
-from tonearm.weights.tensors import open_sources
+from tonearm.weights.stored import open_sources
 
 log = logging.getLogger(__name__)
 NATIVE_SPEAKERS = {"zh": "vivian", "ja": "ono_anna", "ko": "sohee"}

@@ -29,6 +29,13 @@ QWEN_FILES = (
     "model.safetensors",
 )
 MODEL_FILES = ("config.json", "model.safetensors")
+WHISPER_FILES = ("config.json", "generation_config.json", "tokenizer.json", "model.safetensors")
+ALIASES = {family: f"qwen3-tts-{size}-customvoice" for family, size in QWEN_FAMILIES.items()} | {
+    "ace-step": "ace-step-turbo",
+    "whisper": "whisper-base",
+    "whisper-turbo": "whisper-large-v3-turbo",
+    "whisper-large": "whisper-large-v3",
+}
 RENDERER_FILES = (*MODEL_FILES, "silence_latent.pt")
 PIPER_NAME = re.compile(r"([a-z]{2,3})_([a-z]{2})-(\w+)-(x_low|low|medium|high)", re.IGNORECASE)
 HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]*/[A-Za-z0-9][\w.-]*")
@@ -102,6 +109,13 @@ def _qwen(variant: str, revision: str, megabytes: int, about: str) -> Checkpoint
     name, repo = f"qwen3-tts-{variant.lower()}", f"Qwen/Qwen3-TTS-12Hz-{variant}"
     return Checkpoint(
         name, "qwen3_tts", QWEN_FILES, None, repo, revision, megabytes, "Apache-2.0", about
+    )
+
+
+def _whisper(size: str, revision: str, megabytes: int, licence: str = "Apache-2.0") -> Checkpoint:
+    name, repo = f"whisper-{size}", f"openai/whisper-{size}"
+    return Checkpoint(
+        name, "whisper", WHISPER_FILES, None, repo, revision, megabytes, licence, "transcription"
     )
 
 
@@ -193,6 +207,17 @@ CATALOG = [
     _renderer("xl-base", "220c1166efbdd9583eafcb12eb160594bbfcb241"),
     *ACE_PLANNERS.values(),
     LFM3_AUDIO,
+    _whisper("tiny", "169d4a4341b33bc18d8881c4b69c2e104e1cc0af", 154),
+    _whisper("base", "e37978b90ca9030d5170a5c07aadb050351a65bb", 293),
+    _whisper("small", "973afd24965f72e36ca33b3055d56a652f456b4d", 970),
+    _whisper("medium", "abdf7c39ab9d0397620ccaea8974cc764cd0953e", 3058),
+    _whisper("tiny.en", "87c7102498dcde7456f24cfd30239ca606ed9063", 154),
+    _whisper("base.en", "911407f4214e0e1d82085af863093ec0b66f9cd6", 293),
+    _whisper("small.en", "e8727524f962ee844a7319d92be39ac1bd25655a", 970),
+    _whisper("medium.en", "2e98eb6279edf5095af0c8dedb36bdec0acd172b", 3058),
+    _whisper("large-v2", "main", 6176),
+    _whisper("large-v3", "main", 3090),
+    _whisper("large-v3-turbo", "41f01f3fe87f28c78e2fbf8b568835947dd65ed9", 1620, "MIT"),
 ]
 
 
@@ -200,14 +225,9 @@ def resolve(model: PathLike) -> Checkpoint:
     """A catalog name wins over a folder of the same name; write `./name` for the folder."""
     if isinstance(model, str):
         name = model.strip().lower()
-        if name in QWEN_FAMILIES:
-            name = f"qwen3-tts-{QWEN_FAMILIES[name]}-customvoice"
         for checkpoint in CATALOG:
             # A hub id is pinned too. Where several models share one, it means the first.
-            if {"ace-step": "ace-step-turbo"}.get(name, name) in (
-                checkpoint.name.lower(),
-                checkpoint.repo.lower(),
-            ):
+            if ALIASES.get(name, name) in (checkpoint.name.lower(), checkpoint.repo.lower()):
                 return checkpoint
         if PIPER_NAME.fullmatch(model):
             return _piper(model)
@@ -245,6 +265,8 @@ def _local(path: Path, name: str | None = None) -> Checkpoint:
         return Checkpoint(name, "lfm3_audio", LFM3_AUDIO.files, path, notice=LFM3_AUDIO.notice)
     if kind == "qwen3_tts":
         return Checkpoint(name, "qwen3_tts", QWEN_FILES, path)
+    if kind == "whisper":
+        return Checkpoint(name, "whisper", WHISPER_FILES, path)
     if kind == "acestep":
         needs = tuple(_beside(path, part) for part in ACE_SHARED)
         return Checkpoint(name, "ace_step", RENDERER_FILES, path, needs=needs)

@@ -1,7 +1,6 @@
 """A model that speaks, listens and converses: what `tonearm.load` returns for LFM3-Audio."""
 
 from collections.abc import Generator, Iterable, Iterator
-from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Self
 
@@ -21,27 +20,12 @@ from tonearm.models.lfm3_audio.features import RATE
 from tonearm.models.lfm3_audio.prompts import LANGUAGES
 from tonearm.models.options import number, string
 from tonearm.tasks.speech import Speaker
+from tonearm.tasks.transcript import Segment, Transcript
 from tonearm.text.languages import language_code
 
 Recording = PathLike | bytes | Audio
 PIECE_SECONDS, PIECES_AT_ONCE = 30, 64
 MAX_SECONDS, MAX_TURN_SECONDS = 24 * 3600, MAX_CONTEXT * 0.08
-
-
-@dataclass(frozen=True)
-class Segment:
-    start: float  # seconds
-    end: float
-    text: str
-
-
-@dataclass(frozen=True)
-class Transcript:
-    segments: list[Segment]
-
-    @property
-    def text(self) -> str:
-        return " ".join(segment.text for segment in self.segments)
 
 
 class Assistant(Speaker):

@@ -150,6 +150,15 @@ def test_attention_in_both_directions(length, keys, window, dim):
         assert_close(cuda.mix(*arguments), reference.mix(*arguments))
 
 
+@pytest.mark.parametrize(("length", "positions", "dim"), [(1, 150, 64), (20, 37, 24)])
+def test_attention_over_a_memory(length, positions, dim):
+    q, memory = random(3, length, 4, dim), random(4, 2, 2, positions, dim)
+    owners = span_of([(3, 0, 1), (1, 0, 1), (3, 0, 1)], 1).slots
+    expected = reference.mix(q, *(memory[owners, side].transpose(1, 2) for side in (0, 1)))
+    for ops in (cuda, reference):
+        assert_close(ops.recall(q, memory, owners), expected)
+
+
 @pytest.mark.parametrize("taps", [3, 7])
 def test_short_conv(taps):
     kernel, starts = random(taps, 40), [0, 0]

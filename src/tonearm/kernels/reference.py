@@ -82,6 +82,12 @@ def mix(
     return _gate(F.scaled_dot_product_attention(q, k, v, visible), gates)
 
 
+def recall(q: Tensor, memory: Tensor, owners: Tensor) -> Tensor:
+    """`mix` over each row's owner's part of [slots, 2, kv_heads, positions, head_dim]."""
+    k, v = memory[owners].to(q.dtype).permute(1, 0, 3, 2, 4)
+    return mix(q, k, v)
+
+
 def _gate(mixed: Tensor, gates: Tensor | None) -> Tensor:
     mixed = mixed.transpose(1, 2)
     return (mixed if gates is None else mixed * gates.sigmoid()[..., None]).flatten(2)

@@ -1,7 +1,7 @@
 """The ops in Triton. `tonearm.kernels.reference` says what each one computes."""
 
 from tonearm.kernels.cuda.attention import attend, context_bucket
-from tonearm.kernels.cuda.bidirectional import mix, rotate
+from tonearm.kernels.cuda.bidirectional import mix, recall, rotate
 from tonearm.kernels.cuda.convolution import conv, swap_tail
 from tonearm.kernels.cuda.gated_conv import short_conv
 from tonearm.kernels.cuda.products import linear, norm
@@ -14,6 +14,7 @@ __all__ = [
     "linear",
     "mix",
     "norm",
+    "recall",
     "rotate",
     "sample",
     "short_conv",

@@ -34,14 +34,32 @@ def rotate(x: Tensor, norm: Norm | None, rope: Tensor | None) -> Tensor:
 def mix(
     q: Tensor, k: Tensor, v: Tensor, window: int | None = None, gates: Tensor | None = None
 ) -> Tensor:
+    return _launch_mix(q, k, v, (_step_stride(k), _step_stride(v)), window, gates, None)
+
+
+def recall(q: Tensor, memory: Tensor, owners: Tensor) -> Tensor:
+    k, v = memory.permute(1, 0, 3, 2, 4)
+    return _launch_mix(q, k, v, (q.shape[3], q.shape[3]), None, None, owners)
+
+
+def _launch_mix(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    strides: tuple[int, int],
+    window: int | None,
+    gates: Tensor | None,
+    owners: Tensor | None,
+) -> Tensor:
     (batch, length, heads, dim), (_, keys, kv_heads, _) = q.shape, k.shape
     out = q.new_empty(batch, length, heads * dim)
-    block_q, block_k, warps = _tile(length)
+    block_q, block_k, warps = _tile(length, keys)
     launch(
         _mix,
         (triton.cdiv(length, block_q), heads, batch),
-        *(q, k, v, gates, out),
-        *map(_step_stride, (q, k, v)),
+        *(q, k, v, gates, owners, out),
+        *(_step_stride(q), *strides),
+        0 if owners is None else owners.stride(0),
         0 if gates is None else _step_stride(gates[..., None]),
         length,
         keys,
@@ -58,9 +76,11 @@ def mix(
     return out
 
 
-def _tile(length: int) -> tuple[int, int, int]:
+def _tile(length: int, keys: int) -> tuple[int, int, int]:
     """Queries and keys in a block, and warps."""
-    return (16, 16, 1) if length <= 16 else (64, 64, 4)
+    if length > 16:
+        return 64, 64, 4
+    return (16, 16, 1) if keys <= 128 else (16, 64, 4)
 
 
 def _step_stride(x: Tensor) -> int:
@@ -105,10 +125,12 @@ def _mix(
     keys: tl.tensor,
     values: tl.tensor,
     gates: tl.tensor,
+    owners: tl.tensor,
     out: tl.tensor,
     query_stride: int,
     key_stride: int,
     value_stride: int,
+    owner_stride: int,
     gate_stride: int,
     length: int,
     key_count: int,
@@ -127,13 +149,18 @@ def _mix(
     q_ok, kv_column = (step < length) & (d < DIM), head // GROUP * DIM + d
     wait_for_inputs(OVERLAP)
 
+    first_key = row * key_count
+    if owners is not None:  # In a memory, each head's positions lie together.
+        owner = tl.load(owners + row * owner_stride).to(tl.int64)
+        skip = (owner * 2 * (HEADS // GROUP) + head // GROUP) * key_count * DIM
+        keys, values, first_key, kv_column = keys + skip, values + skip, 0, d
     q = tl.load(queries + (row * length + step) * query_stride + head * DIM + d, q_ok, 0.0)
     top, total = tl.full((BLOCK_Q,), HIDDEN, tl.float32), tl.zeros((BLOCK_Q,), tl.float32)
     mixed = tl.zeros((BLOCK_Q, BLOCK_D), tl.float32)
     end = tl.minimum(first + BLOCK_Q + window - 1, key_count)
     for start in range(tl.maximum(first - window + 1, 0), end, BLOCK_K):
         key = start + tl.arange(0, BLOCK_K)
-        at, ok = row * key_count + key[:, None], (key < key_count)[:, None] & (d < DIM)
+        at, ok = first_key + key[:, None], (key < key_count)[:, None] & (d < DIM)
         k = tl.load(keys + at * key_stride + kv_column, ok, 0.0)
         v = tl.load(values + at * value_stride + kv_column, ok, 0.0)
         visible = (key < key_count)[None, :] & (tl.abs(step - key[None, :]) < window)

@@ -10,11 +10,12 @@ if TYPE_CHECKING:
     from tonearm.models.chat import Event
     from tonearm.models.plan import Plan
     from tonearm.models.voice import Voice
-    from tonearm.tasks.assistant import Assistant, Chat, Transcript
+    from tonearm.tasks.assistant import Assistant, Chat
     from tonearm.tasks.loading import load
     from tonearm.tasks.music import Composer
     from tonearm.tasks.song import Recipe, Song
     from tonearm.tasks.speech import Speaker
+    from tonearm.tasks.transcript import Segment, Transcript, Word
 
 __version__ = "0.1.0"
 __all__ = [
@@ -27,10 +28,12 @@ __all__ = [
     "Plan",
     "Recipe",
     "RunawayError",
+    "Segment",
     "Song",
     "Speaker",
     "Transcript",
     "Voice",
+    "Word",
     "load",
 ]
 
@@ -41,7 +44,9 @@ _HOMES = {
     "Speaker": "tasks.speech",
     "Assistant": "tasks.assistant",
     "Chat": "tasks.assistant",
-    "Transcript": "tasks.assistant",
+    "Transcript": "tasks.transcript",
+    "Segment": "tasks.transcript",
+    "Word": "tasks.transcript",
     "Event": "models.chat",
     "Plan": "models.plan",
     "Composer": "tasks.music",

@@ -8,7 +8,7 @@ from tonearm.errors import Error
 from tonearm.files import PathLike, write_atomically, write_errors
 from tonearm.text.reading import read_file
 
-VERSIONS = {"plan": 1, "recipe": 1}
+VERSIONS = {"plan": 1, "recipe": 1, "voice": 1}
 
 
 def dump_document(file: BinaryIO, kind: str, values: dict[str, Any]) -> None:

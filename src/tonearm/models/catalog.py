@@ -190,6 +190,26 @@ LFM3_AUDIO = Checkpoint(
     about="chat, speech, transcription",
     notice="LFM3-Audio's licence allows commercial use only below USD 10 million annual revenue.",
 )
+KOKORO = Checkpoint(
+    name="kokoro",
+    family="kokoro",
+    files=("tokenizer.json", "onnx/model.onnx", "voices/af_heart.bin"),
+    repo="onnx-community/Kokoro-82M-v1.0-ONNX",
+    revision="1939ad2a8e416c0acfeecc08a694d14ef25f2231",
+    megabytes=326,
+    licence="Apache-2.0",
+    about="41 voices in 6 languages",
+)
+WAV2VEC2 = Checkpoint(
+    name="wav2vec2",
+    family="wav2vec2",
+    files=("config.json", "vocab.json", "model.safetensors"),
+    repo="facebook/wav2vec2-base-960h",
+    revision="22aad52d435eb6dbaf354bdad9b0da84ce7d6156",
+    megabytes=378,
+    licence="Apache-2.0",
+    about="aligning English",
+)
 ACE_SHARED = ACE_TEXT, ACE_VAE, ACE_PLANNERS["1.7b"]
 CATALOG = [
     _qwen("1.7B-CustomVoice", "0c0e3051f131929182e2c023b9537f8b1c68adfe", 4520, "voices, style"),
@@ -200,6 +220,7 @@ CATALOG = [
     _piper(DEFAULT_PIPER, 64, "American woman"),
     _piper("en_US-john-medium", 64, "American man"),
     _piper("en_GB-cori-high", 114, "British woman"),
+    KOKORO,
     *map(_renderer, ("turbo", "turbo-shift1", "turbo-shift3", "turbo-continuous", "sft")),
     _renderer("base", "e432212fec32b8965a14ffa57ae653438d6abd14"),
     _renderer("xl-turbo"),
@@ -218,6 +239,7 @@ CATALOG = [
     _whisper("large-v2", "main", 6176),
     _whisper("large-v3", "main", 3090),
     _whisper("large-v3-turbo", "41f01f3fe87f28c78e2fbf8b568835947dd65ed9", 1620, "MIT"),
+    WAV2VEC2,
 ]
 
 
@@ -267,6 +289,10 @@ def _local(path: Path, name: str | None = None) -> Checkpoint:
         return Checkpoint(name, "qwen3_tts", QWEN_FILES, path)
     if kind == "whisper":
         return Checkpoint(name, "whisper", WHISPER_FILES, path)
+    if kind == "wav2vec2":
+        return Checkpoint(name, "wav2vec2", WAV2VEC2.files, path)
+    if kind == "style_text_to_speech_2":
+        return Checkpoint(name, "kokoro", KOKORO.files, path)
     if kind == "acestep":
         needs = tuple(_beside(path, part) for part in ACE_SHARED)
         return Checkpoint(name, "ace_step", RENDERER_FILES, path, needs=needs)

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from tonearm.errors import Error, RunawayError
+from tonearm.errors import Error, ModelError, RunawayError
 
 if TYPE_CHECKING:
     from tonearm.audio.clip import Audio
@@ -25,6 +25,7 @@ __all__ = [
     "Composer",
     "Error",
     "Event",
+    "ModelError",
     "Plan",
     "Recipe",
     "RunawayError",

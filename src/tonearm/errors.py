@@ -8,7 +8,11 @@ class Error(Exception):
     """A problem with the input, the model or the machine, told in one sentence."""
 
 
-class RunawayError(Error):
+class ModelError(Error):
+    """The model or the machine failed, through no fault of the input."""
+
+
+class RunawayError(ModelError):
     """The model kept speaking far longer than its text could take."""
 
 

@@ -10,7 +10,7 @@ from functools import partial
 import psutil
 import torch
 
-from tonearm.errors import Error, unknown
+from tonearm.errors import Error, ModelError, unknown
 from tonearm.runtime.scheduler import Scheduler
 
 PRECISIONS = {"bf16": torch.bfloat16, "fp32": torch.float32}
@@ -66,7 +66,7 @@ def finish_uploads(device: torch.device) -> None:
 
 
 def too_little_memory(device: torch.device) -> Error:
-    return Error(
+    return ModelError(
         f"There is too little memory on {device} for this; "
         "free some, or choose a smaller model or the CPU."
     )

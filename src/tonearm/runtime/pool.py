@@ -141,6 +141,13 @@ def slot_tensors(states: Sequence[State]) -> list[Tensor]:
     return [state if isinstance(state, Tensor) else state.pages for state in whole]
 
 
+def reserved() -> tuple[int, int]:
+    """The slots and the pages that streams hold now, on every device."""
+    pools = [pool for pools in list(_pools.values()) for pool in pools.copy()]
+    pages = sum(pool.pages.size - len(pool.pages.free) for pool in pools)
+    return sum(pool.in_use for pool in pools), pages
+
+
 def shrink_idle_pools(device: torch.device) -> None:
     """Only for the scheduler's thread, which alone touches pools that are in use."""
     for pool in list(_pools.get(device, ())):

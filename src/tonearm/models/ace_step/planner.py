@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from tonearm.errors import Error
+from tonearm.errors import Error, ModelError
 from tonearm.kernels.ops import NO_TOKEN, Draw, Linear, Ops, Span
 from tonearm.models.ace_step.config import LanguageConfig
 from tonearm.models.ace_step.constraints import Question, Writing
@@ -170,4 +170,4 @@ class Planner:
 
 
 def _broken() -> Error:
-    return Error("The planner produced values that are not finite, so there is no song.")
+    return ModelError("The planner produced values that are not finite, so there is no song.")

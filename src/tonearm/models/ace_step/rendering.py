@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tonearm.audio.clip import Audio, Samples
-from tonearm.errors import Error
+from tonearm.errors import ModelError
 from tonearm.kernels.ops import Ops
 from tonearm.models.ace_step import prompts
 from tonearm.models.ace_step.canvas import Canvas, reference_samples
@@ -110,9 +110,9 @@ class Rendering:
         peaks = samples.view(self._frames, -1).abs().amax(1).cpu()
         new = peaks if self._scene.keep is None else peaks[~self._scene.keep[: self._frames].cpu()]
         if not peaks.isfinite().all():
-            raise Error("The model produced values that are not finite, so there is no song.")
+            raise ModelError("The model produced values that are not finite, so there is no song.")
         if new.max() < SILENCE:
-            raise Error("The model produced silence, so there is no song; try another seed.")
+            raise ModelError("The model produced silence, so there is no song; try another seed.")
         if self._request.task in ("song", "cover"):
             samples *= PEAK / float(peaks.max())
         return samples.cpu().numpy()

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from tonearm.audio.clip import Audio
-from tonearm.errors import Error
+from tonearm.errors import Error, ModelError
 from tonearm.kernels.ops import NO_TOKEN, Draw, Ops
 from tonearm.models.chat import MAX_CONTEXT
 from tonearm.models.lfm3_audio import modes
@@ -308,4 +308,4 @@ def _stepped(rows: Ints, steps: Ints, first_draw: int) -> Ints:
 
 
 def _broken() -> Error:
-    return Error("The model produced values that are not finite, so there is no reply.")
+    return ModelError("The model produced values that are not finite, so there is no reply.")

@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -10,7 +11,7 @@ import torch
 
 from tonearm import kernels
 from tonearm.audio.clip import Audio
-from tonearm.errors import Error, unknown
+from tonearm.errors import Error, ModelError, unknown
 from tonearm.models.catalog import CATALOG, Checkpoint, LoadOptions
 from tonearm.models.lfm3_audio import prompts
 from tonearm.models.lfm3_audio.codec import MAX_ENCODED_FRAMES
@@ -34,6 +35,7 @@ from tonearm.runtime.device import (
     memory_errors,
     release_memory,
 )
+from tonearm.runtime.handle import Job
 from tonearm.runtime.jobs import Jobs
 from tonearm.runtime.waits import Ints, Steps
 from tonearm.text.tokenizer import MarkedTokenizer, StandInTokenizer
@@ -46,6 +48,7 @@ NAME = "LFM3-Audio"
 class Synthesizer:
     piece_size = 150  # So that pieces come to about 200 characters, which it says best.
     language, speaks_markers = "auto", True
+    voices = tuple(VOICES)
 
     def __init__(self, checkpoint: Checkpoint, options: LoadOptions) -> None:
         self._checkpoint, self._is_random = checkpoint, options.random_weights
@@ -80,6 +83,17 @@ class Synthesizer:
         ops = kernels.best_for(self.device, self.dtype)
         log.info("Using %s on %s.", self._checkpoint.name, self.device)
         return Engine(config, networks, writer, ops, self.max_batch, self._is_random)
+
+    def sweep(self) -> None:
+        """Free the places of the conversations that have ended, without waiting."""
+
+        def steps(engine: Engine) -> Steps:
+            engine.places.sweep()
+            yield from ()
+
+        if self._engine:
+            with suppress(Error):  # The model is closing, which frees them all.
+                self.jobs.submit([(Job(lambda: None), steps(self._engine))])
 
     def close(self) -> None:
         with self._lock:
@@ -143,4 +157,4 @@ def _speak(engine: Engine, request: SpeechRequest, take: Take) -> Steps:
     if reply.was_cut and not (take.max_frames or engine.is_random):
         raise take.runaway()
     if not reply.frames:
-        raise Error(f"The model made no sound for {take.piece.excerpt}.")
+        raise ModelError(f"The model made no sound for {take.piece.excerpt}.")

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from tonearm.audio.clip import Audio, Samples
-from tonearm.errors import Error
+from tonearm.errors import Error, ModelError
 from tonearm.kernels.ops import NO_TOKEN, Draw, Ops
 from tonearm.models.qwen3_tts.config import Config
 from tonearm.models.qwen3_tts.networks import MAX_POSITIONS, MAX_PROMPT, Networks
@@ -186,5 +186,5 @@ class Engine:
         count = ends[0] if len(ends) else count
         codes, samples = codes[:count].copy(), samples[: count * self.config.frame_samples].copy()
         if (codes == NO_TOKEN).any() or not np.isfinite(samples).all():
-            raise Error("The model produced values that are not finite, so there is no audio.")
+            raise ModelError("The model produced values that are not finite, so there is no audio.")
         return Audio(samples, self.config.rate, codes)

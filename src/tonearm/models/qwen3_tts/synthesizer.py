@@ -62,6 +62,10 @@ class Synthesizer:
         self._jobs = Jobs(self.device)
         self._load_lock, self._voice_lock = threading.Lock(), threading.Lock()
 
+    @property
+    def voices(self) -> list[str]:
+        return list(self.config.speakers)
+
     def load(self) -> Engine:
         with self._load_lock:
             self._jobs.check_open()

@@ -1,7 +1,7 @@
 """The one transformer. Its variants are fields of its config."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -28,6 +28,17 @@ class Names:
     gate: str = "mlp.gate_proj"
     up: str = "mlp.up_proj"
     down: str = "mlp.down_proj"
+    cross: str = "cross_attn"
+    cross_norm: str = "cross_attn_norm"
+
+
+@dataclass(frozen=True)
+class PooledMemory:
+    """A layer's memories by slot, and the slot that each row of a batch reads."""
+
+    slots: Tensor  # [slots, 2, heads, positions, head_dim]
+    owners: Tensor
+    queries: list[Tensor] = field(default_factory=list)  # The layer adds those that it asks.
 
 
 @dataclass(frozen=True)
@@ -49,6 +60,7 @@ class TransformerConfig:
     head_norms: bool = False
     layer_norm: bool = False  # LayerNorm in place of RMSNorm
     layer_scale: bool = False
+    bias: bool = False  # In every linear layer but those that make keys.
     cross_attention: bool = False
     head_gates: bool = False
     sandwich: bool = False  # Whether each branch has a norm after it too.
@@ -103,7 +115,7 @@ class Transformer:
         span: Span | None = None,
         states: Sequence[State] | None = None,
         *,
-        memories: Sequence[Memory] | None = None,
+        memories: Sequence[Memory | PooledMemory] | None = None,
         modulations: Tensor | None = None,
     ) -> Tensor:
         """Run [batch, length, width], which may be overwritten.
@@ -130,6 +142,7 @@ class Layer:
         self, weights: Weights, config: TransformerConfig, index: int, rope: Tensor | None
     ) -> None:
         width, hidden, names = config.width, config.mlp_width, config.names
+        bias = config.bias
 
         def norm(name: str) -> Norm:
             return load_norm(weights / name, width, config.eps, centred=config.layer_norm)
@@ -151,7 +164,7 @@ class Layer:
             own, queries = weights / "self_attn", config.heads * config.head_dim
             sizes = dict.fromkeys(("k_proj", "v_proj"), config.kv_heads * config.head_dim)
             sizes |= {"gate_proj": config.heads} if config.head_gates else {}
-            self.inward = load_fused(own, width, q_proj=queries, **sizes)
+            self.inward = _load_stacked(own, config, q_proj=queries, **sizes)
             self.mixer = Attention(
                 config.heads,
                 config.kv_heads,
@@ -162,13 +175,14 @@ class Layer:
                 is_gated=config.head_gates,
             )
             self.out = load_linear(
-                own / names.out, queries, width, scale=scale("self_attn_layer_scale")
+                own / names.out, queries, width, bias=bias, scale=scale("self_attn_layer_scale")
             )
         self.cross = CrossAttention(weights, config) if config.cross_attention else None
         self.activation = config.activation
+        self.is_rotary = config.rotary_share > 0 or config.kinds[index] != FULL
         inputs = (names.gate, names.up) if config.activation == "swiglu" else (names.up,)
-        self.up = load_fused(weights, width, **dict.fromkeys(inputs, hidden))
-        self.down = load_linear(weights / names.down, hidden, width, scale=scale("mlp_layer_scale"))
+        self.up = _load_stacked(weights, config, **dict.fromkeys(inputs, hidden))
+        self.down = load_linear(weights / names.down, hidden, width, bias=bias, scale=scale("mlp_layer_scale"))
 
     def __call__(
         self,
@@ -176,7 +190,7 @@ class Layer:
         x: Tensor,
         span: Span | None,
         state: Any,
-        memory: Memory | None,
+        memory: Memory | PooledMemory | None,
         modulation: Tensor | None,
     ) -> Tensor:
         norm, gate = _modulated(self.mixer_norm, modulation, 0)
@@ -196,7 +210,8 @@ class Layer:
         if span:
             return ops.attend(x, mixer, state, span)
         q, k, v, gates = mixer.split(x)
-        q, k = ops.rotate(q, mixer.q_norm, mixer.rope), ops.rotate(k, mixer.k_norm, mixer.rope)
+        if self.is_rotary or mixer.q_norm:
+            q, k = ops.rotate(q, mixer.q_norm, mixer.rope), ops.rotate(k, mixer.k_norm, mixer.rope)
         return ops.mix(q, k, v, mixer.window, gates)
 
 
@@ -210,21 +225,28 @@ def _add_branch(
 
 class CrossAttention:
     def __init__(self, weights: Weights, config: TransformerConfig) -> None:
-        own, width, self.head_dim = weights / "cross_attn", config.width, config.head_dim
+        names, width, self.head_dim = config.names, config.width, config.head_dim
+        own = weights / names.cross
         queries, keys = config.heads * config.head_dim, config.kv_heads * config.head_dim
-        self.norm = load_norm(weights / "cross_attn_norm", width, config.eps)
-        self.q = load_linear(own / "q_proj", width, queries)
-        self.kv = load_fused(own, width, k_proj=keys, v_proj=keys)
+        self.norm = load_norm(
+            weights / names.cross_norm, width, config.eps, centred=config.layer_norm
+        )
+        self.q = load_linear(own / "q_proj", width, queries, bias=config.bias)
+        self.kv = _load_stacked(own, config, k_proj=keys, v_proj=keys)
         self.q_norm, self.k_norm = _head_norms(own, config)
-        self.out = load_linear(own / "o_proj", queries, width)
+        self.out = load_linear(own / names.out, queries, width, bias=config.bias)
 
     def remember(self, ops: Ops, context: Tensor) -> Memory:
         k, v = ops.linear(context, self.kv).unflatten(2, (-1, self.head_dim)).chunk(2, 2)
         return ops.rotate(k, self.k_norm, None), v.contiguous()
 
-    def __call__(self, ops: Ops, x: Tensor, memory: Memory) -> Tensor:
+    def __call__(self, ops: Ops, x: Tensor, memory: Memory | PooledMemory) -> Tensor:
         q = ops.linear(x, self.q, norm=self.norm).unflatten(2, (-1, self.head_dim))
-        return ops.linear(ops.mix(ops.rotate(q, self.q_norm, None), *memory), self.out, residual=x)
+        q = ops.rotate(q, self.q_norm, None) if self.q_norm else q
+        if isinstance(memory, PooledMemory):
+            memory.queries.append(q)
+            return ops.linear(ops.recall(q, memory.slots, memory.owners), self.out, residual=x)
+        return ops.linear(ops.mix(q, *memory), self.out, residual=x)
 
 
 def whole_span(x: Tensor) -> Span:
@@ -232,6 +254,15 @@ def whole_span(x: Tensor) -> Span:
     batch, length, _ = x.shape
     rows = torch.tensor([[row, 0, length] for row in range(batch)], dtype=torch.int32)
     return Span(rows.to(x.device), length, context=0)
+
+
+def _load_stacked(weights: Weights, config: TransformerConfig, **outputs: int) -> Linear:
+    layer = load_fused(weights, config.width, **outputs)
+    if not config.bias:
+        return layer
+    zeros = torch.zeros(outputs.get("k_proj", 0), dtype=weights.dtype, device=weights.device)
+    parts = [zeros if n == "k_proj" else (weights / n)("bias", size) for n, size in outputs.items()]
+    return replace(layer, bias=torch.cat(parts))
 
 
 def _head_norms(weights: Weights, config: TransformerConfig) -> tuple[Norm | None, Norm | None]:

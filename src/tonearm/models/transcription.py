@@ -1,0 +1,53 @@
+"""A request for a transcript, checked once for every interface."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tonearm.errors import Error
+from tonearm.models.options import SEED, given, number, string
+
+MAX_BEAMS, MAX_TEMPERATURES, MAX_PROMPT = 16, 16, 10_000
+FALLBACK = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
+OPTIONS = ("language", "translate", "prompt", "words", "beam_size", "temperature", "seed", "vad")
+
+
+@dataclass(frozen=True)
+class TranscriptionRequest:
+    language: str | None = None  # Detected, if there is none.
+    translate: bool = False  # into English
+    prompt: str = ""  # Read before each window, for its spellings and style.
+    words: bool = False
+    beam_size: int = 1
+    temperatures: tuple[float, ...] = FALLBACK  # Each is tried if the one before it failed.
+    seed: int = 0
+    vad: bool = True  # Whether to skip sound in which no voice is detected.
+
+    @classmethod
+    def parse(cls, options: dict[str, Any]) -> "TranscriptionRequest":
+        values = given(options, OPTIONS)
+        for name in ("translate", "words", "vad"):
+            if not isinstance(values.get(name, False), bool):
+                raise Error(f"The {name} setting must be True or False, not {values[name]!r}.")
+        language = string("language", values.get("language", "auto"))
+        values["language"] = None if language.lower() == "auto" else language or None
+        values["prompt"] = _prompt(values.get("prompt", ""))
+        values["beam_size"] = number("beam_size", values.get("beam_size", 1), (int, 1, MAX_BEAMS))
+        values["seed"] = number("seed", values.get("seed", 0), SEED)
+        values["temperatures"] = _temperatures(values.pop("temperature", FALLBACK))
+        if values["beam_size"] > 1 and 0 not in values["temperatures"]:
+            raise Error("Beam search needs a temperature of 0; leave one of them out.")
+        return cls(**values)
+
+
+def _prompt(value: Any) -> str:
+    if len(text := string("prompt", value)) > MAX_PROMPT:
+        raise Error(f"The prompt is longer than the limit of {MAX_PROMPT:,} characters.")
+    return " ".join(text.encode(errors="ignore").decode().split())
+
+
+def _temperatures(value: Any) -> tuple[float, ...]:
+    values = value if isinstance(value, Sequence) and not isinstance(value, str) else [value]
+    if not 0 < len(values) <= MAX_TEMPERATURES:
+        raise Error(f"Give from 1 to {MAX_TEMPERATURES} temperatures.")
+    return tuple(number("temperature", each, (float, 0, 2)) for each in values)

@@ -1,0 +1,78 @@
+"""Whisper on a device: loading it, and starting its jobs."""
+
+import logging
+from dataclasses import replace
+
+from tonearm import kernels
+from tonearm.errors import Error, unknown
+from tonearm.models.catalog import CATALOG, Checkpoint, LoadOptions
+from tonearm.models.options import refuse
+from tonearm.models.transcription import TranscriptionRequest
+from tonearm.models.whisper.config import published, read_config
+from tonearm.models.whisper.engine import Engine
+from tonearm.models.whisper.languages import whisper_code
+from tonearm.models.whisper.networks import Networks
+from tonearm.runtime.device import (
+    choose_device,
+    choose_dtype,
+    finish_uploads,
+    memory_errors,
+    release_memory,
+)
+from tonearm.runtime.jobs import Jobs
+from tonearm.text.tokenizer import MarkedTokenizer, StandInTokenizer, Tokenizer
+from tonearm.weights.stored import open_sources
+from tonearm.weights.tensors import Weights
+
+log = logging.getLogger(__name__)
+WEIGHT_FILES = ("model.safetensors",)
+
+
+class Recognizer:
+    def __init__(self, checkpoint: Checkpoint, options: LoadOptions) -> None:
+        refuse(options, "Whisper", "planner", "lora", "lora_strength")
+        self.name, self.is_random = checkpoint.name, options.random_weights
+        self.device = device = choose_device(options.device)
+        dtype = choose_dtype(device, options.weights)
+        self.max_batch = options.max_batch or (64 if device.type == "cuda" else 8)
+        is_built_in = self.is_random and checkpoint in CATALOG
+        folder = None if is_built_in else checkpoint.fetch()
+        self.config = config = read_config(folder) if folder else published(self.name)
+        self.tokenizer: Tokenizer = (
+            MarkedTokenizer(folder / "tokenizer.json")
+            if folder
+            else StandInTokenizer(config.ids.end)
+        )
+        self.jobs = Jobs(device)
+        self.jobs.make_room()
+        with memory_errors(device):
+            (source,) = open_sources(None if self.is_random else folder, WEIGHT_FILES)
+            networks = Networks(config, Weights(source, device, dtype))
+            ops = kernels.best_for(device, dtype)
+            self._engine: Engine | None = Engine(
+                config, networks, self.tokenizer, ops, self.max_batch, self.is_random
+            )
+        finish_uploads(device)
+        log.info("Using %s on %s.", self.name, device)
+
+    @property
+    def engine(self) -> Engine:
+        engine = self._engine
+        self.jobs.check_open()
+        assert engine
+        return engine
+
+    def accept(self, request: TranscriptionRequest) -> TranscriptionRequest:
+        """The request, with its language as this model names it."""
+        self.jobs.check_open()
+        language = request.language and whisper_code(request.language)
+        if language and language not in self.config.languages:
+            raise unknown("language", request.language, ["auto", *self.config.languages])
+        if request.translate and not self.config.translates:
+            raise Error(f"{self.name} cannot translate; choose whisper-small or whisper-large-v3.")
+        return replace(request, language=language)
+
+    def close(self) -> None:
+        self.jobs.close()
+        self._engine = None
+        release_memory(self.device)

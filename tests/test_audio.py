@@ -149,7 +149,7 @@ def test_bad_references_are_refused(tmp_path):
         ("silent.wav", "is silent"),
         ("long.flac", "limit of 120 seconds"),
         ("short.wav", "must last between"),
-        ("empty.wav", "is not audio"),
+        ("empty.wav", "is empty"),
         ("list.ffconcat", "is not audio"),
         ("missing.wav", "No such file"),
     ]:

@@ -1,8 +1,12 @@
 """Reading whatever people record or download, told by its bytes and never by its name."""
 
 import io
+import logging
 import os
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import groupby
 from types import SimpleNamespace
 from typing import Any, BinaryIO
 
@@ -12,15 +16,20 @@ from tonearm.audio.clip import Audio
 from tonearm.errors import Error
 from tonearm.files import PathLike, user_path
 
+log = logging.getLogger(__name__)
 # Self-contained formats only: a playlist would make FFmpeg open other files and addresses.
 CONTAINERS = (
     "wav,w64,aiff,au,caf,nistsphere,flac,wv,mp3,ogg,aac,ac3,amr,"
     "mov,matroska,avi,asf,flv,mpeg,mpegts"
 )
-MAX_RATE = 768_000
+MIN_RATE, MAX_RATE = 1000, 768_000
+MAX_PIPED_BYTES = 4 * 10**9
+CHUNK = 32_768  # samples
+
+Encoded = PathLike | bytes | BinaryIO
 
 
-def read_audio(source: PathLike | bytes, max_seconds: float, is_stereo: bool = False) -> Audio:
+def read_audio(source: Encoded, max_seconds: float, is_stereo: bool = False) -> Audio:
     """The first audio stream, mixed to mono or stereo, at its own rate."""
     chunks = list(read_chunks(source, max_seconds, is_stereo))
     if not chunks:
@@ -29,50 +38,150 @@ def read_audio(source: PathLike | bytes, max_seconds: float, is_stereo: bool = F
 
 
 def name_of(source: object) -> str:
-    return str(source) if isinstance(source, str | os.PathLike) else "The audio"
+    name = source if isinstance(source, str | os.PathLike) else getattr(source, "name", None)
+    if name == "<stdin>":
+        return "Standard input"
+    return str(name) if isinstance(name, str | os.PathLike) else "The audio"
 
 
 def read_chunks(
-    source: PathLike | bytes, max_seconds: float, is_stereo: bool = False
+    source: Encoded,
+    max_seconds: float,
+    is_stereo: bool = False,
+    on_length: Callable[[float], None] = lambda _: None,
 ) -> Iterator[Audio]:
-    """`read_audio` a frame at a time. A file with no sound in it gives none."""
+    """`read_audio` a chunk at a time. `on_length` first gets its rough length in seconds."""
+    name = name_of(source)
+
+    def check(seconds: float) -> float:
+        if seconds > max_seconds:
+            raise Error(f"{name} is longer than the limit of {max_seconds:g} seconds.")
+        return seconds
+
+    with _opened(source) as opened, _seekable(opened, name) as file:
+        start, seconds = file.tell(), 0.0
+        if not file.read(1):
+            raise Error(f"{name} is empty.")
+        # A small file can decode large. Adding up its packets shows that at little cost.
+        file.seek(start)
+        with _packets(file, name) as packets:
+            for packet in packets:
+                seconds += (packet.duration or 0) * float(packet.time_base or 0)
+                check(seconds - 1)  # Codecs add some padding.
+        on_length(seconds)
+        file.seek(start)
+        seconds = 0.0
+        with _packets(file, name) as packets:
+            for chunk in _chunks(_frames(packets, name), is_stereo, CHUNK):
+                seconds = check(seconds + chunk.duration)  # Packets can lie too.
+                yield chunk
+
+
+def read_live(source: Encoded) -> Iterator[Audio]:
+    """Mono chunks of a stream, each as soon as it arrives."""
+    name = name_of(source)
+    with _opened(source) as file:
+        pipe = SimpleNamespace(read=getattr(file, "read1", file.read))
+        with _packets(pipe, name, probesize="4096", max_size="1024") as packets:
+            yield from _chunks(_frames(packets, name), is_stereo=False, size=1)
+
+
+@contextmanager
+def _opened(source: Any) -> Iterator[BinaryIO]:
+    with ExitStack() as stack:
+        try:
+            if isinstance(source, bytes | bytearray | memoryview):
+                yield io.BytesIO(source)
+            elif isinstance(source, str | os.PathLike):
+                yield stack.enter_context(user_path(source).open("rb"))
+            elif hasattr(source, "read") and not isinstance(source, io.TextIOBase):
+                yield source
+            else:
+                kinds = "a path, bytes, a binary file or a tonearm.Audio"
+                raise Error(f"Audio must be {kinds}, not {type(source).__name__}.")
+        except (OSError, ValueError) as error:
+            reason = getattr(error, "strerror", None) or error
+            raise Error(f"Cannot read {name_of(source)}: {reason}.") from error
+
+
+@contextmanager
+def _seekable(file: BinaryIO, name: str) -> Iterator[BinaryIO]:
+    """A pipe is copied to disk, because an MP4's index is often at its end."""
+    if file.seekable():
+        yield file
+        return
+    with tempfile.TemporaryFile() as copy:
+        while block := file.read(1 << 20):
+            if copy.tell() + copy.write(block) > MAX_PIPED_BYTES:
+                raise Error(f"{name} is over the limit of 4 GB for a pipe; save it to a file.")
+        copy.seek(0)
+        yield copy
+
+
+@contextmanager
+def _packets(file: Any, name: str, **options: str) -> Iterator[Iterator[Any]]:
     import av
 
-    if not isinstance(source, str | bytes | os.PathLike):
-        raise Error(f"Audio must be a path, bytes or a tonearm.Audio, not {type(source).__name__}.")
-    name = name_of(source)
+    methods = (method for method in ("read", "seek", "tell", "seekable") if hasattr(file, method))
+    nameless: Any = SimpleNamespace(**{method: getattr(file, method) for method in methods})
+    options |= {"protocol_whitelist": "none", "format_whitelist": CONTAINERS}
     try:
-        file = io.BytesIO(source) if isinstance(source, bytes) else user_path(source).open("rb")
-    except OSError as error:
-        raise Error(f"Cannot read {name}: {error.strerror}.") from error
-    seconds = 0.0
-    try:
-        with file:
-            for chunk in _decode(file, is_stereo):
-                # Count while decoding: headers can lie, and small files can decode large.
-                seconds += chunk.duration
-                if seconds > max_seconds:
-                    raise Error(f"{name} is longer than the limit of {max_seconds:g} seconds.")
-                yield chunk
+        with av.open(nameless, "r", container_options=options, metadata_errors="ignore") as media:
+            if not media.streams.audio:
+                raise Error(f"{name} has no sound track.")
+            yield media.demux(media.streams.audio[0])
     except (av.FFmpegError, IndexError, OSError, ValueError) as error:
         raise Error(f"{name} is not audio in a format that can be read.") from error
 
 
-def _decode(file: BinaryIO, is_stereo: bool) -> Iterator[Audio]:
+def _frames(packets: Iterator[Any], name: str) -> Iterator[Any]:
+    """Damaged packets are skipped, as players do, unless they are most of the stream."""
     import av
 
-    nameless: Any = SimpleNamespace(
-        read=file.read, seek=file.seek, tell=file.tell, seekable=file.seekable
-    )
-    options = {"protocol_whitelist": "none", "format_whitelist": CONTAINERS}
-    with av.open(nameless, "r", container_options=options, metadata_errors="ignore") as container:
-        to_floats = None
-        for frame in container.decode(container.streams.audio[0]):
-            if not 0 < frame.rate <= MAX_RATE:
-                raise ValueError("impossible sample rate")
-            layout = "stereo" if is_stereo and frame.layout.nb_channels > 2 else None
-            to_floats = to_floats or av.AudioResampler("flt", layout)
-            for floats in to_floats.resample(frame):
+    good = bad = 0
+    for packet in packets:
+        try:
+            frames = packet.decode()
+        except av.InvalidDataError:
+            bad += 1
+            continue
+        good += len(frames)
+        yield from frames
+    if bad > good:
+        raise ValueError("mostly damaged")
+    if bad:
+        log.warning("%s is damaged or cut short; %d of its packets were skipped.", name, bad)
+
+
+def _chunks(frames: Iterator[Any], is_stereo: bool, size: int) -> Iterator[Audio]:
+    """At the first frame's rate: a broadcast or joined files can change their format midway."""
+    import av
+
+    rate = 0
+    for (own_rate, _, layout), run in groupby(frames, lambda f: (f.rate, f.format.name, f.layout)):
+        if not MIN_RATE <= own_rate <= MAX_RATE:
+            raise ValueError("impossible sample rate")
+        rate = rate or own_rate
+        downmix = "stereo" if is_stereo and layout.nb_channels > 2 else None
+        to_floats = av.AudioResampler("flt", downmix, rate)
+        for block in _gathered(run, size):
+            for floats in to_floats.resample(block):
                 channels = floats.to_ndarray().reshape(floats.samples, -1)
-                mixed = channels[:, [0, -1]] if is_stereo else channels.mean(1, dtype=np.float32)
-                yield Audio(np.asarray(mixed, np.float32), floats.rate)
+                shares = np.full(channels.shape[1], 1 / channels.shape[1], np.float32)
+                mixed = channels[:, [0, -1]] if is_stereo else channels.dot(shares)
+                yield Audio(np.asarray(mixed, np.float32), rate)
+
+
+def _gathered(frames: Iterator[Any], size: int) -> Iterator[Any]:
+    """Frames of at least `size` samples, which cost far less Python; then None, to flush."""
+    import av
+
+    queue = av.AudioFifo()
+    for frame in frames:
+        frame.pts = None  # Or the queue would refuse a gap.
+        queue.write(frame)
+        if queue.samples >= size:
+            yield queue.read()
+    if queue.samples:
+        yield queue.read()
+    yield None

@@ -182,7 +182,9 @@ class Layer:
         self.is_rotary = config.rotary_share > 0 or config.kinds[index] != FULL
         inputs = (names.gate, names.up) if config.activation == "swiglu" else (names.up,)
         self.up = _load_stacked(weights, config, **dict.fromkeys(inputs, hidden))
-        self.down = load_linear(weights / names.down, hidden, width, bias=bias, scale=scale("mlp_layer_scale"))
+        self.down = load_linear(
+            weights / names.down, hidden, width, bias=bias, scale=scale("mlp_layer_scale")
+        )
 
     def __call__(
         self,

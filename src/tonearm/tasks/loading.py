@@ -4,6 +4,7 @@ from typing import Any
 
 from tonearm.files import PathLike
 from tonearm.models.catalog import LoadOptions, resolve
+from tonearm.tasks.choice import has_cuda
 
 
 def load(
@@ -17,7 +18,8 @@ def load(
     lora: PathLike | None = None,
     lora_strength: float | None = None,
 ) -> Any:
-    """Load a model by catalog name, hub id or path: a `Speaker`, `Composer` or `Assistant`.
+    """Load a model by catalog name, hub id or path: a `Speaker`, `Transcriber`, `Composer` or
+    `Assistant`.
 
     With a speech family's name or none, each request picks the checkpoint that it needs, which is
     loaded then. `weights` is "bf16" or "fp32". `random_weights` builds the full-size model with no
@@ -27,6 +29,11 @@ def load(
     device = device and str(device)
     options = LoadOptions(device, weights, random_weights, max_batch, planner, lora, lora_strength)
     checkpoint = None if model is None else resolve(model)
+    if checkpoint and checkpoint.family == "whisper":
+        from tonearm.tasks.transcription import Transcriber
+
+        is_unsized = isinstance(model, str) and model.strip().lower() == "whisper"
+        return Transcriber(resolve(default_whisper(device)) if is_unsized else checkpoint, options)
     if checkpoint and checkpoint.family == "ace_step":
         from tonearm.tasks.music import Composer
 
@@ -41,3 +48,9 @@ def load(
         loaded = Speaker(model, options)
     loaded.load()
     return loaded
+
+
+def default_whisper(device: str | None, translate: bool = False) -> str:
+    if device.startswith("cuda") if device else has_cuda():
+        return "whisper-large-v3" if translate else "whisper-large-v3-turbo"
+    return "whisper-base"

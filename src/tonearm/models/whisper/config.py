@@ -84,7 +84,9 @@ def read_config(folder: Path) -> Config:
             0 <= layer < decoder.layers and 0 <= head < decoder.heads
             for layer, head in config.alignment_heads
         )
-        if not has_heads or not all(0 <= n < config.vocabulary for n in (*ids, config.ids.no_times)):
+        if not has_heads or not all(
+            0 <= n < config.vocabulary for n in (*ids, config.ids.no_times)
+        ):
             raise Error(f"The generation config of {folder} names a head or token that it lacks.")
         return config
 

@@ -44,8 +44,13 @@ class Order:
 @dataclass(frozen=True)
 class Draft:
     tokens: list[int]  # The last is the end, unless the text was cut short.
-    logprob: float
-    is_looping: bool
+    logprob: float = 0  # The mean.
+    compression: float = 0
+    temperature: float = 0
+
+    @property
+    def is_looping(self) -> bool:
+        return self.compression > MAX_COMPRESSION
 
     @property
     def is_good(self) -> bool:
@@ -56,11 +61,12 @@ class Draft:
 class Hearing:
     tokens: list[int]
     logprobs: Floats
-    attention: Floats  # [tokens + 1, positions]: where each token starts, and then the end
+    attention: Floats  # [heads, tokens + 1, positions]: where each starts, and then the end
     language: str
     languages: dict[str, float]  # How likely each is.
+    no_speech: float
+    draft: Draft
     is_cut: bool
-    is_doubtful: bool
 
 
 class Engine:
@@ -113,7 +119,7 @@ class Engine:
         opening = self._opening(order, language)
         given = [*opening, *order.said]
         if order.is_known:
-            draft = Draft([end], 0, is_looping=False)
+            draft = Draft([end])
             yield from self._feed(self._score, slot, window, [*given, end])
         else:
             may_be_silent = no_speech > MAX_NO_SPEECH and not self._is_random
@@ -123,12 +129,13 @@ class Engine:
         positions = -(-len(order.samples) // POSITION_SAMPLES)
         return Hearing(
             tokens,
-            self.stages.logprobs[slot, steps].cpu().numpy().copy(),
+            self.stages.logprobs[slot, steps].to("cpu", copy=True).numpy(),
             self.stages.attention(window, slot, steps, positions).cpu().numpy(),
             language,
             languages,
+            float(no_speech),
+            draft,
             is_cut=draft.tokens[-1] != end and not self._is_random,
-            is_doubtful=not draft.is_good or no_speech > MAX_NO_SPEECH,
         )
 
     def _opening(self, order: Order, language: str) -> list[int]:
@@ -161,11 +168,11 @@ class Engine:
                 draw = Sampling(temperature).row((request.seed + len(drafts)) % 2**64)
                 self._rows[slot] = [slot, len(given) - 1, 1, window, not order.said, *draw]
                 tokens = yield from self._sample(slot, len(given), limit)
-            drafts.append(draft := self._judge(slot, len(given), tokens))
+            drafts.append(draft := self._judge(slot, len(given), tokens, temperature))
             if draft.is_good or self._is_random:
                 return draft
             if may_be_silent and draft.logprob < MIN_LOGPROB:
-                return Draft([self.config.ids.end], draft.logprob, is_looping=False)
+                return Draft([self.config.ids.end], draft.logprob)
         best = max(drafts, key=lambda draft: (not draft.is_looping, draft.logprob))
         if best is not drafts[-1]:
             yield from self._feed(self._score, slot, window, given + best.tokens)
@@ -208,9 +215,9 @@ class Engine:
                 break
         return beams.best()
 
-    def _judge(self, slot: int, first: int, tokens: list[int]) -> Draft:
+    def _judge(self, slot: int, first: int, tokens: list[int], temperature: float) -> Draft:
         logprob = float(self.stages.logprobs[slot, first - 1 :][: len(tokens)].mean())
         if not np.isfinite(logprob):
             raise Error("The model produced values that are not finite, so there is no text.")
         text = self.tokenizer.decode(tokens).encode()
-        return Draft(tokens, logprob, len(text) > MAX_COMPRESSION * len(zlib.compress(text)))
+        return Draft(tokens, logprob, len(text) / len(zlib.compress(text)), temperature)

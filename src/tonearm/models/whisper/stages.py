@@ -100,12 +100,11 @@ class Stages:
         return [best.view(len(data), count, -1) for best in logprobs.topk(count + 1)]
 
     def attention(self, window: int, text: int, steps: slice, positions: int) -> Tensor:
-        """Where each step listened, as [steps, positions]. Its shape varies, so it is no stage."""
+        """Where each step listened, as [heads, steps, positions]. No stage: its shape varies."""
         heads = self.config.alignment_heads
         keys = torch.stack([self.memories[n][window, 0, head, :positions] for n, head in heads])
         queries = self.queries[text, steps].transpose(0, 1).float() * keys.shape[2] ** -0.5
-        weights = (queries @ keys.float().mT).softmax(2)
-        return weights
+        return torch.bmm(queries, keys.float().mT).softmax(2)
 
     def _read(self, span: Span, data: Tensor) -> Tensor:
         tokens = data[:, 1 : span.length + 2]

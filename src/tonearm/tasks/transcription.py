@@ -1,0 +1,247 @@
+"""Speech to text: what `tonearm.load` returns for Whisper."""
+
+import threading
+from collections import Counter, deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from typing import Any, Self, TypeVar
+
+from tonearm.errors import Error
+from tonearm.models.catalog import Checkpoint, LoadOptions
+from tonearm.models.transcription import TranscriptionRequest
+from tonearm.models.whisper.recognizer import Recognizer
+from tonearm.runtime.device import memory_errors
+from tonearm.runtime.handle import Job
+from tonearm.runtime.jobs import POLL_SECONDS
+from tonearm.runtime.waits import Steps
+from tonearm.tasks.passages import Passage, hear
+from tonearm.tasks.transcript import Segment, Transcript, Word
+from tonearm.tasks.windows import FRAME_SECONDS, Recording, Sound, Window, pack, scored
+
+WINDOW_SECONDS = 30
+LOOKAHEAD = 2  # Later windows that have a say in a window's language.
+Timed = TypeVar("Timed", Segment, Word)
+Progress = Callable[[float], None]
+
+
+class Transcriber:
+    """Its methods take the fields of `TranscriptionRequest` as keyword options.
+
+    `progress` is given the share that is done, and can raise to stop the work.
+    """
+
+    def __init__(self, checkpoint: Checkpoint, options: LoadOptions) -> None:
+        self._model = Recognizer(checkpoint, options)
+        self.name, self.languages = checkpoint.name, self._model.config.languages
+        self.tokenizer = self._model.tokenizer
+
+    def transcribe(self, audio: Recording, **options: Any) -> Transcript:
+        """A path, bytes, a binary file, an `Audio`, or an array at 16 kHz."""
+        (transcript,) = self.transcribe_many([audio], **options)
+        assert isinstance(transcript, Transcript)
+        return transcript
+
+    def transcribe_many(
+        self, audios: Iterable[Recording], *, return_errors: bool = False, **options: Any
+    ) -> list[Transcript | Error]:
+        """In one batch. With `return_errors`, a bad recording gives its error as its result."""
+        results = []
+        with closing(self.transcribe_each(audios, **options)) as each:
+            for result in each:
+                if isinstance(result, Error) and not return_errors:
+                    raise result
+                results.append(result)
+        return results
+
+    def transcribe_each(
+        self, audios: Iterable[Recording], *, progress: Progress | None = None, **options: Any
+    ) -> Generator[Transcript | Error, None, None]:
+        """Each recording's transcript or error, in order, as soon as it is known."""
+        if isinstance(audios, str | bytes):
+            raise Error("Give a list of recordings, or call transcribe for one.")
+        batch = _Batch(self._model, list(audios), self._request(options), progress)
+
+        def results() -> Generator[Transcript | Error, None, None]:
+            found: list[Segment] = []
+            with closing(batch.run()) as events:
+                for event in events:
+                    if isinstance(event, Segment):
+                        found.append(event)
+                    else:
+                        yield event.error or Transcript(found, event.language, event.sound.duration)
+                        found = []
+
+        return results()
+
+    def segments(
+        self, audio: Recording, *, progress: Progress | None = None, **options: Any
+    ) -> Generator[Segment, None, None]:
+        """A transcript's segments as they are made. Closing the generator stops the work."""
+        batch = _Batch(self._model, [audio], self._request(options), progress)
+
+        def results() -> Generator[Segment, None, None]:
+            with closing(batch.run()) as events:
+                for event in events:
+                    if isinstance(event, Segment):
+                        yield event
+                    elif event.error:
+                        raise event.error
+
+        return results()
+
+    def close(self) -> None:
+        self._model.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _request(self, options: dict[str, Any]) -> TranscriptionRequest:
+        request = self._model.accept(TranscriptionRequest.parse(options))
+        return replace(request, vad=False) if self._model.is_random else request
+
+
+@dataclass(eq=False)
+class _File:
+    index: int
+    sound: Sound
+    error: Error | None = None
+    votes: Counter[str] = field(default_factory=Counter)  # Frames, shared out by the odds.
+    spoken: Counter[str] = field(default_factory=Counter)  # Frames, as they were transcribed.
+    last_language: str | None = None
+
+    @property
+    def language(self) -> str | None:
+        return max(self.spoken, key=self.spoken.__getitem__, default=None)
+
+
+@dataclass(eq=False)
+class _Flight:
+    """A window on its way through the model, or with no job, the end of a file."""
+
+    file: _File
+    window: Window = field(default_factory=Window)
+    job: Job[Passage] | None = None
+    has_voted: bool = False
+
+
+class _Batch:
+    """Reads ahead of the model, so that the windows of all its recordings share launches."""
+
+    def __init__(
+        self,
+        model: Recognizer,
+        audios: list[Recording],
+        request: TranscriptionRequest,
+        progress: Progress | None,
+    ) -> None:
+        self._model, self._audios, self._request = model, audios, request
+        self._progress, self._share = progress or (lambda _: None), 0.0
+        self._flights: deque[_Flight] = deque()
+        self._changed = threading.Event()
+
+    def run(self) -> Generator[Segment | _File, None, None]:
+        """Each file's segments, and then the file."""
+        flights, depth = self._flights, 2 * self._model.max_batch + LOOKAHEAD
+        try:
+            for flight in self._take_off():
+                flights.append(flight)
+                while len(flights) > depth or (len(flights) > LOOKAHEAD and self._is_ready()):
+                    yield from self._land()
+            while flights:
+                yield from self._land()
+        finally:
+            for flight in flights:
+                if flight.job:
+                    flight.job.cancel()
+
+    def _take_off(self) -> Iterator[_Flight]:
+        for index, audio in enumerate(self._audios):
+            file = _File(index, Sound(audio))
+            for window in pack(self._read(file), WINDOW_SECONDS):
+                yield _Flight(file, window, self._start(window, self._request))
+            yield _Flight(file)
+
+    def _read(self, file: _File) -> Iterator[Window]:
+        blocks = scored(file.sound.samples(), self._request.vad)
+        while True:
+            try:
+                block = next(blocks)
+            except StopIteration:
+                return
+            except Error as error:
+                file.error = error
+                return
+            self._progress(self._share)  # Outside the `try`: its errors are not the file's.
+            yield block
+
+    def _start(self, window: Window, request: TranscriptionRequest) -> Job[Passage]:
+        job, engine = Job[Passage](self._changed.set), self._model.engine
+
+        def steps() -> Steps:
+            with memory_errors(self._model.device):
+                job.emit((yield from hear(engine, window, request)))
+
+        self._model.jobs.submit([(job, steps())])
+        return job
+
+    def _is_ready(self) -> bool:
+        return all(not f.job or f.job.is_finished for f in islice(self._flights, LOOKAHEAD + 1))
+
+    def _wait(self, job: Job[Passage]) -> Passage:
+        while not job.is_finished:
+            self._changed.wait(POLL_SECONDS)
+            self._changed.clear()
+            self._progress(self._share)
+        if job.error:
+            raise job.error
+        return job.outputs[0]
+
+    def _land(self) -> Iterator[Segment | _File]:
+        flight = self._flights[0]
+        file, share = flight.file, 1.0
+        if flight.job:
+            passage = self._in_right_language(flight, self._wait(flight.job))
+            if passage.segments:
+                file.spoken[passage.language] += len(flight.window)
+            for segment in passage.segments:
+                yield _fitted(segment, file.sound.duration, self._request.words)
+            place = int(flight.window.places[-1]) * FRAME_SECONDS
+            share = place / max(file.sound.length, file.sound.duration)
+        self._flights.popleft()
+        self._share = (file.index + share) / len(self._audios)
+        self._progress(self._share)
+        if not flight.job:
+            yield file
+
+    def _in_right_language(self, flight: _Flight, passage: Passage) -> Passage:
+        """A window that disagrees with the rest of its file is also heard in their language."""
+        file = flight.file
+        if self._request.language or self._model.is_random:
+            return passage
+        for other in islice(self._flights, LOOKAHEAD + 1):
+            if other.job and other.file is file and not other.has_voted:
+                odds, other.has_voted = self._wait(other.job).languages, True
+                file.votes.update({code: p * len(other.window) for code, p in odds.items()})
+        usual = max(file.votes, key=file.votes.__getitem__)
+        if passage.language not in (usual, file.last_language):
+            flight.job = self._start(flight.window, replace(self._request, language=usual))
+            second = self._wait(flight.job)
+            is_sure = passage.languages[passage.language] > 0.8 and passage.logprob > second.logprob
+            passage = passage if is_sure else second
+        file.last_language = passage.language
+        return passage
+
+
+def _fitted(segment: Segment, duration: float, has_words: bool) -> Segment:
+    """Within the recording, whose last frame was padded."""
+
+    def clipped(timed: Timed) -> Timed:
+        return replace(timed, start=min(timed.start, duration), end=min(timed.end, duration))
+
+    words = tuple(map(clipped, segment.words)) if has_words else ()
+    return replace(clipped(segment), words=words)

@@ -1,0 +1,183 @@
+"""Packing a recording's speech into full windows, which remember where each part came from."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tonearm.audio.clip import Audio, Samples
+from tonearm.audio.decode import Encoded, name_of, read_chunks
+from tonearm.audio.pauses import SILENCE, at_rate
+from tonearm.errors import Error
+from tonearm.models.silero import FRAME, RATE, Scorer
+
+Recording = Encoded | Audio | NDArray[Any]
+MAX_SECONDS = 24 * 3600
+FRAME_SECONDS = FRAME / RATE
+# Lower than Silero's own 0.5: a model can ignore noise, but cannot hear what was cut out.
+VOICED = 0.3
+# In frames: the shortest speech, what is kept on each side of it, and the pause to look for.
+SHORTEST, PADDING, PAUSE = 3, 16, 15
+BLOCK = 256  # frames
+
+
+@dataclass(frozen=True, eq=False)
+class Window:
+    """Frames of 32 ms at 16 kHz, in order but not always adjacent."""
+
+    frames: Samples = field(default_factory=lambda: np.zeros((0, FRAME), np.float32))
+    places: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))
+    speech: Samples = field(default_factory=lambda: np.zeros(0, np.float32))  # probabilities
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def __getitem__(self, which: slice | NDArray[np.bool_]) -> "Window":
+        return Window(self.frames[which], self.places[which], self.speech[which])
+
+    def __add__(self, other: "Window") -> "Window":
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return Window(*map(np.concatenate, pairs))
+
+    @property
+    def samples(self) -> Samples:
+        return self.frames.reshape(-1)
+
+    @property
+    def is_voiced(self) -> NDArray[np.bool_]:
+        return self.speech >= VOICED
+
+    @property
+    def spoken_seconds(self) -> float:
+        return int(self.is_voiced.sum()) * FRAME_SECONDS
+
+    def time(self, seconds: float, is_end: bool = False) -> float:
+        """In the recording, of a time in the window. An end on a join stays before the join."""
+        frame = min(
+            max(int(seconds / FRAME_SECONDS + (-1e-6 if is_end else 1e-6)), 0), len(self) - 1
+        )
+        return seconds + int(self.places[frame] - frame) * FRAME_SECONDS
+
+    def best_cut(self, first: int, last: int) -> int:
+        """The frame between these that lies deepest in a pause, or failing that, is quietest."""
+        loudness = self.frames.std(1)
+        costs = self.speech + loudness / (loudness.max() + SILENCE)
+        costs = np.convolve(np.pad(costs, PAUSE // 2, "edge"), np.hanning(PAUSE + 2)[1:-1], "valid")
+        lateness = np.linspace(0, 0.5, last - first)  # Of equal pauses, the last fills the window.
+        return first + int((costs[first:last] - lateness).argmin())
+
+
+class Sound:
+    """A recording that is being read, once. Memory does not grow with its length."""
+
+    def __init__(self, recording: Recording) -> None:
+        self.name = name_of(recording)
+        self.duration = 0.0  # of what has been read
+        self.length = 0.0  # About what that will come to, from the first chunk on.
+        self._recording = recording
+
+    def samples(self) -> Iterator[Samples]:
+        count = 0
+        for samples in at_rate(self._chunks(), RATE):
+            count += len(samples)
+            self.duration = count / RATE
+            yield samples
+        if not count:
+            raise Error(f"{self.name} holds no sound.")
+
+    def _chunks(self) -> Iterator[Audio]:
+        audio = self._recording
+        chunks: Iterator[Audio]
+        if isinstance(audio, Audio | np.ndarray):
+            audio = as_audio(audio)
+            self.length, step = audio.duration, 8 * audio.rate
+            if self.length > MAX_SECONDS:
+                raise Error(f"{self.name} is longer than the limit of {MAX_SECONDS} seconds.")
+            starts = range(0, len(audio.samples), step)
+            chunks = (Audio(audio.samples[start : start + step], audio.rate) for start in starts)
+        else:
+            chunks = read_chunks(audio, MAX_SECONDS, on_length=lambda n: setattr(self, "length", n))
+        for chunk in chunks:
+            if not np.isfinite(chunk.samples).all():
+                raise Error(f"{self.name} holds samples that are not finite.")
+            yield chunk
+
+
+def as_audio(audio: Audio | NDArray[Any]) -> Audio:
+    """An array is at 16 kHz. Integers are PCM."""
+    samples, rate = (audio, RATE) if isinstance(audio, np.ndarray) else (audio.samples, audio.rate)
+    samples = np.asarray(samples)
+    is_shaped = samples.ndim == 1 or (samples.ndim == 2 and 0 < samples.shape[1] <= 8)
+    if not is_shaped or not (samples.dtype.kind == "f" or samples.dtype in (np.int16, np.int32)):
+        raise Error("Samples must be floats or PCM, shaped [samples] or [samples, channels].")
+    if samples.dtype.kind == "i":
+        samples = np.divide(samples, 2 ** (8 * samples.itemsize - 1), dtype=np.float32)
+    return Audio(samples, rate)
+
+
+def scored(chunks: Iterable[Samples], vad: bool = True, block: int = BLOCK) -> Iterator[Window]:
+    """Every frame, at least `block` at a time. Without `vad`, all but silence counts as speech."""
+    scorer, place = Scorer(), 0
+    for samples in _blocks(chunks, block):
+        frames = samples.reshape(-1, FRAME)
+        speech = (frames.std(1) >= SILENCE / 10).astype(np.float32)
+        if vad and speech.any():
+            speech = scorer.add(samples)
+        yield Window(frames, place + np.arange(len(frames)), speech)
+        place += len(frames)
+
+
+def pack(blocks: Iterable[Window], seconds: float) -> Iterator[Window]:
+    """Speech and the sound beside it, in windows of at most `seconds` that end in pauses."""
+    longest, held = int(seconds / FRAME_SECONDS), Window()
+    for block in _near_speech(blocks):
+        held += block
+        while len(held) > longest:
+            cut = held[: longest + PAUSE].best_cut(2 * longest // 3, longest + 1)
+            window, held = held[:cut], held[cut:]
+            if window.is_voiced.any():
+                yield window
+    if held.is_voiced.any():
+        yield held
+
+
+def runs(flags: NDArray[np.bool_]) -> list[list[int]]:
+    """The start and stop of each run of true flags."""
+    edges: list[list[int]] = (
+        np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2).tolist()
+    )
+    return edges
+
+
+def _blocks(chunks: Iterable[Samples], frames: int) -> Iterator[Samples]:
+    held, count = list[Samples](), 0
+    for chunk in chunks:
+        held.append(chunk)
+        count += len(chunk)
+        if count >= frames * FRAME:
+            whole, rest = np.split(np.concatenate(held), [count - count % FRAME])
+            held, count = [rest], len(rest)
+            yield whole
+    if count:
+        yield np.pad(np.concatenate(held), (0, -count % FRAME))
+
+
+def _near_speech(blocks: Iterable[Window]) -> Iterator[Window]:
+    reach = PADDING + SHORTEST  # How far off a frame can decide whether another is kept.
+    held, done = Window(), 0
+
+    def kept(stop: int) -> Window:
+        is_near = np.zeros(len(held), bool)
+        for start, end in runs(held.is_voiced):
+            if end - start >= SHORTEST:
+                is_near[max(start - PADDING, 0) : end + PADDING] = True
+        return held[done:stop][is_near[done:stop]]
+
+    for block in blocks:
+        held += block
+        if len(held) > 2 * reach:
+            yield kept(len(held) - reach)
+            held, done = held[-2 * reach :], reach
+    yield kept(len(held))

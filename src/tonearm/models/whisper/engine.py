@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from tonearm.audio.clip import Samples
-from tonearm.errors import Error
+from tonearm.errors import ModelError
 from tonearm.kernels.ops import Draw, Ops
 from tonearm.models.transcription import MAX_BEAMS, TranscriptionRequest
 from tonearm.models.whisper.beams import Beams
@@ -218,6 +218,6 @@ class Engine:
     def _judge(self, slot: int, first: int, tokens: list[int], temperature: float) -> Draft:
         logprob = float(self.stages.logprobs[slot, first - 1 :][: len(tokens)].mean())
         if not np.isfinite(logprob):
-            raise Error("The model produced values that are not finite, so there is no text.")
+            raise ModelError("The model produced values that are not finite, so there is no text.")
         text = self.tokenizer.decode(tokens).encode()
         return Draft(tokens, logprob, len(text) / len(zlib.compress(text)), temperature)

@@ -28,6 +28,7 @@ class Event:
     text: str = ""
     audio: Audio | None = None
     notice: str = ""
+    is_cut: bool = False  # Whether the notice says that the reply reached its limit.
 
 
 @dataclass(frozen=True)

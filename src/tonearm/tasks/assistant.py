@@ -76,20 +76,32 @@ class Chat:
     def __init__(self, conversation: Conversation) -> None:
         self._conversation = conversation
 
-    def send(self, said: Recording) -> Generator[Event, None, None]:
+    def send(self, said: Recording | list[Recording]) -> Generator[Event, None, None]:
         """Reply to a string of text, or to a recording: a `Path`, bytes or an `Audio`.
 
+        A list of these is one turn.
         A turn that fails leaves the conversation as it was. Closing the generator, or sending
         again, interrupts the reply at what it has given so far.
         """
-        if isinstance(said, str):
-            if not (text := chat_text("text", said)):
-                raise Error("There is nothing in the turn to reply to.")
-            return self._conversation.send(text)
-        samples = np.concatenate([np.zeros(0, np.float32), *_samples(said, MAX_TURN_SECONDS)])
-        if is_silent(samples):
-            raise Error(f"{name_of(said)} is silent, so there is nothing to reply to.")
-        return self._conversation.send(samples)
+        if not (parts := _parts(said)):
+            raise Error("There is nothing in the turn to reply to.")
+        return self._conversation.send(parts)
+
+    def add(self, said: Recording | list[Recording], reply: str | NDArray[np.int32]) -> None:
+        """Put an earlier turn in the history, with its reply as text or as a `last_reply`."""
+        self._conversation.add(
+            _parts(said), chat_text("reply", reply) if isinstance(reply, str) else reply
+        )
+
+    @property
+    def last_reply(self) -> NDArray[np.int32]:
+        """As the model made it, speech included, with a row for each token or frame."""
+        return self._conversation.last_reply()
+
+    @property
+    def length(self) -> int:
+        """How much of the context the history takes."""
+        return self._conversation.length()
 
     def interrupt(self, heard: float | None = None) -> None:
         """Stop the reply, from any thread, and forget all of it after `heard` seconds of audio.
@@ -109,6 +121,19 @@ class Chat:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def _parts(said: Recording | list[Recording]) -> list[str | Samples]:
+    parts: list[str | Samples] = []
+    for part in said if isinstance(said, list) else [said]:
+        if isinstance(part, str):
+            parts += filter(None, [chat_text("text", part)])
+            continue
+        samples = np.concatenate([np.zeros(0, np.float32), *_samples(part, MAX_TURN_SECONDS)])
+        if is_silent(samples):
+            raise Error(f"{name_of(part)} is silent, so there is nothing to reply to.")
+        parts.append(samples)
+    return parts
 
 
 def _samples(audio: Recording, max_seconds: float, rate: int = RATE) -> Iterator[Samples]:

@@ -4,7 +4,7 @@ import itertools
 import secrets
 import threading
 import weakref
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -30,6 +30,7 @@ CLOSING = 4  # Slots that can be added to end a reply.
 class Turn:
     prompt: Ints
     clips: dict[int, Clip]
+    marks: int  # How many of the prompt's last slots open the reply.
     reply: list[Ints] = field(default_factory=list)  # as far as the caller has received it
     is_interrupted: bool = False
 
@@ -67,23 +68,53 @@ class Conversation:
         self._job: Job[tuple[Ints, Audio | None]] | None = None
         self._lock = threading.RLock()
         self.context = Context(request.context, is_kept=True)
-        self.end = weakref.finalize(self, setattr, self.context, "is_kept", False)
+        self._let_go = weakref.finalize(self, setattr, self.context, "is_kept", False)
 
-    def send(self, said: str | Samples) -> Generator[Event, None, None]:
+    def end(self) -> None:
+        self._let_go()
+        self._model.sweep()
+
+    def send(self, said: Sequence[str | Samples]) -> Generator[Event, None, None]:
         """Checks the turn now, and replies as it is iterated."""
-        writer, marks, clips = self._writer, self._writer.markers, {}
+        marks = self._writer.markers
         start = [marks.mixed_start] if self._request.speech else [marks.think, marks.end_think]
-        if isinstance(said, str):
-            prompt = writer.turn(said, *start)
-        else:
-            number = next(self._clip_numbers)
-            clips[number] = Clip.of(said)
-            prompt = writer.turn(writer.clip(number, clips[number].tokens), *start)
+        return self._reply(self._turn(said, start))
+
+    def add(self, said: Sequence[str | Samples], reply: str | Ints) -> None:
+        marks = self._writer.markers
+        turn = self._turn(said, [marks.think, marks.end_think] if isinstance(reply, str) else [])
+        turn.reply = [self._writer.slots(reply)]
+        with self._lock:
+            self.interrupt(None)
+            self._turns = [*self._turns, turn]
+
+    def last_reply(self) -> Ints:
+        with self._lock:
+            if not self._turns:
+                raise Error("The conversation has no reply yet.")
+            turn = self._turns[-1]
+            return np.concatenate([turn.prompt, *turn.reply])[len(turn.prompt) - turn.marks :]
+
+    def length(self) -> int:
+        with self._lock:
+            return len(self._opening) + sum(len(turn.slots(self._writer)) for turn in self._turns)
+
+    def _turn(self, said: Sequence[str | Samples], start: list[int]) -> Turn:
+        writer, clips, parts = self._writer, {}, list[str | Ints]()
+        for part in said:
+            if isinstance(part, str):
+                parts.append(f"\n{part}" if parts else part)
+            else:
+                number = next(self._clip_numbers)
+                clips[number] = Clip.of(part)
+                parts.append(writer.clip(number, clips[number].tokens))
+        texts = [part for part in parts if isinstance(part, str)]
+        prompt = writer.turn(writer.slots(*parts) if clips else "".join(texts), *start)
         if len(prompt) > self._room:
             raise Error(
                 f"The turn takes {len(prompt)} slots, but the context has room for {self._room}."
             )
-        return self._reply(Turn(prompt, clips))
+        return Turn(prompt, clips, len(start))
 
     def interrupt(self, heard: float | None) -> None:
         with self._lock:
@@ -115,7 +146,7 @@ class Conversation:
                 yield Event(notice=f"To make room, the oldest turns were forgotten ({dropped}).")
             yield from self._events(job, turn, changed)
             if reply.was_cut and not turn.is_interrupted:
-                yield Event(notice="The reply was cut off at its limit.")
+                yield Event(notice="The reply was cut off at its limit.", is_cut=True)
         except Exception:
             with self._lock:
                 if self._job is job:

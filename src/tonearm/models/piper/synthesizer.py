@@ -11,7 +11,7 @@ import numpy as np
 import onnxruntime
 
 from tonearm.audio.clip import Audio, Samples
-from tonearm.errors import Error, unknown
+from tonearm.errors import Error, ModelError, unknown
 from tonearm.files import cache_folder
 from tonearm.models.catalog import Checkpoint, LoadOptions
 from tonearm.models.piper.session import open_session
@@ -53,6 +53,7 @@ class Synthesizer:
             self.config = PiperConfig.from_dict(values)
             code = values.get("language", {}).get("code") or self.config.espeak_voice
             self.language = language_code(code)
+        self.voices = list(self.config.speaker_id_map) or [checkpoint.name]
         self._workers = ThreadPoolExecutor(min(WORKERS, options.max_batch or WORKERS), "tonearm")
         self._voice: Any = None
         self._lock = threading.Lock()
@@ -146,6 +147,6 @@ class Synthesizer:
 def _level(samples: Samples) -> Samples:
     """Bring a sentence to one loudness, since voices differ widely in theirs."""
     if not np.isfinite(samples).all():
-        raise Error("The model produced values that are not finite, so there is no audio.")
+        raise ModelError("The model produced values that are not finite, so there is no audio.")
     rms, peak = float(np.sqrt(np.square(samples).mean())), float(np.abs(samples).max())
     return samples * np.float32(min(MAX_GAIN, TARGET_RMS / (rms or 1), MAX_PEAK / (peak or 1)))

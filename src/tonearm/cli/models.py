@@ -1,20 +1,22 @@
 """`tonearm models`"""
 
+from functools import partial
+
 import click
 
 from tonearm import Error
-from tonearm.cli.console import device_option
+from tonearm.cli.console import device_option, progress_bars
 
 
 @click.group()
 def models() -> None:
-    """List, download and verify models."""
+    """List, download, verify and convert models."""
 
 
 @models.command("list")
 def list_() -> None:
     """Show the models that have names, and which of them are on this machine."""
-    from tonearm.models.catalog import CATALOG
+    from tonearm.models.published import CATALOG
 
     rows = [("NAME", "SIZE", "ON DISK", "LICENCE", "FOR")]
     rows += [
@@ -48,6 +50,23 @@ def inspect(model: str) -> None:
 
 @models.command()
 @click.argument("model")
+@click.option("-o", "--output", required=True, metavar="FILE.gguf")
+@click.option("--weights", default="int8", show_default=True, help="int8 or int4.")
+@click.option("--planner", help="ACE-Step's: 0.6b, 1.7b, 4b or a path.  [default: 1.7b]")
+def convert(model: str, output: str, weights: str, planner: str | None) -> None:
+    """Write a model as one quantised GGUF file that holds all it needs."""
+    from tonearm.tasks import conversion
+
+    with progress_bars() as update:
+        progress = partial(update, "converting")
+        path = conversion.convert(
+            model, output, weights=weights, planner=planner, progress=progress
+        )
+    click.echo(path)
+
+
+@models.command()
+@click.argument("model")
 @device_option
 def check(model: str, device: str | None) -> None:
     """Run a model and compare it with figures recorded from its published weights."""
@@ -58,4 +77,6 @@ def check(model: str, device: str | None) -> None:
         click.echo(f"{'ok    ' if finding.is_ok else 'FAILED'}  {finding.name}: {finding.detail}")
         is_ok &= finding.is_ok
     if not is_ok:
-        raise Error(f"{model} differs from the published model, as a fine-tuned one also would.")
+        raise Error(
+            f"{model} differs from the published model, as a fine-tuned or quantised one would."
+        )

@@ -3,17 +3,31 @@
 import json
 import re
 import zlib
-from pathlib import Path
 from typing import Any, Protocol
 
 import tokenizers
 
 from tonearm.errors import Error
+from tonearm.place import Place
 
 QWEN_SPLIT = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
+LLAMA_SPLIT = QWEN_SPLIT.replace(r"|\p{N}|", r"|\p{N}{1,3}|")
+
+
+def byte_level_spec(vocabulary: dict[str, int], merges: list[str], split: str) -> dict[str, Any]:
+    """The contents of a tokenizer.json for byte-level BPE, with no added tokens."""
+    byte_level = dict(type="ByteLevel", add_prefix_space=False, trim_offsets=False, use_regex=False)
+    splitter = dict(type="Split", pattern={"Regex": split}, behavior="Isolated", invert=False)
+    return {
+        "version": "1.0",
+        "added_tokens": [],
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [splitter, byte_level]},
+        "decoder": byte_level,
+        "model": {"type": "BPE", "vocab": vocabulary, "merges": merges},
+    }
 
 
 class Tokenizer(Protocol):
@@ -47,32 +61,14 @@ class _Library:
 class QwenTokenizer(_Library):
     """Byte-level BPE from a folder's vocab.json and merges.txt."""
 
-    def __init__(self, folder: Path) -> None:
-        byte_level = {"add_prefix_space": False, "trim_offsets": False, "use_regex": False}
-        split = {"pattern": {"Regex": QWEN_SPLIT}, "behavior": "Isolated", "invert": False}
+    def __init__(self, folder: Place) -> None:
         try:
-            lines = (folder / "merges.txt").read_text("utf-8").splitlines()
+            lines = (folder / "merges.txt").read_bytes().decode().splitlines()
             vocabulary = json.loads((folder / "vocab.json").read_bytes())
             self.size = len(vocabulary)
-            spec = {
-                "version": "1.0",
-                "added_tokens": [],
-                "normalizer": {"type": "NFC"},
-                "pre_tokenizer": {
-                    "type": "Sequence",
-                    "pretokenizers": [
-                        {"type": "Split", **split},
-                        {"type": "ByteLevel", **byte_level},
-                    ],
-                },
-                "decoder": {"type": "ByteLevel", **byte_level},
-                "model": {
-                    "type": "BPE",
-                    "vocab": vocabulary,
-                    "merges": [line for line in lines if line and not line.startswith("#version")],
-                },
-            }
-            self._build(spec)
+            merges = [line for line in lines if line and not line.startswith("#version")]
+            spec = byte_level_spec(vocabulary, merges, QWEN_SPLIT)
+            self._build(spec | {"normalizer": {"type": "NFC"}})
         except Exception as error:  # The library raises nothing narrower.
             raise Error(f"Cannot read vocab.json and merges.txt in {folder} ({error}).") from error
 
@@ -80,7 +76,7 @@ class QwenTokenizer(_Library):
 class MarkedTokenizer(_Library):
     """From a tokenizer.json, whose added tokens are set aside as `markers`."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Place) -> None:
         try:
             spec = json.loads(path.read_bytes())
             self.markers = {token["content"]: token["id"] for token in spec["added_tokens"]}

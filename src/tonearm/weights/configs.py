@@ -7,15 +7,21 @@ from pathlib import Path
 from typing import Any
 
 from tonearm.errors import Error
+from tonearm.place import Place
 
 INDEX_SUFFIX = ".index.json"
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_file(path: Place) -> bytes:
     try:
-        values = json.loads(path.read_bytes())
+        return path.read_bytes()
     except OSError as error:
         raise Error(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def read_json(path: Place) -> dict[str, Any]:
+    try:
+        values = json.loads(read_file(path))
     except (ValueError, RecursionError) as error:
         raise Error(f"{path} is not valid JSON ({error}).") from error
     if not isinstance(values, dict):
@@ -31,11 +37,11 @@ def shard_names(index: Path) -> list[str]:
 
 
 @contextmanager
-def config_errors(path: Path) -> Iterator[None]:
+def config_errors(path: Place) -> Iterator[None]:
     """Turn a missing or ill-typed setting into an error that names the checkpoint."""
     try:
         yield
     except KeyError as error:
         raise Error(f"The config of {path} lacks the setting {error}.") from error
-    except (AttributeError, TypeError, ValueError) as error:
+    except (ArithmeticError, AttributeError, IndexError, TypeError, ValueError) as error:
         raise Error(f"The config of {path} has a setting of the wrong type ({error}).") from error

@@ -8,6 +8,7 @@ from tonearm.errors import Error
 from tonearm.weights.configs import INDEX_SUFFIX, shard_names
 
 log = logging.getLogger(__name__)
+_ABSENT = "it does not exist, or is private"
 
 
 def find(repo: str, revision: str, files: Sequence[str]) -> Path | None:
@@ -41,10 +42,33 @@ def fetch(repo: str, revision: str, files: Sequence[str]) -> Path:
     log.info("Downloading from %s.", repo)
     for name in files:
         if not (folder := _gather(download, name)):
-            raise Error(f"Cannot download {name} from {repo}: it does not exist, or is private.")
+            raise Error(f"Cannot download {name} from {repo}: {_ABSENT}.")
         revision = folder.name  # A branch could move between two files.
     assert folder
     return folder
+
+
+def cached_files(repo: str, revision: str) -> list[str]:
+    from huggingface_hub import snapshot_download
+
+    try:
+        folder = Path(
+            str(
+                snapshot_download(repo, revision=revision, local_files_only=True, allow_patterns=[])
+            )
+        )
+    except (OSError, ValueError):
+        return []
+    return [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
+
+
+def list_files(repo: str, revision: str) -> list[str]:
+    from huggingface_hub import list_repo_files
+
+    try:
+        return list_repo_files(repo, revision=revision)
+    except Exception as error:
+        raise Error(f"Cannot list the files of {repo}: {_reason(error)}.") from error
 
 
 def _gather(get: Callable[[str], Path | None], name: str) -> Path | None:
@@ -62,6 +86,8 @@ def _status(error: BaseException | None) -> int | None:
 
 
 def _reason(error: Exception) -> str:
+    if _status(error) in (401, 404):
+        return _ABSENT
     if status := _status(error):
         return f"the hub refused the request with status {status}"
     if isinstance(error, OSError) and error.errno and not isinstance(error, ConnectionError):

@@ -20,7 +20,7 @@ from tonearm.models.ace_step.studio import Studio
 from tonearm.models.catalog import Checkpoint, LoadOptions
 from tonearm.models.finding import Finding
 from tonearm.runtime.residency import Part, count_values
-from tonearm.weights.stored import SafetensorsFile
+from tonearm.weights.stored import open_tensors
 
 TOLERANCE = 0.05  # of the largest figure
 FIRST_TOKEN, FIRST_CODE = 2, 43316
@@ -38,18 +38,19 @@ TIME_PROJECTIONS = {
 
 
 def inspect(checkpoint: Checkpoint) -> dict[str, str]:
-    checkpoint.local_folder()
+    folder = checkpoint.local_folder()
     if checkpoint.needs:
         found = Parts(checkpoint, LoadOptions(), reference, 1)
         kind = "turbo" if found.config.is_turbo else "guided"
         facts = {"model": f"ACE-Step 1.5 {'XL' if found.config.is_xl else '2B'}, {kind}"}
         facts["silence"], parts = f"{len(found.silence)} frames", list[Part[Any]](found.all)
     else:
-        path = checkpoint.fetch() / checkpoint.files[1]
-        config, facts = LanguageConfig.read(path.parent), {"model": "ACE-Step 1.5 planner"}
-        parts = [
-            Part("planner", lambda: SafetensorsFile(path), lambda w: LanguageModel(w, config, 1))
-        ]
+        path, config = (
+            folder / checkpoint.files[1],
+            LanguageConfig.read(folder / checkpoint.subfolder),
+        )
+        facts = {"model": "ACE-Step 1.5 planner"}
+        parts = [Part("planner", lambda: open_tensors(path), lambda w: LanguageModel(w, config, 1))]
     facts |= {part.name: f"{count_values(part):,} parameters" for part in parts}
     return facts | {"tensors": "all present, with the right shapes and none left over"}
 

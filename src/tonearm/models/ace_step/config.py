@@ -2,12 +2,12 @@
 
 import math
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from tonearm.errors import Error
 from tonearm.models.plan import CODE_COUNT
 from tonearm.nn.transformer import Names, TransformerConfig
+from tonearm.place import Place
 from tonearm.weights.configs import config_errors, read_json
 
 RATE, FRAME_SAMPLES = 48_000, 1920
@@ -23,7 +23,7 @@ class LanguageConfig:
     vocabulary: int
 
     @staticmethod
-    def read(folder: Path) -> "LanguageConfig":
+    def read(folder: Place) -> "LanguageConfig":
         values = read_json(folder / "config.json")
         with config_errors(folder):
             transformer = TransformerConfig.from_hub(values, head_norms=True)
@@ -57,7 +57,7 @@ class RendererConfig:
         return RendererConfig(replace(encoder, **changes), encoder, is_turbo, is_xl)
 
     @staticmethod
-    def read(folder: Path) -> "RendererConfig":
+    def read(folder: Place) -> "RendererConfig":
         values = read_json(folder / "config.json")
         with config_errors(folder):
             if values.get("is_lego_sft") or math.prod(values["fsq_input_levels"]) != CODE_COUNT:
@@ -90,7 +90,7 @@ class VaeConfig:
     strides: tuple[int, ...] = (2, 4, 4, 6, 10)
 
     @staticmethod
-    def read(folder: Path) -> "VaeConfig":
+    def read(folder: Place) -> "VaeConfig":
         values = read_json(folder / "config.json")
         with config_errors(folder):
             if math.prod(values["downsampling_ratios"]) != FRAME_SAMPLES:

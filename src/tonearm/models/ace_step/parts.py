@@ -1,9 +1,7 @@
 """ACE-Step's five parts: where each one's files are, and how it is built from them."""
 
-import pickle
 from collections.abc import Callable
 from functools import cached_property
-from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -28,10 +26,11 @@ from tonearm.models.ace_step.prompts import MAX_CAPTION_TOKENS, Prompts
 from tonearm.models.ace_step.vae import Vae
 from tonearm.models.catalog import CATALOG, Checkpoint, LoadOptions, resolve_planner
 from tonearm.models.plan import MAX_SECONDS
+from tonearm.place import Place
 from tonearm.runtime.residency import Part
 from tonearm.text.tokenizer import QwenTokenizer, StandInTokenizer
 from tonearm.weights.lora import Adapted, Adapter
-from tonearm.weights.stored import SafetensorsFile
+from tonearm.weights.stored import open_tensors
 from tonearm.weights.tensors import RandomTensors, Source, Weights
 
 QWEN_VOCABULARY = 151_643
@@ -63,10 +62,9 @@ class Parts:
             self.variant = checkpoint.name
             self.config = RendererConfig.published("turbo" in self.variant, "xl" in self.variant)
         else:
-            self.variant = (
-                checkpoint.folder.name if checkpoint.folder else checkpoint.name
-            ).lower()
-            self.config = RendererConfig.read(checkpoint.fetch(["config.json"]))
+            self.variant = checkpoint.variant
+            folder = checkpoint.open(checkpoint.files[:1])
+            self.config = RendererConfig.read(folder / checkpoint.subfolder)
 
         self.planner = Part("planner", self._opener(self.planner_checkpoint), self._build_planner)
         self.text = Part("text encoder", self._opener(self._text), self._build_text)
@@ -86,7 +84,7 @@ class Parts:
         """The planner and the text encoder share one vocabulary."""
         if self._is_random:
             return Prompts(StandInTokenizer(QWEN_VOCABULARY))
-        return Prompts(QwenTokenizer(self._text.fetch(self._text.files[2:]) / self._text.subfolder))
+        return Prompts(QwenTokenizer(self._text.open(self._text.files[2:]) / self._text.subfolder))
 
     @cached_property
     def rules(self) -> Rules:
@@ -97,13 +95,8 @@ class Parts:
         """The latents of silence, which are far from zero and differ in their first frames."""
         if self._is_random:
             return torch.randn(MAX_FRAMES, LATENT, generator=torch.Generator().manual_seed(0))
-        path = _folder(self._renderer) / "silence_latent.pt"
-        try:
-            stored = torch.load(path, map_location="cpu", weights_only=True)
-        except (OSError, EOFError, RuntimeError, pickle.UnpicklingError) as error:
-            raise Error(f"{path} is missing or damaged.") from error
-        if not isinstance(stored, Tensor) or stored.shape != (1, LATENT, MAX_FRAMES):
-            raise Error(f"{path} does not hold one tensor of shape {[1, LATENT, MAX_FRAMES]}.")
+        source = open_tensors(_folder(self._renderer) / "silence_latent.pt")
+        stored = source.read("silence_latent", (1, LATENT, MAX_FRAMES), torch.device("cpu"))
         return stored[0].T.float().contiguous()
 
     def _opener(
@@ -111,7 +104,7 @@ class Parts:
     ) -> Callable[[], Source]:
         if self._is_random:
             return lambda: RandomTensors(torch.bfloat16)
-        return lambda: SafetensorsFile(checkpoint.fetch() / checkpoint.files[1], keep)
+        return lambda: open_tensors(checkpoint.open() / checkpoint.files[1], keep)
 
     def _open_dit(self) -> Source:
         source = self._opener(self._renderer, _is_dit)()
@@ -135,8 +128,8 @@ class Parts:
         return Vae(weights, VaeConfig() if self._is_random else VaeConfig.read(_folder(self._vae)))
 
 
-def _folder(checkpoint: Checkpoint) -> Path:
-    return checkpoint.fetch() / checkpoint.subfolder
+def _folder(checkpoint: Checkpoint) -> Place:
+    return checkpoint.open() / checkpoint.subfolder
 
 
 def _is_dit(name: str) -> bool:

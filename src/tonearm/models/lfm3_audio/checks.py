@@ -50,7 +50,7 @@ def inspect(checkpoint: Checkpoint) -> dict[str, str]:
 
 def check(checkpoint: Checkpoint, options: LoadOptions) -> Iterator[Finding]:
     """The weights themselves are checked by a round trip, from speech back to text."""
-    folder = checkpoint.fetch()
+    folder = checkpoint.open()
     tokenizer = MarkedTokenizer(folder / "tokenizer.json")
     writer = Prompts(read_config(folder), tokenizer, Markers.find(tokenizer.markers))
     yield Finding.compare("marker ids", astuple(writer.markers), astuple(Markers()), 0)

@@ -2,10 +2,10 @@
 
 import math
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from tonearm.nn.transformer import CONV, FULL, WINDOWED, Names, TransformerConfig
+from tonearm.place import Place
 from tonearm.runtime.sampling import Sampling
 from tonearm.weights.configs import config_errors, read_json
 
@@ -39,7 +39,7 @@ _ENCODER: dict[str, Any] = dict(head_gates=False, sandwich=False, names=_ENCODER
 @dataclass(frozen=True)
 class CodecConfig:
     width: int = 512
-    conv_width: int = 256
+    conv_width: int = 256  # The encoder's, or 0 if the checkpoint has none.
     quantiser_width: int = 256
     levels: tuple[int, ...] = (8, 7, 6, 6)
     window: int = 30
@@ -97,7 +97,7 @@ PUBLISHED = Config(
 )
 
 
-def read_config(folder: Path) -> Config:
+def read_config(folder: Place) -> Config:
     top, generation, codec = (read_json(folder / name) for name in CONFIG_FILES)
     with config_errors(folder):
         encoder = _read_stack(top["encoder"]["lfm"])

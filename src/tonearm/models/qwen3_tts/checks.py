@@ -91,7 +91,7 @@ def check(checkpoint: Checkpoint, options: LoadOptions) -> Iterator[Finding]:
     with closing(Synthesizer(checkpoint, replace(options, weights="fp32"))) as synthesizer:
         engine = synthesizer.load()
         config, talker = engine.config, engine.networks.talker
-        ids = QwenTokenizer(checkpoint.fetch()).encode("Hello world")
+        ids = QwenTokenizer(checkpoint.open()).encode("Hello world")
         yield Finding.compare("token ids", ids, [9707, 1879], 0)
         samples, _ = synthesizer.decode(np.array(CODEC_CODES, np.int32))
         yield Finding.compare("codec waveform", samples[CODEC_PICKS], CODEC_SAMPLES, 1e-3)

@@ -1,11 +1,11 @@
 """A checkpoint's settings: read from its files, or built in for the five published ones."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from tonearm.errors import Error
 from tonearm.nn.transformer import Names, TransformerConfig
+from tonearm.place import Place
 from tonearm.runtime.sampling import Sampling
 from tonearm.weights.configs import config_errors, read_json
 
@@ -117,7 +117,7 @@ def published(size: str, kind: str) -> Config:
     )
 
 
-def read_config(folder: Path) -> Config:
+def read_config(folder: Place) -> Config:
     top, generation, codec = (read_json(folder / name) for name in CONFIG_FILES)
     with config_errors(folder):
         if top["tts_model_type"] not in KINDS or "12hz" not in top["tokenizer_type"]:

@@ -1,0 +1,83 @@
+"""Where one model's files are, on this machine or on the hub, and opening them."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from tonearm.errors import Error
+from tonearm.place import Place
+from tonearm.weights import hub
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    name: str
+    family: str  # the package under `tonearm.models`
+    files: tuple[str, ...]
+    folder: Path | None = None  # if it is not on the hub
+    repo: str = ""
+    revision: str = "main"
+    megabytes: int = 0
+    licence: str = ""
+    about: str = ""
+    notice: str = ""  # What its licence makes a user need to know.
+    needs: tuple["Checkpoint", ...] = ()  # what it runs with by default
+    packed: tuple[str, ...] = ()  # The GGUF files that hold `files`, if they are not loose.
+
+    def find(self) -> Path | None:
+        """The folder that holds its files, if they are all on this machine."""
+        return self.folder or hub.find(self.repo, self.revision, self.packed or self.files)
+
+    def fetch(self, files: Sequence[str] = ()) -> Path:
+        """The folder that holds these files, or all of them, after any download."""
+        if self.notice and (self.packed or not files) and not self.find():
+            log.warning("%s", self.notice)
+        if not self.folder:
+            return hub.fetch(self.repo, self.revision, self.packed or files or self.files)
+        for name in self.packed:
+            if not (self.folder / name).exists():
+                source = f"; it is published in {self.repo}" if self.repo else ""
+                raise Error(f"The model needs {name} in {self.folder}{source}.")
+        return self.folder
+
+    def open(self, files: Sequence[str] = ()) -> Place:
+        """Like `fetch`, but the paths of `files` lead into a GGUF file if they are in one."""
+        folder = self.fetch(files)
+        if not self.packed:
+            return folder
+        from tonearm.weights.gguf.layouts import open_package
+
+        return open_package([folder / name for name in self.packed])
+
+    def local_folder(self) -> Place:
+        """Like `open`, with no download."""
+        if not self.is_here:
+            raise Error(f"{self.name} is not whole on this machine; pull it first.")
+        return self.open()
+
+    @property
+    def is_here(self) -> bool:
+        return all(part.find() for part in (self, *self.needs))
+
+    @property
+    def subfolder(self) -> str:
+        """Where its files lie within that folder."""
+        return self.files[0].rpartition("/")[0]
+
+    @property
+    def variant(self) -> str:
+        """The name of its own folder, which alone tells some of ACE-Step's models apart."""
+        return (self.subfolder or (self.folder.name if self.folder else self.name)).lower()
+
+    def at(self, folder: Path) -> "Checkpoint":
+        """The same model, with its files directly in a folder on this machine."""
+        return replace(self, folder=folder, files=tuple(Path(name).name for name in self.files))
+
+    def module(self, name: str) -> Any:
+        """One of the family's modules. They are imported late because some import torch."""
+        return import_module(f"tonearm.models.{self.family}.{name}")

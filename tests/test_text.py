@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 from tonearm import Error
 from tonearm.text.pieces import MAX_CHARACTERS, MAX_SIZE, SENTENCE_SIZE, Splitter, split
 from tonearm.text.reading import read_text
+from tonearm.text.saying import Diction
 
 
 def pieces(text, size=SENTENCE_SIZE):
-    return [piece.text for piece in split(text, size, "auto")]
+    return [piece.text for piece in split(text, size, "auto", Diction(normalize=False))]
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """The speech request that every interface uses, and what a family provides to serve it."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from typing import Any, Protocol
 
 from tonearm.audio.clip import Audio
@@ -11,11 +11,14 @@ from tonearm.models.voice import Voice
 from tonearm.runtime.handle import Job
 from tonearm.text.languages import language_code
 from tonearm.text.pieces import Piece
+from tonearm.text.pronunciations import Pronunciations
+from tonearm.text.script import speaker_key
 from tonearm.text.words import check_text
 
 MAX_FRAMES = 8192
 FRAMES_PER_ID = 3  # About the pace of real speech, in frames of 80 ms.
 MAX_STYLE = 2000  # characters
+MAX_CAST = 100  # speakers
 FEEDS = ("whole", "streamed")
 SAMPLING = tuple(options.SAMPLING)
 
@@ -46,11 +49,15 @@ class SpeechRequest:
     predictor_temperature: float | None = None
     predictor_top_k: int | None = None
     predictor_top_p: float | None = None
+    # These are settled before a model sees the text.
+    normalize: bool = field(default=True, compare=False)
+    pronunciations: Pronunciations | None = field(default=None, compare=False)
+    cast: Mapping[str, str | Voice] | None = field(default=None, compare=False)
 
     @classmethod
     def parse(cls, settings: dict[str, Any]) -> "SpeechRequest":
         """Check what does not depend on the model, and settle the spelling of names."""
-        values = options.given(settings, [field.name for field in fields(cls)])
+        values = options.given(settings, [option.name for option in fields(cls)])
         return cls(**{name: _parse_value(name, value) for name, value in values.items()})
 
     def refuse(self, model: str, *names: str) -> None:
@@ -62,6 +69,14 @@ def _parse_value(name: str, value: Any) -> Any:
         return options.number(name, value, limits)
     if name == "voice" and isinstance(value, Voice):
         return value
+    if name == "normalize":
+        if not isinstance(value, bool):
+            raise Error(f"The normalize setting must be true or false, not {value!r}.")
+        return value
+    if name == "pronunciations":
+        return value if isinstance(value, Pronunciations) else Pronunciations(value)
+    if name == "cast":
+        return _parse_cast(value)
     if name == "feed":
         return options.one_of(name, value, FEEDS)
     value = options.string(name, value)
@@ -73,6 +88,15 @@ def _parse_value(name: str, value: Any) -> Any:
             raise Error(f"The style is over the limit of {MAX_STYLE:,} characters.")
         return value or None
     return value
+
+
+def _parse_cast(cast: Any) -> dict[str, str | Voice]:
+    if not isinstance(cast, Mapping) or len(cast) > MAX_CAST:
+        raise Error(f"The cast must map at most {MAX_CAST} speakers' names to voices.")
+    return {
+        speaker_key(options.string("speaker", speaker)): _parse_value("voice", voice)
+        for speaker, voice in cast.items()
+    }
 
 
 def frame_cap(text_ids: int) -> int:
@@ -121,6 +145,10 @@ class Synthesizer(Protocol):
     piece_size: int  # bytes of text that the model says best in one go
     language: str  # The one that it speaks, or "auto".
     speaks_markers: bool  # Whether text that looks like a control token is said or refused.
+
+    @property
+    def voices(self) -> Sequence[str]:
+        """The names that a request may give."""
 
     def load(self) -> object:
         """Fetch and read the weights, unless that is done."""

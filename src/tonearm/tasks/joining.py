@@ -27,8 +27,8 @@ class Joiner:
         self._held: list[Audio] = []  # Codes whose samples are still inside the tempo filter.
 
     def add(self, piece: Piece, chunk: Audio) -> list[Audio]:
-        samples = chunk.samples
-        if self._has_pauses and self._piece not in (None, piece):
+        samples = chunk.resample(self._rate).samples  # A script's voices may differ in rate.
+        if self._has_pauses and piece is not self._piece and (self._piece or piece.pause):
             samples = np.concatenate([self._bridge(piece.pause, samples[0]), samples])
         self._piece, self._last = piece, samples[-1]
         if self._tempo:
@@ -38,7 +38,11 @@ class Joiner:
     def finish(self) -> list[Audio]:
         if self._piece is None:
             return [Audio(np.zeros(int(SILENCE_SECONDS * self._rate), np.float32), self._rate)]
-        return self._release(Audio(self._tempo.flush(), self._rate)) if self._tempo else []
+        has_rest = self._has_pauses and self._piece.rest
+        samples = self._bridge(self._piece.rest, 0) if has_rest else np.zeros(0, np.float32)
+        if self._tempo:
+            samples = np.concatenate([self._tempo.push(samples), self._tempo.flush()])
+        return self._release(Audio(samples, self._rate))
 
     def _bridge(self, pause: float, first: float) -> Samples:
         ramp = np.linspace(0, 1, int(RAMP_SECONDS * self._rate), dtype=np.float32)

@@ -9,6 +9,7 @@ from tonearm.errors import Error
 from tonearm.tasks.takes import Line
 from tonearm.text.languages import is_mostly_latin
 from tonearm.text.pieces import SENTENCE_SIZE, Splitter
+from tonearm.text.saying import Diction
 
 MAX_AHEAD = 64  # pieces read but not yet started
 POLL_SECONDS = 0.05
@@ -26,11 +27,11 @@ class LiveText:
         fragments: Iterable[str] | AsyncIterable[str],
         piece_size: int | None,
         language: str,
-        keeps_markers: bool,
+        diction: Diction,
         notify: Callable[[], None],
     ) -> None:
         self._follows, self._notify = piece_size is not None, notify
-        self._splitter = Splitter(piece_size or SENTENCE_SIZE, language, keeps_markers)
+        self._splitter = Splitter(piece_size or SENTENCE_SIZE, language, diction)
         self._is_english_only, self._started = language == "en" and not self._follows, 0
         self._lock = threading.Lock()
         self._rest: threading.Timer | None = None

@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import AsyncGenerator, AsyncIterable, Generator, Iterable
 from contextlib import closing
+from dataclasses import replace
 from typing import Any, BinaryIO, Self
 from weakref import WeakSet
 
@@ -17,7 +18,10 @@ from tonearm.models.options import refuse
 from tonearm.models.speech import SpeechRequest, Synthesizer
 from tonearm.tasks import choice
 from tonearm.tasks.designed_voice import DesignedVoice
+from tonearm.tasks.roles import Role
 from tonearm.tasks.utterance import Progress, Utterance
+from tonearm.text.pieces import Piece
+from tonearm.text.script import NARRATOR
 
 log = logging.getLogger(__name__)
 Text = str | Iterable[str]
@@ -48,6 +52,20 @@ class Speaker:
             self._synthesizer(self._checkpoint).load()
         elif self._family:  # Fail now on a device or a precision that cannot be had.
             self._synthesizer(resolve(self._family))
+
+    @property
+    def voices(self) -> list[str]:
+        """The built-in ones of the checkpoint that a plain request gets. No weights are read."""
+        return list(self._synthesizer(self._checkpoint_for(SpeechRequest())).voices)
+
+    @property
+    def language(self) -> str:
+        """The one that that checkpoint speaks, or "auto" if it speaks several."""
+        return self._synthesizer(self._checkpoint_for(SpeechRequest())).language
+
+    def preview(self, text: str, **options: Any) -> list[Piece]:
+        """What `speak` would give the model: each piece's `text`, `pause` and `speaker`."""
+        return self._begin([text], options).pieces
 
     def speak(self, text: Text, *, progress: Progress | None = None, **options: Any) -> Audio:
         """The whole of the speech. `progress` is told the share of the text that is done."""
@@ -109,6 +127,19 @@ class Speaker:
         """`stream` for an event loop. The text may also come from an async iterator."""
         return self._utter(text, options, Iterable | AsyncIterable).async_chunks(progress)
 
+    def roles(self, request: SpeechRequest, sample: str = "") -> dict[str, Role]:
+        """The narrator's, and each of the cast's, checked as far as can be without weights."""
+        wishes = {NARRATOR: request}
+        for speaker, voice in (request.cast or {}).items():
+            style = request.style if speaker == NARRATOR else None
+            wishes[speaker] = replace(request, voice=voice, style=style)
+        roles = {}
+        for speaker, wish in wishes.items():
+            checkpoint = self._checkpoint_for(wish, sample)
+            roles[speaker] = Role(checkpoint, self._synthesizer(checkpoint), wish)
+            roles[speaker].synthesizer.check(wish)
+        return roles
+
     def close(self) -> None:
         """Stop all requests, and give back weights, graphs and pools."""
         with self._lock:
@@ -132,16 +163,14 @@ class Speaker:
     def _begin(self, texts: list[Any], options: dict[str, Any], **how: Any) -> Utterance:
         """Check all that can be checked before a model is downloaded or loaded."""
         request = SpeechRequest.parse(options)
-        checkpoint = self._checkpoint
-        if self._family:
-            checkpoint = choice.variant_for(self._family, request)
-        if checkpoint is None:
-            sample = " ".join(text[:10_000] for text in texts[:100] if isinstance(text, str))
-            checkpoint = choice.default_for(request, self._options, sample)
-        synthesizer = self._synthesizer(checkpoint)
-        synthesizer.check(request)
-        utterance = Utterance(synthesizer, request, texts, **how)
-        is_designed = checkpoint.name.lower().endswith("voicedesign") and not request.max_frames
+        if request.cast and "fragments" in how:
+            raise Error("A cast needs the whole script at once, not text that is still arriving.")
+        sample = " ".join(text[:10_000] for text in texts[:100] if isinstance(text, str))
+        others = self.roles(request, sample)
+        narrator = others.pop(NARRATOR)
+        checkpoint, synthesizer = narrator.checkpoint, narrator.synthesizer
+        utterance = Utterance(synthesizer, narrator.request, texts, others=others, **how)
+        is_designed = narrator.is_designed and not request.max_frames
         if is_designed and (pieces := utterance.pieces_of_a_long_text()):
             if self._checkpoint:
                 log.warning(
@@ -153,6 +182,11 @@ class Speaker:
         with self._lock:
             self._utterances.add(utterance)
         return utterance
+
+    def _checkpoint_for(self, request: SpeechRequest, sample: str = "") -> Checkpoint:
+        if self._family:
+            return choice.variant_for(self._family, request)
+        return self._checkpoint or choice.default_for(request, self._options, sample)
 
     def _synthesizer(self, checkpoint: Checkpoint) -> Synthesizer:
         with self._lock:

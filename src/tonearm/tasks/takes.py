@@ -21,6 +21,11 @@ ATTEMPTS = 4
 BYTES_PER_SECOND = 15  # of speech, roughly
 
 
+def derived_seed(*parts: object) -> int:
+    name = " ".join(map(str, parts)).encode()
+    return int.from_bytes(hashlib.blake2b(name, digest_size=8).digest())
+
+
 @dataclass(eq=False)
 class Line:
     """A piece, and the number of the text that it comes from."""
@@ -119,8 +124,7 @@ class Performance:
             if self._running:
                 return None
             if failed := [line for line in self._queue if self._can_retry(line)]:
-                for line in failed:
-                    log.info("%s; trying a new seed.", self._takes[line].error)
+                log.info("The model did not stop speaking a piece; trying a new seed.")
                 return self._start(failed)
         # Stay one wave ahead of the caller, which bounds memory.
         if self._has_more and len(self._queue) <= self._wave_size and (wave := self._next_wave()):
@@ -155,8 +159,7 @@ class Performance:
 
     def _start(self, lines: list[Line]) -> None:
         for line in lines:
-            name = f"{self._seed} {line.piece.index} {line.attempts}".encode()
-            seed = int.from_bytes(hashlib.blake2b(name, digest_size=8).digest())
+            seed = derived_seed(self._seed, line.piece.index, line.attempts)
             line.attempts += 1
             self._takes[line] = Take(
                 line.piece,

@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Mapping
 from contextlib import closing, suppress
 from typing import Any
 
@@ -11,8 +11,10 @@ from tonearm.errors import Error
 from tonearm.models.speech import Reader, SpeechRequest, Synthesizer
 from tonearm.tasks.joining import Joiner
 from tonearm.tasks.live_text import LiveText
+from tonearm.tasks.roles import Role, diction_of, ensemble, language_of
 from tonearm.tasks.takes import Line, Performance
 from tonearm.text.pieces import Piece, split
+from tonearm.text.script import NARRATOR, Script
 
 Progress = Callable[[float], None]
 # Pieces of one text that run at once. Each reserves about 90 MB on Qwen3-TTS.
@@ -23,7 +25,8 @@ class Utterance:
     """Checks the texts when it is made, and does the slow work when it is iterated.
 
     There may be one iterator of fragments, or any number of strings. With `keeps_going`, a text
-    that fails leaves its error in `errors` and the others carry on.
+    that fails leaves its error in `errors` and the others carry on. `others` are the speakers
+    of a script, besides its narrator.
     """
 
     def __init__(
@@ -33,11 +36,16 @@ class Utterance:
         texts: list[Any],
         fragments: Iterable[str] | AsyncIterable[str] | None = None,
         keeps_going: bool = False,
+        others: Mapping[str, Role] | None = None,
     ) -> None:
         self._synthesizer, self._request = synthesizer, request
         self._fragments, self._keeps_going = fragments, keeps_going
         self.prepare = synthesizer.prepare
-        self._language = synthesizer.language if request.language == "auto" else request.language
+        self._others = others or {}
+        synthesizers = [synthesizer, *(role.synthesizer for role in self._others.values())]
+        self._size = min(model.piece_size for model in synthesizers)
+        self._language = language_of(synthesizer, request)
+        self._diction = diction_of(request, synthesizers)
         self._live: LiveText | None = None
         self._count = len(texts) if fragments is None else 1
         self.errors: dict[int, Error] = {}
@@ -46,6 +54,10 @@ class Utterance:
         ]
         # Every text's first piece comes first, so texts batch even if their pieces run in turn.
         self._lines = sorted(lines, key=lambda line: line.piece.index)
+
+    @property
+    def pieces(self) -> list[Piece]:
+        return [line.piece for line in self._lines]
 
     def pieces_of_a_long_text(self) -> list[Piece]:
         """Those of the first text that has more than one, if any does."""
@@ -88,9 +100,8 @@ class Utterance:
 
     def _split(self, index: int, text: str) -> list[Piece]:
         try:
-            return split(
-                text, self._synthesizer.piece_size, self._language, self._synthesizer.speaks_markers
-            )
+            script = Script(self._request.cast) if self._request.cast else None
+            return split(text, self._size, self._language, self._diction, script)
         except Error as error:
             self._fail(index, error)
             return []
@@ -104,7 +115,12 @@ class Utterance:
             raise error
 
     def _prepare(self) -> Reader:
-        return self.prepare(self._request, self._fragments is not None)
+        reader = self.prepare(self._request, self._fragments is not None)
+        others = {
+            speaker: role.synthesizer.prepare(role.request, is_live=False)
+            for speaker, role in self._others.items()
+        }
+        return ensemble({NARRATOR: reader} | others) if others else reader
 
     def _poll(
         self,
@@ -118,13 +134,8 @@ class Utterance:
         live = None
         if self._fragments is not None:
             size = self._synthesizer.piece_size if reader.follows_live_text else None
-            self._live, wave = (
-                LiveText(
-                    self._fragments, size, self._language, self._synthesizer.speaks_markers, notify
-                ),
-                1,
-            )
-            live = self._live
+            self._live = LiveText(self._fragments, size, self._language, self._diction, notify)
+            live, wave = self._live, 1
         elif is_streamed:
             wave = min(wave, MAX_STREAMED_WAVE)
         else:

@@ -25,6 +25,22 @@ NAMES = {
     "zh": "chinese",
 }
 _CODES = {name: code for code, name in NAMES.items()}
+# Frequent words: those of English alone, those that it shares, and those of its neighbours.
+_ENGLISH, _SHARED, _FOREIGN = (
+    frozenset(words.split())
+    for words in (
+        """the and that this these those with you your it it's its she his him they their them
+        there then than what when where which who why how would could should have has been were
+        from about after before into only some our very just now here yes please thanks today
+        tomorrow chapter cost costs paid years people said says each every does did if""",
+        """of to is was are be he her we my me on at by for as but or not so all had can will
+        up out one an am us""",
+        """der das und ist nicht ein eine ich sie mit auf den dem von zu im um sind uhr le la les
+        des du de et est une un je il elle nous vous que qui dans pour pas au avec el los las y es
+        en una por con para del se di che non sono della ha e da em um uma os het een van ik niet
+        zijn op och att det og er jeg ikke har på nie jest na ja ei oli bir ve bu yang dan""",
+    )
+)
 
 
 def language_code(name: str) -> str:
@@ -37,3 +53,27 @@ def language_code(name: str) -> str:
 def is_mostly_latin(text: str) -> bool:
     letters = re.findall(r"[^\W\d_]", text[:10_000])
     return 4 * sum(letter > LAST_LATIN for letter in letters) <= len(letters)
+
+
+def is_common_english(word: str) -> bool:
+    return (
+        word.lower() in _ENGLISH
+        or word.lower() in _SHARED
+        or word.lower() in ("a", "i", "in", "no")
+    )
+
+
+def english_evidence(word: str) -> int:
+    """Above zero for a word that suggests English, and below for one that suggests otherwise."""
+    word = word.strip(".,;:!?\"'“”‘’()").lower().replace("’", "'")
+    if word in _ENGLISH or word.endswith(("n't", "'ll", "'re")):
+        return 2
+    if not word.isascii() and not is_mostly_latin(word):
+        return -6
+    if word in _FOREIGN or re.search(f"[À-ÖØ-öø-{LAST_LATIN}]", word):
+        return -2
+    return int(word in _SHARED)
+
+
+def is_english(text: str) -> bool:
+    return is_mostly_latin(text) and sum(map(english_evidence, text[:10_000].split())) > 1

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from tonearm.errors import Error
+from tonearm.text.saying import USUAL, Diction, Said, Sayer
+from tonearm.text.script import NARRATOR, Script
 from tonearm.text.words import Gap, WordReader
 
 # Sizes are in UTF-8 bytes, which follow speaking time across scripts better than characters do.
@@ -12,7 +14,7 @@ CLAUSE_SIZE = 400  # A sentence longer than this is cut at its next comma.
 MAX_SIZE = 550  # One with no comma is cut here, between words.
 SENTENCE_SIZE = 12  # Shorter "sentences" are mostly abbreviations, so they join the next one.
 MAX_CHARACTERS = 5_000_000  # in a whole text
-SENTENCE_PAUSE, PARAGRAPH_PAUSE = 0.2, 0.6  # seconds
+SENTENCE_PAUSE, TURN_PAUSE, PARAGRAPH_PAUSE = 0.2, 0.4, 0.6  # seconds
 
 _SENTENCE_END = re.compile(r"[.!?…。！？؟।]\W*$")
 _CLAUSE_END = re.compile(r"[,;:—–，；：、]\W*$")
@@ -26,6 +28,10 @@ class Piece:
     text: str
     is_complete: bool = False
     on_change: Callable[[], None] = lambda: None
+    written: str = ""  # The same words before they were rewritten to be said.
+    speaker: str = NARRATOR
+    is_pause_given: bool = False  # by the text
+    rest: float = 0  # seconds of silence that the text asks for after its last piece
 
     @property
     def excerpt(self) -> str:
@@ -38,10 +44,10 @@ class Splitter:
     `pieces` gains a piece as soon as it has something to say, and the piece grows from there.
     """
 
-    def __init__(self, size: int, language: str, keeps_markers: bool = False) -> None:
+    def __init__(self, size: int, language: str, diction: Diction = USUAL) -> None:
         self.pieces: list[Piece] = []
         self._size, self._language = size, language
-        self._words = WordReader(keeps_markers)
+        self._words, self._sayer = WordReader(diction.keeps_markers), Sayer(language, diction)
         self._piece = Piece(0, 0, "")
         self._bytes = self._characters = 0
         self._is_listed = False
@@ -52,8 +58,9 @@ class Splitter:
         self._characters += len(fragment)
         if self._characters > MAX_CHARACTERS:
             raise Error(f"The text is longer than the limit of {MAX_CHARACTERS:,} characters.")
-        for gap, word in self._words.read(fragment, is_last):
-            self._append(gap, word)
+        self._read(fragment, is_last)
+        if is_last and self.pieces and not self._is_listed and self._piece.is_pause_given:
+            self.pieces[-1].rest = self._piece.pause
         self._piece.is_complete = is_last
         self._piece.on_change()
         if is_last and self._words.is_blank:
@@ -62,14 +69,41 @@ class Splitter:
     @property
     def may_rest(self) -> bool:
         """Whether the text so far looks as if it ends a sentence or a paragraph."""
-        ending = self._piece.text[-8:] + self._words.held
+        waiting = "".join(word for _, word in self._sayer.held[-1:])
+        ending = self._piece.text[-8:] + waiting + self._words.held
         return bool(_SENTENCE_END.search(ending)) or ending.count("\n") > 1
 
     def rest(self) -> None:
         """End the piece here, without waiting for the word that would confirm it."""
-        for gap, word in self._words.read("", is_last=True):
-            self._append(gap, word)
+        self._read("", is_last=True)
         self._begin_piece(SENTENCE_PAUSE)
+
+    def change_speaker(self, speaker: str) -> None:
+        self.rest()
+        self._piece.speaker = speaker
+        if self.pieces and not self._piece.is_pause_given:
+            self._piece.pause = TURN_PAUSE
+
+    def _read(self, fragment: str, is_last: bool) -> None:
+        for gap, word in self._words.read(fragment, is_last):
+            for said in self._sayer.add(gap, word):
+                self._say(said)
+        for said in self._sayer.flush() if is_last else ():
+            self._say(said)
+
+    def _say(self, said: Said) -> None:
+        if said.pause is not None:
+            self._begin_piece(0)
+            earlier = self._piece.pause if self._piece.is_pause_given else 0
+            self._piece.pause, self._piece.is_pause_given = earlier + said.pause, True
+            return
+        first, *others = said.words.split(" ")
+        self._append(said.gap, first)
+        self._piece.written += (
+            f" {said.written}" if said.gap and self._piece.written else said.written
+        )
+        for word in others:
+            self._append(Gap.SPACE, word)
 
     def _append(self, gap: Gap, word: str) -> None:
         spaced = f" {word}" if gap else word
@@ -99,12 +133,21 @@ class Splitter:
         done = self._piece
         done.is_complete = True
         done.on_change()
-        self._piece = Piece(len(self.pieces), pause if self._is_listed else done.pause, "")
+        self._piece = Piece(len(self.pieces), pause, "", speaker=done.speaker)
+        if not self._is_listed:
+            self._piece.pause, self._piece.is_pause_given = done.pause, done.is_pause_given
         self._bytes, self._is_listed = 0, False
 
 
-def split(text: str, size: int, language: str, keeps_markers: bool = False) -> list[Piece]:
+def split(
+    text: str, size: int, language: str, diction: Diction = USUAL, script: Script | None = None
+) -> list[Piece]:
     """No pieces means that the text has only symbols."""
-    splitter = Splitter(size, language, keeps_markers)
+    splitter = Splitter(size, language, diction)
+    if script and isinstance(text, str):
+        for speaker, turn in script.turns(text):
+            splitter.change_speaker(speaker)
+            splitter.add(turn)
+        text = ""
     splitter.add(text, is_last=True)
     return splitter.pieces

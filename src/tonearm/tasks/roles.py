@@ -1,0 +1,41 @@
+"""Who says what: a model and a request for each speaker of a text."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from tonearm.models.catalog import Checkpoint
+from tonearm.models.speech import Reader, SpeechRequest, Synthesizer, Take
+from tonearm.text.saying import Diction
+
+
+@dataclass(frozen=True)
+class Role:
+    checkpoint: Checkpoint
+    synthesizer: Synthesizer
+    request: SpeechRequest
+
+    @property
+    def is_designed(self) -> bool:
+        """Whether the model makes up another voice for each piece."""
+        return self.checkpoint.name.lower().endswith("voicedesign")
+
+
+def language_of(synthesizer: Synthesizer, request: SpeechRequest) -> str:
+    return synthesizer.language if request.language == "auto" else request.language
+
+
+def diction_of(request: SpeechRequest, synthesizers: Sequence[Synthesizer]) -> Diction:
+    keeps_markers = all(synthesizer.speaks_markers for synthesizer in synthesizers)
+    return Diction(request.normalize, request.pronunciations, keeps_markers)
+
+
+def ensemble(readers: Mapping[str, Reader]) -> Reader:
+    """A reader that hands each piece to its speaker's. A piece comes at that one's own rate."""
+
+    def start(takes: Sequence[Take]) -> None:
+        for speaker, reader in readers.items():
+            if own := [take for take in takes if take.piece.speaker == speaker]:
+                reader.start(own)
+
+    rate = max(reader.rate for reader in readers.values())
+    return Reader(rate, min(reader.wave_size for reader in readers.values()), False, start)

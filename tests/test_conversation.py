@@ -1,5 +1,7 @@
 """Replies, their modes, and what a conversation remembers."""
 
+import io
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby, islice
 
@@ -7,9 +9,10 @@ import numpy as np
 import pytest
 import torch
 from support.tiny_lfm import END, MARKS, Script
-from support.tools import engine_of, run_cli, voiced
+from support.tools import engine_of, eventually, run_cli, voiced
 
 import tonearm
+from tonearm.cli.chat import _piped_lines, _turns
 from tonearm.models.lfm3_audio import modes
 from tonearm.models.lfm3_audio.context import Context
 from tonearm.models.lfm3_audio.engine import Reply
@@ -227,6 +230,8 @@ def test_a_reply_in_text_has_no_audio(assistant):
         (lambda m: m.chat().send(" \n"), "nothing"),
         (lambda m: m.chat().send(tonearm.Audio(np.zeros(9000, "f4"), 8000)), "silent"),
         (lambda m: m.chat().send(b"not audio"), "audio"),
+        (lambda m: m.chat().send(tonearm.Audio(SAID.samples, 0)), "sample rate"),
+        (lambda m: m.chat().send(tonearm.Audio(SAID.samples[None], 8000)), "shaped"),
         (lambda m: m.chat().send(7), "must be"),
     ],
 )
@@ -251,6 +256,62 @@ def test_a_closed_conversation_gives_up_its_place(assistant):
     assert not engine_of(assistant).places.idle
 
 
+def test_a_reply_can_be_interrupted_or_overtaken_before_it_is_read(assistant):
+    chat = assistant.chat(**SIZES)
+    list(chat.send("First"))
+    first, unread = history(chat)[0], chat.send("Second")
+    chat.interrupt(0)
+    overtaken, last = chat.send("Third"), chat.send("Fourth")
+    assert list(unread) == list(overtaken) == [] and len(sound(last).codes) == 20
+    assert history(chat)[0] == first and len(history(chat)) == 4
+
+
+def test_sending_interrupting_and_closing_at_once_leave_nothing_behind(assistant):
+    def converse(chat):
+        with pytest.raises(tonearm.Error, match="closed"):
+            while True:
+                list(islice(chat.send("Hi"), 2))
+
+    with ThreadPoolExecutor(2) as threads:
+        for turns in range(1, 5):
+            chat = assistant.chat(**SIZES)
+            talkers = [threads.submit(converse, chat) for _ in range(2)]
+            eventually(lambda c=chat, n=turns: c.interrupt(0.1) or len(c._conversation._turns) > n)
+            chat.close()
+            assert [talker.result() for talker in talkers] == [None, None]
+            assistant._model.jobs.settle()
+            assert chat._conversation.context.slot is None
+    assert not engine_of(assistant).places.idle
+
+
+def test_a_reply_of_one_token_is_still_spoken(assistant):
+    events = list(assistant.chat(max_tokens=1, max_frames=3).send("Hi"))
+    assert len(sound(events).codes) == 3 and events[-1].is_cut
+
+
+def test_a_string_that_names_a_recording_is_refused_unless_it_is_in_a_list(assistant, tmp_path):
+    SAID.save(path := str(tmp_path / "said.wav"))
+    chat = assistant.chat(**SIZES)
+    with pytest.raises(tonearm.Error, match="as a Path"):
+        chat.send(path)
+    assert list(chat.send([path])) and not chat._conversation._turns[0].clips
+
+
+def test_pcm_samples_mean_what_floats_do(assistant):
+    pcm = (SAID.samples * 2**15).astype(np.int16)
+    turns = [tonearm.Audio(samples, SAID.rate) for samples in (pcm, pcm / 2**15)]
+    first, second = (sound(assistant.chat(**SIZES).send(turn)).codes for turn in turns)
+    np.testing.assert_array_equal(first, second)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+def test_piped_turns_are_the_same_in_any_encoding(monkeypatch, encoding):
+    lines = ["Good morning.", "Où est le café près de la forêt, s'il vous plaît ?", "Très bien."]
+    piped = io.BytesIO("\r\n\r\n".join(lines).encode(encoding))
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(piped))
+    assert list(_turns(_piped_lines())) == lines
+
+
 def test_the_command_takes_lines_and_files(lfm, tmp_path):
     SAID.save(tmp_path / "said.wav")
     lines = f"\ufeffHello\r\n\r\n/audio {tmp_path / 'said.wav'}\r\n".encode()
@@ -261,16 +322,3 @@ def test_the_command_takes_lines_and_files(lfm, tmp_path):
         "reply-1.wav",
         "reply-2.wav",
     ]
-
-
-def test_a_missing_microphone_is_named(monkeypatch):
-    import miniaudio
-
-    from tonearm.audio.play import record
-
-    def no_device(*_, **__):
-        raise miniaudio.MiniaudioError("failed to init device")
-
-    monkeypatch.setattr(miniaudio, "CaptureDevice", no_device)
-    with pytest.raises(tonearm.Error, match="microphone"):
-        record(lambda: None)

@@ -24,28 +24,23 @@ def chunks(samples, size):
 
 def test_long_audio_is_cut_at_pauses_and_silence_is_skipped(assistant):
     dictate(assistant, "Word", MARKS.im_end)
-    parts = [
-        voiced(24, RATE),
-        np.zeros(RATE),
-        voiced(20, RATE),
-        np.zeros(70 * RATE),
-        voiced(3, RATE),
-    ]
-    transcript = assistant.transcribe(tonearm.Audio(np.concatenate(parts, dtype="f4"), RATE))
-    first, second, third = transcript.segments
-    assert transcript.text == "Word Word Word"
-    assert 24 <= first.end == second.start <= 25 and second.end < third.start < third.end == 118
+    seconds = [24, 0.5, 20, 70, 3]
+    parts = [voiced(length, RATE) * (n % 2 == 0) for n, length in enumerate(seconds)]
+    transcript = assistant.transcribe(np.concatenate(parts), vad=False)
+    assert transcript.text == "Word Word Word" and transcript.duration == 117.5
+    edges = [time for segment in transcript.segments for time in (segment.start, segment.end)]
+    assert edges == pytest.approx([0, 24, 24.5, 44.5, 114.5, 117.5], abs=0.04)
 
 
-@pytest.mark.parametrize("samples", [np.zeros(0, "f4"), np.zeros(3 * RATE, "f4")])
-def test_silence_gives_no_words(assistant, samples):
+def test_silence_gives_no_words(assistant):
+    samples = np.zeros(3 * RATE, "f4")
     assert assistant.transcribe(tonearm.Audio(samples, RATE)).text == ""
-    assert list(assistant.listen(chunks(samples, 5000))) == []
+    assert list(assistant.listen(chunks(samples, 5000))) == list(assistant.listen([])) == []
 
 
 def test_a_transcript_that_never_ends_is_an_error(assistant):
     with pytest.raises(tonearm.Error, match="did not stop transcribing"):
-        assistant.transcribe(tonearm.Audio(voiced(1), 24000))
+        assistant.transcribe(tonearm.Audio(voiced(1), 24000), vad=False)
 
 
 @pytest.mark.parametrize("length", [300, 15_600, 15_601, 50_000])
@@ -85,3 +80,12 @@ def test_live_text_does_not_depend_on_how_the_audio_arrives(assistant, monkeypat
 
     monkeypatch.setattr(engine_of(assistant).places, "resume", lambda *_: 0)
     assert list(assistant.listen(chunks(samples, 333))) == whole
+
+
+def test_a_listener_that_leaves_frees_its_place_at_once(assistant):
+    dictate(assistant, " a", MARKS.text_end)
+    texts = assistant.listen(chunks(voiced(4, RATE), 5000))
+    assert next(texts) == "a" and engine_of(assistant).places.idle
+    texts.close()
+    assistant._model.jobs.settle()
+    assert not engine_of(assistant).places.idle

@@ -4,14 +4,17 @@ import base64
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Real
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tonearm.audio.encode import FORMATS, Encoder, open_output
+from tonearm.errors import Error
 from tonearm.files import PathLike
 
 Samples = NDArray[np.float32]
+MIN_RATE, MAX_RATE, MAX_CHANNELS = 1000, 768_000, 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +33,23 @@ class Audio:
         codes = [chunk.codes for chunk in chunks if chunk.codes is not None]
         samples = np.concatenate([chunk.samples for chunk in chunks])
         return Audio(samples, chunks[0].rate, np.concatenate(codes) if codes else None)
+
+    def mono(self) -> "Audio":
+        """Checked, and as one channel of float32. Integer samples are taken as PCM."""
+        samples, rate = np.asarray(self.samples), self.rate
+        if not isinstance(rate, Real) or not MIN_RATE <= rate <= MAX_RATE or rate % 1:
+            raise Error(f"The sample rate must be from {MIN_RATE} to {MAX_RATE}, not {rate!r}.")
+        is_shaped = samples.ndim == 1 or (
+            samples.ndim == 2 and 0 < samples.shape[1] <= MAX_CHANNELS
+        )
+        if not is_shaped or not (samples.dtype.kind == "f" or samples.dtype in ("i2", "i4")):
+            raise Error("Samples must be floats or PCM, shaped [samples] or [samples, channels].")
+        if samples.dtype.kind == "i":
+            samples = samples / np.float32(-np.iinfo(samples.dtype).min)
+        samples = np.asarray(samples if samples.ndim == 1 else samples.mean(1), np.float32)
+        if not np.isfinite(samples).all():
+            raise Error("The audio holds samples that are not finite.")
+        return Audio(samples, int(rate))
 
     def resample(self, rate: int) -> "Audio":
         if rate == self.rate:

@@ -1,9 +1,8 @@
 """`tonearm chat`"""
 
+import io
 import sys
-import time
-from collections.abc import Iterable, Iterator
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,10 +14,10 @@ from tonearm.cli.console import device_option, weights_option
 from tonearm.files import user_path, write_errors
 
 if TYPE_CHECKING:
-    from tonearm import Audio, Chat, Event
+    from tonearm import Audio, Event
+    from tonearm.tasks.talk import Talk
 
-HELP = "Type a turn, or /audio FILE, or press Enter to talk. Ctrl-C interrupts; Ctrl-D leaves."
-AHEAD_SECONDS = 0.3  # Text is shown this long before the audio that follows it.
+HELP = "{} a line or /audio FILE. Ctrl-C interrupts a reply, and Ctrl-D leaves."
 
 
 @click.command()
@@ -28,6 +27,11 @@ AHEAD_SECONDS = 0.3  # Text is shown this long before the audio that follows it.
 @click.option("-m", "--model", default="lfm3-audio", show_default=True)
 @click.option("--system", help="What the model should know or do.")
 @click.option("--speech/--no-speech", default=True, help="Whether replies are spoken too.")
+@click.option(
+    "--listen/--no-listen", default=None, help="To the microphone.  [default: at a prompt]"
+)
+@click.option("--pause", type=float, help="Seconds of silence that end a turn.  [default: 0.6]")
+@click.option("--barge-in/--no-barge-in", default=None, help="Whether speaking interrupts a reply.")
 @click.option("--context", type=int, help="Slots to remember; 12.5 are a second.  [default: 8192]")
 @click.option("--seed", type=int)
 @click.option("--max-tokens", type=int, help="Of a reply's text.  [default: 512]")
@@ -41,96 +45,100 @@ def chat(
     audio: tuple[str, ...],
     output: str | None,
     model: str,
+    listen: bool | None,
+    pause: float | None,
+    barge_in: bool | None,
     device: str | None,
     weights: str | None,
     **options: Any,
 ) -> None:
-    """Talk with a model. Given TEXT or --audio, reply to those and leave."""
+    """Talk with a model, hands-free or by typing. Given TEXT or --audio, reply and leave."""
+    from tonearm.audio.play import Loudspeaker
     from tonearm.models.catalog import LoadOptions
+    from tonearm.tasks.talk import Talk
 
+    given: list[Any] = [*map(Path, audio), *([] if text is None else [text])]
+    is_interactive = not given and sys.stdin.isatty()
+    hearing: dict[str, Any] = dict(pause=pause, barge_in=barge_in)
+    hearing = {name: value for name, value in hearing.items() if value is not None}
+    if (listen or hearing) and (listen is False or not is_interactive):
+        raise tonearm.Error("--listen, --pause and --barge-in are for the microphone, at a prompt.")
     if output and not options["speech"]:
         raise tonearm.Error("With --no-speech there is no audio to save in -o.")
     if output:
         with write_errors(output):
             user_path(output).mkdir(parents=True, exist_ok=True)
-    elif options["speech"]:
-        from tonearm.audio.play import play
+    if plays := options["speech"] and not output:
+        Loudspeaker().close()  # Fail before the download if there is none.
 
-        play([])  # Fail now if there is no loudspeaker.
-
-    given: list[Any] = [*map(Path, audio), *([] if text is None else [text])]
-    is_interactive = not given and sys.stdin.isatty()
     with (
         tonearm.Assistant(model, LoadOptions(device, weights)) as loaded,
-        loaded.chat(**options) as talk,
+        loaded.chat(**options) as conversation,
+        Talk(conversation, _printer(output), plays=plays, **hearing) as talk,
     ):
         if is_interactive:
-            click.echo(HELP, err=True)
-        for said in given or _typed(is_interactive):
-            try:
-                _reply(
-                    talk,
-                    _record() if said is None else said,
-                    output,
-                    options["speech"],
-                    is_interactive,
-                )
-            except tonearm.Error as error:
-                if not is_interactive:
-                    raise
-                click.echo(f"Error: {error}", err=True)
+            return _prompt(talk, bool(hearing) or listen)
+        for said in given or _turns(_piped_lines()):
+            talk.say(said).result()
+    return None
 
 
-def _typed(is_interactive: bool) -> Iterator[str | Path | None]:
-    """A turn for each line. None asks for the microphone."""
+def _prompt(talk: "Talk", listen: bool | None) -> None:
+    """Unless `listen` says which, it listens if it can."""
+    try:
+        if listen is not False:
+            talk.listen()
+    except tonearm.Error as error:
+        if listen:
+            raise
+        listen = False
+        click.echo(error, err=True)
+    click.echo(HELP.format("Type" if listen is False else "Just talk, or type"), err=True)
     while True:
-        if is_interactive:
-            click.echo("> ", nl=False, err=True)
-        if not (line := sys.stdin.readline()):
+        try:
+            lines = iter(sys.stdin.buffer.readline, b"")
+            for said in _turns(line.decode(sys.stdin.encoding, "replace") for line in lines):
+                talk.report(talk.say(said))
             return
-        line = line.lstrip("\ufeff").strip()
-        if line.startswith("/audio "):
-            yield Path(line.removeprefix("/audio ").strip(" '\""))
-        elif line or is_interactive:
-            yield line or None
+        except KeyboardInterrupt:
+            if not talk.is_replying:
+                raise
+            talk.interrupt()
 
 
-def _record() -> "Audio":
-    from tonearm.audio.play import record
+def _piped_lines() -> Iterator[str]:
+    """UTF-8 a line at a time, so that a program can converse. Other encodings need all of it."""
+    from tonearm.text.reading import MAX_BYTES, read_text
 
-    def wait() -> None:
-        click.echo("Listening; press Enter to send. ", nl=False, err=True)
-        sys.stdin.readline()
+    while line := sys.stdin.buffer.readline(MAX_BYTES):
+        text = line.decode("utf-8-sig", "replace")
+        if "\ufffd" in text or "\0" in text:
+            text = read_text(io.BytesIO(line + sys.stdin.buffer.read(MAX_BYTES)), "standard input")
+        yield from text.splitlines()
 
-    return record(wait)
+
+def _turns(lines: Iterable[str]) -> Iterator[str | Path]:
+    for line in filter(None, map(str.strip, lines)):
+        command, _, path = line.partition(" ")
+        yield Path(path.strip(" '\"")) if command == "/audio" and path else line
 
 
-def _reply(
-    talk: "Chat", said: Any, output: str | None, is_spoken: bool, is_interactive: bool
-) -> None:
-    started: list[float] = []
+def _printer(output: str | None) -> Callable[["Event"], None]:
+    chunks: list[Audio] = []
 
-    def sounds(events: Iterable["Event"]) -> Iterator["Audio"]:
-        for event in events:
+    def show(event: "Event") -> None:
+        if event.notice:
+            click.echo(f"[{event.notice}]", err=True)
+        elif event.text:
             # A terminal would obey control characters in what the model wrote.
             click.echo("".join(c for c in event.text if c.isprintable() or c in "\n\t"), nl=False)
-            if event.notice:
-                click.echo(f"[{event.notice}]", err=True)
-            if event.audio:
-                started.append(time.monotonic())
-                yield event.audio
-
-    with closing(talk.send(said)) as events:
-        try:
-            if is_spoken and not output:
-                from tonearm.audio.play import play
-
-                play(sounds(events), AHEAD_SECONDS)
-            elif (chunks := list(sounds(events))) and output:
+        elif not event.audio:
+            click.echo()
+            if chunks and output and not event.is_cut:
                 paths = (user_path(output) / f"reply-{number}.wav" for number in count(1))
                 tonearm.Audio.join(chunks).save(next(path for path in paths if not path.exists()))
-        except KeyboardInterrupt:
-            if not is_interactive:
-                raise
-            talk.interrupt(time.monotonic() - started[0] if started else 0)
-    click.echo()
+            chunks.clear()
+        elif output:
+            chunks.append(event.audio)
+
+    return show

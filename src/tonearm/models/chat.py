@@ -28,7 +28,7 @@ class Event:
     text: str = ""
     audio: Audio | None = None
     notice: str = ""
-    is_cut: bool = False  # Whether the notice says that the reply reached its limit.
+    is_cut: bool = False  # Whether it tells that the reply ended early, as at its limit.
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """A model that speaks, listens and converses: what `tonearm.load` returns for LFM3-Audio."""
 
-from collections.abc import Generator, Iterable, Iterator
-from itertools import islice
+import os
+from collections.abc import Callable, Generator, Iterable, Iterator
+from itertools import islice, pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -9,9 +10,9 @@ from numpy.typing import NDArray
 
 from tonearm.audio.clip import Audio, Samples
 from tonearm.audio.decode import name_of, read_chunks
-from tonearm.audio.pauses import at_rate, cut_at_pauses, is_silent
+from tonearm.audio.pauses import at_rate, is_silent
 from tonearm.errors import Error, unknown
-from tonearm.files import PathLike
+from tonearm.files import PathLike, user_path
 from tonearm.models.catalog import LoadOptions
 from tonearm.models.chat import MAX_CONTEXT, ChatRequest, Event, chat_text
 from tonearm.models.lfm3_audio import recognition
@@ -19,13 +20,16 @@ from tonearm.models.lfm3_audio.conversation import Conversation
 from tonearm.models.lfm3_audio.features import RATE
 from tonearm.models.lfm3_audio.prompts import LANGUAGES
 from tonearm.models.options import number, string
+from tonearm.tasks import windows
 from tonearm.tasks.speech import Speaker
 from tonearm.tasks.transcript import Segment, Transcript
+from tonearm.tasks.windows import FRAME_SECONDS, Window
 from tonearm.text.languages import language_code
 
 Recording = PathLike | bytes | Audio
+RECORDING_SUFFIXES = ".wav", ".flac", ".mp3", ".m4a", ".ogg", ".opus", ".webm", ".mp4", ".aac"
 PIECE_SECONDS, PIECES_AT_ONCE = 30, 64
-MAX_SECONDS, MAX_TURN_SECONDS = 24 * 3600, MAX_CONTEXT * 0.08
+MAX_TURN_SECONDS = MAX_CONTEXT * 0.08
 
 
 class Assistant(Speaker):
@@ -44,21 +48,30 @@ class Assistant(Speaker):
         request = ChatRequest.parse(options | {"system": system})
         return Chat(Conversation(self._model, request))
 
-    def transcribe(self, audio: Recording, *, language: str = "auto") -> Transcript:
-        """Long audio is cut at pauses, and its pieces run in batches. Silence gives no text."""
-        language = language_code(string("language", language))
+    def transcribe(
+        self,
+        audio: windows.Recording,
+        *,
+        language: str | None = None,
+        vad: bool = True,
+        progress: Callable[[float], None] | None = None,
+    ) -> Transcript:
+        """Speech is cut at pauses, and runs in batches. Without `vad`, all sound is speech."""
+        language = language_code(string("language", language or "auto"))
         if language not in ("auto", *LANGUAGES):
             raise unknown("language", language, ["auto", *LANGUAGES])
-        pieces = _timed(cut_at_pauses(_samples(audio, MAX_SECONDS), PIECE_SECONDS * RATE))
-        segments = []
+        sound, segments = windows.Sound(audio), []
+        frames = windows.scored(sound.samples(), vad and not self._model.load().is_random)
+        pieces = _unbroken(windows.pack(frames, PIECE_SECONDS))
         while batch := list(islice(pieces, PIECES_AT_ONCE)):
-            texts = recognition.transcribe(
-                self._model, [samples for *_, samples in batch], language
-            )
-            segments += [
-                Segment(*piece[:2], text) for piece, text in zip(batch, texts, strict=True) if text
-            ]
-        return Transcript(segments)
+            texts = recognition.transcribe(self._model, [p.samples for p in batch], language)
+            for piece, text in zip(batch, texts, strict=True):
+                start, end = (piece.places[piece.is_voiced][[0, -1]] + [0, 1]) * FRAME_SECONDS
+                if text:
+                    segments.append(Segment(float(start), min(float(end), sound.duration), text))
+            if progress:
+                progress(sound.duration / max(sound.length, sound.duration))
+        return Transcript(segments, None if language == "auto" else language, sound.duration)
 
     def listen(self, chunks: Iterable[Audio]) -> Generator[str, None, None]:
         """English text to append, about once a second, from audio that is still arriving."""
@@ -79,10 +92,15 @@ class Chat:
     def send(self, said: Recording | list[Recording]) -> Generator[Event, None, None]:
         """Reply to a string of text, or to a recording: a `Path`, bytes or an `Audio`.
 
-        A list of these is one turn.
+        A list of these is one turn, and its strings are never mistaken for paths.
         A turn that fails leaves the conversation as it was. Closing the generator, or sending
         again, interrupts the reply at what it has given so far.
         """
+        if isinstance(said, str) and _names_a_recording(said):
+            raise Error(
+                f"{said} names a file, but a string is sent as text; "
+                "send a recording as a Path, or with --audio or /audio."
+            )
         if not (parts := _parts(said)):
             raise Error("There is nothing in the turn to reply to.")
         return self._conversation.send(parts)
@@ -113,7 +131,6 @@ class Chat:
         )
 
     def close(self) -> None:
-        self.interrupt()
         self._conversation.end()
 
     def __enter__(self) -> Self:
@@ -121,6 +138,12 @@ class Chat:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def _names_a_recording(text: str) -> bool:
+    """Such a string is refused rather than read, since it may be a stranger's words."""
+    path = text.strip(" '\"")
+    return path.lower().endswith(RECORDING_SUFFIXES) and os.path.isfile(user_path(path))  # noqa: PTH113
 
 
 def _parts(said: Recording | list[Recording]) -> list[str | Samples]:
@@ -140,10 +163,9 @@ def _samples(audio: Recording, max_seconds: float, rate: int = RATE) -> Iterator
     return at_rate([audio] if isinstance(audio, Audio) else read_chunks(audio, max_seconds), rate)
 
 
-def _timed(pieces: Iterable[Samples]) -> Iterator[tuple[float, float, Samples]]:
-    """The pieces that hold sound, with their start and end."""
-    start = 0
-    for piece in pieces:
-        if not is_silent(piece):
-            yield start / RATE, (start + len(piece)) / RATE, piece
-        start += len(piece)
+def _unbroken(packed: Iterable[Window]) -> Iterator[Window]:
+    """Parted again where silence was cut out, since the model gives no times of its own."""
+    for window in packed:
+        joins = np.flatnonzero(np.diff(window.places) > 1) + 1
+        parts = (window[start:stop] for start, stop in pairwise([0, *joins, len(window)]))
+        yield from (part for part in parts if part.is_voiced.any())

@@ -71,20 +71,25 @@ class Conversation:
         self._let_go = weakref.finalize(self, setattr, self.context, "is_kept", False)
 
     def end(self) -> None:
-        self._let_go()
+        with self._lock:
+            self.interrupt(None)
+            self._let_go()
         self._model.sweep()
 
     def send(self, said: Sequence[str | Samples]) -> Generator[Event, None, None]:
-        """Checks the turn now, and replies as it is iterated."""
+        """The reply starts now, so that an interruption or a later turn always finds it."""
         marks = self._writer.markers
         start = [marks.mixed_start] if self._request.speech else [marks.think, marks.end_think]
-        return self._reply(self._turn(said, start))
+        events = self._reply(self._turn(said, start))
+        next(events)
+        return events
 
     def add(self, said: Sequence[str | Samples], reply: str | Ints) -> None:
         marks = self._writer.markers
         turn = self._turn(said, [marks.think, marks.end_think] if isinstance(reply, str) else [])
         turn.reply = [self._writer.slots(reply)]
         with self._lock:
+            self._check_open()
             self.interrupt(None)
             self._turns = [*self._turns, turn]
 
@@ -142,6 +147,7 @@ class Conversation:
             reply = self._start(job, kept, turn)
             self._turns, self._job = [*kept, turn], job
         try:
+            yield Event()  # `send` takes this one, so that closing the generator reaches `finally`.
             if dropped := len(before) - len(kept):
                 yield Event(notice=f"To make room, the oldest turns were forgotten ({dropped}).")
             yield from self._events(job, turn, changed)
@@ -155,6 +161,10 @@ class Conversation:
         finally:
             job.cancel()
 
+    def _check_open(self) -> None:
+        if not self.context.is_kept:
+            raise Error("The conversation is closed.")
+
     def _fitting(self, turn: Turn) -> list[Turn]:
         """The turns to keep. Dropping any means reading the rest again, so half must go."""
         sizes = [len(other.slots(self._writer)) for other in self._turns]
@@ -164,8 +174,7 @@ class Conversation:
         return [other for n, other in enumerate(self._turns) if sum(sizes[n:]) <= room // 2]
 
     def _start(self, job: Job[tuple[Ints, Audio | None]], turns: list[Turn], turn: Turn) -> Reply:
-        if not self.context.is_kept:
-            raise Error("The conversation is closed.")
+        self._check_open()
         engine, request, marks = self._model.load(), self._request, self._writer.markers
         text, audio = engine.config.text_sampling, engine.config.audio_sampling
         reply = Reply(

@@ -52,6 +52,7 @@ def listen(model: Synthesizer, chunks: Iterable[Samples]) -> Generator[str, None
         yield from listener.add(np.zeros(0, np.float32), is_last=True)
     finally:
         listener.context.is_kept = False
+        model.sweep()
 
 
 class _Listener:

@@ -4,7 +4,7 @@ import io
 import logging
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import groupby
 from types import SimpleNamespace
@@ -77,7 +77,7 @@ def read_chunks(
                 yield chunk
 
 
-def read_live(source: Encoded) -> Iterator[Audio]:
+def read_live(source: Encoded) -> Generator[Audio, None, None]:
     """Mono chunks of a stream, each as soon as it arrives."""
     name = name_of(source)
     with _opened(source) as file:

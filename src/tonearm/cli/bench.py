@@ -36,7 +36,7 @@ LABELS = {
 @click.option(
     "--frames", type=click.IntRange(1), help="For each request.  [default: 150 on a GPU, else 25]"
 )
-@click.option("--duration", type=float, help="Of a song.  [default: 180 on a GPU, else 10]")
+@click.option("--duration", type=float, help="Of a song, or of a recording to transcribe.")
 @click.option("--takes", type=click.IntRange(1), help="[default: 8 on a GPU, else 1]")
 @click.option("--runs", type=click.IntRange(1), default=5, show_default=True)
 @device_option

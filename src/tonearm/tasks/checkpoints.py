@@ -3,16 +3,23 @@
 import logging
 import re
 from collections.abc import Iterator
+from contextlib import ExitStack
+from difflib import SequenceMatcher
 from pathlib import Path
+from typing import Any
 
 from tonearm.errors import RunawayError
 from tonearm.files import PathLike
-from tonearm.models.catalog import LoadOptions, resolve
+from tonearm.models.catalog import DEFAULT_PIPER, Checkpoint, LoadOptions, resolve
+from tonearm.models.voice import Voice
 from tonearm.models.finding import Finding
 from tonearm.tasks.loading import load
 
 log = logging.getLogger(__name__)
 ROUND_TRIP = "The quick brown fox jumps over the lazy dog."
+REFERENCE = "We walked along the river until the evening, and then we took the last train home."
+LEAST_LIKENESS = 0.75  # Of the words. A small listener mishears one or two.
+SPEAKERS, LISTENERS = ("qwen3_tts", "piper", "kokoro", "lfm3_audio"), ("whisper", "lfm3_audio")
 
 
 def pull(model: PathLike) -> Path:
@@ -35,16 +42,46 @@ def inspect(model: PathLike) -> dict[str, str]:
 def check(model: PathLike, device: str | None = None) -> Iterator[Finding]:
     """Run a model and compare its results with figures known from its published weights."""
     checkpoint = resolve(model)
-    yield from checkpoint.module("checks").check(checkpoint, LoadOptions(device))
-    if checkpoint.family == "lfm3_audio":
-        yield _round_trip(model, device)
+    family, is_ok = checkpoint.family, True
+    for finding in checkpoint.module("checks").check(checkpoint, LoadOptions(device)):
+        is_ok &= finding.is_ok
+        yield finding
+    # A model that has already failed is not worth downloading another for.
+    if family == "lfm3_audio" or (is_ok and _knows_english(checkpoint)):
+        yield _round_trip(model, checkpoint, device)
 
 
-def _round_trip(model: PathLike, device: str | None) -> Finding:
-    try:
-        with load(model, device=device) as assistant:
-            heard = assistant.transcribe(assistant.speak(ROUND_TRIP, seed=0, max_frames=100)).text
-    except RunawayError as error:
-        return Finding("round trip", False, str(error))
+def _knows_english(checkpoint: Checkpoint) -> bool:
+    if checkpoint.family == "piper":
+        return inspect(checkpoint.name)["languages"] == "en"
+    return checkpoint.family in (*SPEAKERS, *LISTENERS)
+
+
+def _round_trip(model: PathLike, checkpoint: Checkpoint, device: str | None) -> Finding:
+    """The model speaks or listens, or does both. A small model does any other half."""
+    with ExitStack() as stack:
+        own = stack.enter_context(load(model, device=device))
+
+        def either(families: tuple[str, ...], other: str) -> Any:
+            is_able = checkpoint.family in families
+            return own if is_able else stack.enter_context(load(other, device="cpu"))
+
+        try:
+            speaker = either(SPEAKERS, DEFAULT_PIPER)
+            audio = speaker.speak(ROUND_TRIP, seed=0, **_speaking_options(checkpoint))
+            heard = either(LISTENERS, "whisper-base").transcribe(audio).text
+        except RunawayError as error:
+            return Finding("round trip", False, str(error))
     said, written = (re.findall(r"\w+", text.lower()) for text in (ROUND_TRIP, heard))
-    return Finding("round trip", said == written, f"heard {heard!r}")
+    is_close = SequenceMatcher(None, said, written).ratio() >= LEAST_LIKENESS
+    return Finding("round trip", is_close, f"heard {heard!r}")
+
+
+def _speaking_options(checkpoint: Checkpoint) -> dict[str, Any]:
+    if checkpoint.family != "qwen3_tts":
+        return {"max_frames": 100} if checkpoint.family == "lfm3_audio" else {}
+    kind = checkpoint.module("config").read_config(checkpoint.fetch()).kind
+    if kind == "base":
+        with load(DEFAULT_PIPER) as piper:
+            return {"voice": Voice.from_audio(piper.speak(REFERENCE, seed=0), REFERENCE)}
+    return {"style": "A calm, clear voice."} if kind == "voice_design" else {}

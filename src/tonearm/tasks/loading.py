@@ -28,12 +28,11 @@ def load(
     """
     device = device and str(device)
     options = LoadOptions(device, weights, random_weights, max_batch, planner, lora, lora_strength)
-    checkpoint = None if model is None else resolve(model)
+    checkpoint = None if model is None else resolve(sized(model, device))
     if checkpoint and checkpoint.family == "whisper":
         from tonearm.tasks.transcription import Transcriber
 
-        is_unsized = isinstance(model, str) and model.strip().lower() == "whisper"
-        return Transcriber(resolve(default_whisper(device)) if is_unsized else checkpoint, options)
+        return Transcriber(checkpoint, options)
     if checkpoint and checkpoint.family == "ace_step":
         from tonearm.tasks.music import Composer
 
@@ -54,3 +53,9 @@ def default_whisper(device: str | None, translate: bool = False) -> str:
     if device.startswith("cuda") if device else has_cuda():
         return "whisper-large-v3" if translate else "whisper-large-v3-turbo"
     return "whisper-base"
+
+
+def sized(model: PathLike, device: str | None) -> PathLike:
+    """The name "whisper" means the size that suits the device."""
+    is_unsized = isinstance(model, str) and model.strip().lower() == "whisper"
+    return default_whisper(device) if is_unsized else model

@@ -8,7 +8,16 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, Self, TypeVar
 
+from numpy.typing import NDArray
+
+from tonearm.audio.clip import Audio
+from tonearm.audio.pauses import at_rate
 from tonearm.errors import Error
+from tonearm.models.options import given, string
+from tonearm.models.transcription import OPTIONS
+from tonearm.models.whisper.config import RATE
+from tonearm.tasks import known_text, live_transcription
+from tonearm.tasks.windows import as_audio
 from tonearm.models.catalog import Checkpoint, LoadOptions
 from tonearm.models.transcription import TranscriptionRequest
 from tonearm.models.whisper.recognizer import Recognizer
@@ -91,6 +100,31 @@ class Transcriber:
 
         return results()
 
+    def listen(
+        self, chunks: Iterable[Audio | NDArray[Any]], **options: Any
+    ) -> Generator[str, None, None]:
+        """Text to append, from audio that is still arriving."""
+        request = self._request({"temperature": 0} | given(options, OPTIONS))
+        if request.words:
+            raise Error("Live text has no word times; leave that setting out.")
+        return live_transcription.listen(self._model, at_rate(map(as_audio, chunks), RATE), request)
+
+    def align(
+        self,
+        audio: Recording,
+        text: str,
+        *,
+        language: str | None = None,
+        progress: Progress | None = None,
+    ) -> Transcript:
+        """When each word of `text` is said. A wrong text has a low confidence."""
+        request, sound = self._request({"language": language}), Sound(audio)
+        text = string("text", text).encode(errors="ignore").decode()
+        found = list(known_text.align(self._model, sound, text, request, progress or _ignore))
+        spoken = Counter(segment.language for segment in found for _ in segment.words)
+        fitted = [_fitted(segment, sound.duration, has_words=True) for segment in found]
+        return Transcript(fitted, max(spoken, key=spoken.__getitem__), sound.duration)
+
     def close(self) -> None:
         self._model.close()
 
@@ -140,7 +174,7 @@ class _Batch:
         progress: Progress | None,
     ) -> None:
         self._model, self._audios, self._request = model, audios, request
-        self._progress, self._share = progress or (lambda _: None), 0.0
+        self._progress, self._share = progress or _ignore, 0.0
         self._flights: deque[_Flight] = deque()
         self._changed = threading.Event()
 
@@ -235,6 +269,10 @@ class _Batch:
             passage = passage if is_sure else second
         file.last_language = passage.language
         return passage
+
+
+def _ignore(share: float) -> None:
+    pass
 
 
 def _fitted(segment: Segment, duration: float, has_words: bool) -> Segment:

@@ -107,6 +107,8 @@ class Sound:
 
 def as_audio(audio: Audio | NDArray[Any]) -> Audio:
     """An array is at 16 kHz. Integers are PCM."""
+    if not isinstance(audio, Audio | np.ndarray):
+        raise Error(f"Audio must come as tonearm.Audio or arrays, not as {type(audio).__name__}.")
     samples, rate = (audio, RATE) if isinstance(audio, np.ndarray) else (audio.samples, audio.rate)
     samples = np.asarray(samples)
     is_shaped = samples.ndim == 1 or (samples.ndim == 2 and 0 < samples.shape[1] <= 8)

@@ -29,6 +29,7 @@ class Spoken:
     start: float  # in the window
     end: float
     confidence: float
+    first: int  # The first of the window's tokens that belongs to it.
     tokens: int  # How many of the window's tokens there are up to its last letter.
 
 
@@ -43,7 +44,9 @@ def timed_words(hearing: Hearing, window: Window, tokenizer: Tokenizer) -> list[
         # A character can take several tokens, of which only the last adds to the text.
         first = max(offsets.index(offsets[first - 1]), words[-1].tokens if words else 0)
         odds = np.exp(hearing.logprobs[min(first, last - 1) : last]).mean()
-        words.append(Spoken(match[0], float(starts[first]), float(starts[last]), float(odds), last))
+        own = min(offsets.index(offsets[bisect_right(offsets, match.start()) - 1]), first)
+        start, end = starts[[first, last]].tolist()
+        words.append(Spoken(match[0], start, end, float(odds), own, last))
     return words
 
 

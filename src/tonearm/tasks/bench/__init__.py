@@ -9,11 +9,12 @@ from typing import Any
 
 from tonearm.models.catalog import DEFAULT_PIPER, resolve
 from tonearm.models.options import given
-from tonearm.tasks.bench import conversation, music, speech
+from tonearm.tasks.bench import conversation, music, speech, transcription
 from tonearm.tasks.choice import has_cuda
-from tonearm.tasks.loading import load
+from tonearm.tasks.loading import load, sized
 
 PACKAGES = ("tonearm", "torch", "triton", "onnxruntime", "numpy")
+TASKS = {"ace_step": music, "lfm3_audio": conversation, "whisper": transcription}
 
 
 def bench(
@@ -26,10 +27,10 @@ def bench(
 ) -> dict[str, Any]:
     """Piper runs on its real weights. The large families run at full size on random ones."""
     is_gpu = device.startswith("cuda") if device else has_cuda()
-    checkpoint = resolve(model or ("qwen3-tts" if is_gpu else DEFAULT_PIPER))
-    is_random = checkpoint.family != "piper"
+    checkpoint = resolve(sized(model or ("qwen3-tts" if is_gpu else DEFAULT_PIPER), device))
+    is_random = checkpoint.family not in ("piper", "kokoro")
     gpu = (device or "cuda") if is_gpu and is_random else None
-    task: Any = {"ace_step": music, "lfm3_audio": conversation}.get(checkpoint.family, speech)
+    task: Any = TASKS.get(checkpoint.family, speech)
     options = given({name: value for name, value in options.items() if value}, task.OPTIONS)
 
     started = time.perf_counter()
@@ -43,7 +44,7 @@ def bench(
         "versions": _versions(),
         "method": (
             f"{'Full-size random' if is_random else 'Real'} weights and default settings. {method} "
-            f"Medians of {runs} runs after a warm-up, from the call to samples on the host. "
+            f"Medians of {runs} runs after a warm-up, from the call to its result on the host. "
             f"Memory is {memory}."
         ),
         "results": {"load_s": load_seconds} | figures,

@@ -1,0 +1,115 @@
+"""Whisper on audio that is still arriving.
+
+The recent audio is heard again and again, each time after the text that has been given out, so
+text is only ever appended. A word is given out at a pause, or once enough sound has followed it.
+"""
+
+import time
+from collections.abc import Generator, Iterable
+from dataclasses import replace
+
+from tonearm.audio.clip import Samples
+from tonearm.models.transcription import TranscriptionRequest
+from tonearm.models.whisper.engine import MAX_TOKENS, Hearing, Order
+from tonearm.models.whisper.recognizer import Recognizer
+from tonearm.tasks.cues import join
+from tonearm.tasks.windows import FRAME_SECONDS, PADDING, SHORTEST, Window, scored
+from tonearm.tasks.word_times import Spoken, timed_words
+
+# Frames of quiet: those that end a phrase, a sentence, and what is worth remembering.
+PHRASE, SENTENCE, FORGET = 10, 30, 90
+# Seconds: between passes, of sound after a word, and of audio that a language is told from.
+HOP, MARGIN, FIRST_LOOK, SURE_LOOK = 1.0, 0.5, 2.0, 5.0
+LONGEST, KEPT, FULL = 22, 12, 29  # Seconds held: when to drop some, down to what, and the most.
+
+
+def listen(
+    model: Recognizer, chunks: Iterable[Samples], request: TranscriptionRequest
+) -> Generator[str, None, None]:
+    listener = _Listener(model, request)
+    for block in scored(chunks, request.vad, block=2):
+        for index in range(len(block)):
+            if text := listener.add(block[index : index + 1]):
+                yield text
+    if text := listener.finish():
+        yield text
+
+
+class _Listener:
+    def __init__(self, model: Recognizer, request: TranscriptionRequest) -> None:
+        self._model, self._request = model, request
+        self._held, self._said = Window(), list[int]()
+        self._last = ""  # The last text given out.
+        self._quiet, self._voiced = FORGET, 0  # The frames in a row of each kind.
+        self._is_owing = False  # Whether speech has come since the last sentence was given out.
+        self._waited, self._hop = 0.0, HOP
+
+    def add(self, frame: Window) -> str:
+        self._voiced = self._voiced + 1 if frame.is_voiced[0] else 0
+        self._quiet = 0 if self._voiced >= SHORTEST else self._quiet + 1
+        self._is_owing |= not self._quiet
+        self._held += frame
+        if self._quiet >= FORGET:
+            self._held, self._said, self._waited = self._held[-PADDING:], [], 0
+            return ""
+        self._waited += FRAME_SECONDS
+        if self._seconds > FULL:
+            text = self.finish()
+            self._held, self._said = Window(), []
+            return text
+        if self._quiet == SENTENCE:
+            return self.finish()
+        if self._quiet == PHRASE:
+            return self._hear(margin=0)
+        is_due = self._waited >= self._hop and self._seconds >= FIRST_LOOK
+        return self._hear(MARGIN) if is_due and not self._quiet else ""
+
+    def finish(self) -> str:
+        was_owing, self._is_owing = self._is_owing, False
+        return self._hear(margin=None) if was_owing and len(self._held) else ""
+
+    @property
+    def _seconds(self) -> float:
+        return len(self._held) * FRAME_SECONDS
+
+    def _hear(self, margin: float | None) -> str:
+        """Give out the words that end `margin` before now, or all and their punctuation."""
+        model, started = self._model, time.monotonic()
+        order = Order(self._held.samples, self._request, self._said)
+        (hearing,) = model.jobs.run([model.engine.hear(order)])
+        # A slow machine makes fewer passes, or it would fall ever further behind.
+        self._waited, self._hop = 0, max(HOP, 1.5 * (time.monotonic() - started))
+        if self._seconds >= SURE_LOOK and hearing.languages[hearing.language] > 0.8:
+            self._request = replace(self._request, language=hearing.language)
+        words, count = timed_words(hearing, self._held, model.tokenizer), len(hearing.tokens)
+        if margin is not None:
+            ripe = [w.tokens for w in words if not margin or w.end <= self._seconds - margin]
+            count = max(ripe, default=0) if hearing.draft.is_good else 0
+        text = self._give(hearing, count) if words else ""
+        self._drop_old(words)
+        return text
+
+    def _give(self, hearing: Hearing, count: int) -> str:
+        if count <= len(self._said):
+            return ""
+        decode = self._model.tokenizer.decode
+        before, self._said = decode(self._said), hearing.tokens[:count]
+        text = decode(self._said)[len(before) :]
+        if not before:
+            text = join([self._last, text])[len(self._last) :]
+        self._last = text.strip() or self._last
+        return text
+
+    def _drop_old(self, words: list[Spoken]) -> None:
+        """Up to the longest pause between words that have been given out."""
+        if self._seconds <= LONGEST and len(self._said) <= MAX_TOKENS * 3 // 4:
+            return
+        given = [word for word in words if word.tokens <= len(self._said)]
+        joints = [
+            (abs(self._seconds - KEPT - after.start) < KEPT / 2, after.start - before.end, after)
+            for before, after in zip(given, given[1:], strict=False)
+        ]
+        if joints:
+            _, gap, after = max(joints, key=lambda joint: joint[:2])
+            self._held = self._held[round((after.start - gap / 2) / FRAME_SECONDS) :]
+            self._said = self._said[after.first :]

@@ -20,6 +20,7 @@ FULL, WINDOWED, CONV = "fwc"  # The kinds of layer.
 class Names:
     """What a checkpoint calls the parts of a layer."""
 
+    attention: str = "self_attn"
     mixer_norm: str = "input_layernorm"
     mlp_norm: str = "post_attention_layernorm"
     out: str = "o_proj"
@@ -64,6 +65,7 @@ class TransformerConfig:
     cross_attention: bool = False
     head_gates: bool = False
     sandwich: bool = False  # Whether each branch has a norm after it too.
+    post_norm: bool = False  # Whether each norm follows its sum instead, as in wav2vec2.
     names: Names = Names()
 
     @classmethod
@@ -161,7 +163,7 @@ class Layer:
             ].T.contiguous()
             self.out = load_linear(weights / "conv.out_proj", width, width)
         else:
-            own, queries = weights / "self_attn", config.heads * config.head_dim
+            own, queries = weights / names.attention, config.heads * config.head_dim
             sizes = dict.fromkeys(("k_proj", "v_proj"), config.kv_heads * config.head_dim)
             sizes |= {"gate_proj": config.heads} if config.head_gates else {}
             self.inward = _load_stacked(own, config, q_proj=queries, **sizes)
@@ -178,7 +180,7 @@ class Layer:
                 own / names.out, queries, width, bias=bias, scale=scale("self_attn_layer_scale")
             )
         self.cross = CrossAttention(weights, config) if config.cross_attention else None
-        self.activation = config.activation
+        self.activation, self.is_post_norm = config.activation, config.post_norm
         self.is_rotary = config.rotary_share > 0 or config.kinds[index] != FULL
         inputs = (names.gate, names.up) if config.activation == "swiglu" else (names.up,)
         self.up = _load_stacked(weights, config, **dict.fromkeys(inputs, hidden))
@@ -195,6 +197,11 @@ class Layer:
         memory: Memory | PooledMemory | None,
         modulation: Tensor | None,
     ) -> Tensor:
+        if self.is_post_norm:
+            mixed = self._mix(ops, ops.linear(x, self.inward), span, state)
+            x = ops.norm(ops.linear(mixed, self.out, residual=x), self.mixer_norm)
+            hidden = ops.linear(x, self.up, activation=self.activation)
+            return ops.norm(ops.linear(hidden, self.down, residual=x), self.mlp_norm)
         norm, gate = _modulated(self.mixer_norm, modulation, 0)
         mixed = self._mix(ops, ops.linear(x, self.inward, norm=norm), span, state)
         x = _add_branch(ops, x, mixed, self.out, self.after_mixer, gate)

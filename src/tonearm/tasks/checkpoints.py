@@ -13,6 +13,7 @@ from tonearm.files import PathLike
 from tonearm.models.catalog import DEFAULT_PIPER, Checkpoint, LoadOptions, resolve
 from tonearm.models.voice import Voice
 from tonearm.models.finding import Finding
+from tonearm.models.packed import describe_storage
 from tonearm.tasks.loading import load
 
 log = logging.getLogger(__name__)
@@ -23,20 +24,22 @@ SPEAKERS, LISTENERS = ("qwen3_tts", "piper", "kokoro", "lfm3_audio"), ("whisper"
 
 
 def pull(model: PathLike) -> Path:
-    """Download whatever a model needs that is not here yet, and return its folder."""
+    """Download whatever a model needs that is not here yet, and return its folder or GGUF file."""
     checkpoint = resolve(model)
     if checkpoint.notice and checkpoint.is_here:  # A download says it by itself.
         log.warning("%s", checkpoint.notice)
     for part in checkpoint.needs:
         part.fetch()
-    return checkpoint.fetch() / checkpoint.subfolder
+    return checkpoint.fetch() / (
+        checkpoint.packed[0] if checkpoint.packed else checkpoint.subfolder
+    )
 
 
 def inspect(model: PathLike) -> dict[str, str]:
     """Say what a checkpoint is, or fail naming a tensor that does not fit."""
     checkpoint = resolve(model)
     facts: dict[str, str] = checkpoint.module("checks").inspect(checkpoint)
-    return facts
+    return facts | describe_storage(checkpoint)
 
 
 def check(model: PathLike, device: str | None = None) -> Iterator[Finding]:
@@ -80,7 +83,7 @@ def _round_trip(model: PathLike, checkpoint: Checkpoint, device: str | None) -> 
 def _speaking_options(checkpoint: Checkpoint) -> dict[str, Any]:
     if checkpoint.family != "qwen3_tts":
         return {"max_frames": 100} if checkpoint.family == "lfm3_audio" else {}
-    kind = checkpoint.module("config").read_config(checkpoint.fetch()).kind
+    kind = checkpoint.module("config").read_config(checkpoint.open()).kind
     if kind == "base":
         with load(DEFAULT_PIPER) as piper:
             return {"voice": Voice.from_audio(piper.speak(REFERENCE, seed=0), REFERENCE)}

@@ -30,7 +30,7 @@ def inspect(checkpoint: Checkpoint) -> dict[str, str]:
 
 def check(checkpoint: Checkpoint, options: LoadOptions) -> Iterator[Finding]:
     """The weights themselves are checked by a round trip, from speech back to text."""
-    folder = checkpoint.fetch()
+    folder = checkpoint.open()
     config, markers = read_config(folder), MarkedTokenizer(folder / "tokenizer.json").markers
     ids = config.ids
     expected = {code: ids.start + n for n, code in enumerate(config.languages, 1)}

@@ -36,7 +36,7 @@ class Recognizer:
         dtype = choose_dtype(device, options.weights)
         self.max_batch = options.max_batch or (64 if device.type == "cuda" else 8)
         is_built_in = self.is_random and checkpoint in CATALOG
-        folder = None if is_built_in else checkpoint.fetch()
+        folder = None if is_built_in else checkpoint.open()
         self.config = config = read_config(folder) if folder else published(self.name)
         self.tokenizer: Tokenizer = (
             MarkedTokenizer(folder / "tokenizer.json")

@@ -11,9 +11,9 @@ from typing import Any
 from tonearm.errors import RunawayError
 from tonearm.files import PathLike
 from tonearm.models.catalog import DEFAULT_PIPER, Checkpoint, LoadOptions, resolve
-from tonearm.models.voice import Voice
 from tonearm.models.finding import Finding
 from tonearm.models.packed import describe_storage
+from tonearm.models.voice import Voice
 from tonearm.tasks.loading import load
 
 log = logging.getLogger(__name__)

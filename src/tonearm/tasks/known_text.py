@@ -5,7 +5,6 @@ A first pass tells how much of the text each window holds, and a second reads th
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from itertools import islice
 
 import numpy as np

@@ -7,6 +7,7 @@ text is only ever appended. A word is given out at a pause, or once enough sound
 import time
 from collections.abc import Generator, Iterable
 from dataclasses import replace
+from itertools import pairwise
 
 from tonearm.audio.clip import Samples
 from tonearm.models.transcription import TranscriptionRequest
@@ -107,7 +108,7 @@ class _Listener:
         given = [word for word in words if word.tokens <= len(self._said)]
         joints = [
             (abs(self._seconds - KEPT - after.start) < KEPT / 2, after.start - before.end, after)
-            for before, after in zip(given, given[1:], strict=False)
+            for before, after in pairwise(given)
         ]
         if joints:
             _, gap, after = max(joints, key=lambda joint: joint[:2])

@@ -13,21 +13,19 @@ from numpy.typing import NDArray
 from tonearm.audio.clip import Audio
 from tonearm.audio.pauses import at_rate
 from tonearm.errors import Error
-from tonearm.models.options import given, string
-from tonearm.models.transcription import OPTIONS
-from tonearm.models.whisper.config import RATE
-from tonearm.tasks import known_text, live_transcription
-from tonearm.tasks.windows import as_audio
 from tonearm.models.catalog import Checkpoint, LoadOptions
-from tonearm.models.transcription import TranscriptionRequest
+from tonearm.models.options import given, string
+from tonearm.models.transcription import OPTIONS, TranscriptionRequest
+from tonearm.models.whisper.config import RATE
 from tonearm.models.whisper.recognizer import Recognizer
 from tonearm.runtime.device import memory_errors
 from tonearm.runtime.handle import Job
 from tonearm.runtime.jobs import POLL_SECONDS
 from tonearm.runtime.waits import Steps
+from tonearm.tasks import known_text, live_transcription
 from tonearm.tasks.passages import Passage, hear
 from tonearm.tasks.transcript import Segment, Transcript, Word
-from tonearm.tasks.windows import FRAME_SECONDS, Recording, Sound, Window, pack, scored
+from tonearm.tasks.windows import FRAME_SECONDS, Recording, Sound, Window, as_audio, pack, scored
 
 WINDOW_SECONDS = 30
 LOOKAHEAD = 2  # Later windows that have a say in a window's language.

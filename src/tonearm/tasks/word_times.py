@@ -3,17 +3,23 @@
 import re
 from bisect import bisect_right
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from tonearm.models.whisper.config import POSITION_SAMPLES, RATE
 from tonearm.models.whisper.engine import Floats, Hearing
 from tonearm.tasks.cues import UNSPACED
-from tonearm.tasks.windows import Window
+from tonearm.tasks.windows import FRAME_SECONDS, Window, runs
 from tonearm.text.tokenizer import Tokenizer
 
 STEP = POSITION_SAMPLES / RATE  # seconds
+LAG = 0.04  # Attention reaches a sound this long before it starts.
+SHORTEST_WORD, SHORTEST_PAUSE, SURE_PAUSE = 0.06, 0.16, 0.4  # A stop consonant is no pause.
+REACH = 0.3  # The most sound that an edge moves across, to reach a pause that may be none.
+UNDER_PEAK, OVER_NOISE, NEARBY = 10 ** (-32 / 20), 10 ** (8 / 20), 100
 _LETTER, _OPENERS = r"[^\W_]", "(\\[¿¡“«„（「『《"
 _MARKS = rf"(?:[^\w\s{_OPENERS}]|ー)*"
 # A word with its punctuation and the space before it. Unspaced scripts part at each character.
@@ -37,7 +43,7 @@ def timed_words(hearing: Hearing, window: Window, tokenizer: Tokenizer) -> list[
     text, offsets = _offsets(hearing.tokens, tokenizer)
     if not re.search(_LETTER, text):
         return []
-    starts, words = _warp(_scores(hearing.attention)) * STEP, list[Spoken]()
+    starts, words = _warp(_scores(hearing.attention)) * STEP + LAG, list[Spoken]()
     for match in WORD.finditer(text):
         letters = [m.start() for m in re.finditer(_LETTER, match[0])] or [len(match[0]) - 1]
         first, last = (bisect_right(offsets, match.start() + n) for n in (letters[0], letters[-1]))
@@ -47,6 +53,7 @@ def timed_words(hearing: Hearing, window: Window, tokenizer: Tokenizer) -> list[
         own = min(offsets.index(offsets[bisect_right(offsets, match.start()) - 1]), first)
         start, end = starts[[first, last]].tolist()
         words.append(Spoken(match[0], start, end, float(odds), own, last))
+    _fit_to_pauses(words, _sounding(window))
     return words
 
 
@@ -81,3 +88,47 @@ def _warp(scores: Floats) -> NDArray[np.int64]:
         starts[row] = entries[row, :stop].argmax()
         stop = starts[row] + (len(sums) > sums.shape[1])
     return starts
+
+
+def _sounding(window: Window) -> NDArray[np.bool_]:
+    """Which positions hold speech. Loudness has sharp edges, and the detector knows a breath."""
+    samples = np.pad(window.samples, (0, -len(window.samples) % POSITION_SAMPLES))
+    levels = samples.reshape(-1, POSITION_SAMPLES).std(1)
+    nearby = sliding_window_view(np.pad(levels, NEARBY, "reflect"), 2 * NEARBY + 1)
+    floor = np.maximum(nearby.max(1) * UNDER_PEAK, np.quantile(levels, 0.05) * OVER_NOISE)
+    floor = np.minimum(floor, nearby.mean(1) / 2)
+    is_near_voice = np.convolve(window.is_voiced, np.ones(5))[2:-2] > 0
+    frames = (np.arange(len(levels)) * STEP / FRAME_SECONDS).astype(int)
+    return np.asarray((levels > floor) & is_near_voice[frames.clip(max=len(window) - 1)])
+
+
+def _fit_to_pauses(words: list[Spoken], is_sounding: NDArray[np.bool_]) -> None:
+    """Attention lets a word take in the pause beside it. Put each pause between two words."""
+    length, heard = len(is_sounding) * STEP, np.append(0, is_sounding.cumsum()) * STEP
+    times = np.arange(len(heard)) * STEP
+    # How much sound has passed on each side of each joint, the window's ends included.
+    lows = np.interp([0, *(word.end for word in words)], times, heard)
+    highs = np.interp([*(word.start for word in words), length], times, heard)
+    bonus = np.array([0.1, *(0.1 * (not word.text[-1].isalnum()) for word in words)])
+    pauses: dict[int, tuple[float, float]] = {}
+    for first, stop in runs(~is_sounding):
+        start, end = first * STEP, stop * STEP
+        is_inner = first > 0 and stop < len(is_sounding)
+        costs = np.maximum(lows - heard[first], heard[first] - highs).clip(min=0) - bonus
+        joint = int(costs.argmin())
+        if is_inner and end - start < (SHORTEST_PAUSE if costs[joint] < REACH else SURE_PAUSE):
+            continue
+        # Several words in it are speech that was too faint to detect.
+        if sum(start < word.start < word.end < end for word in words) < 3:
+            pauses[joint] = pauses.get(joint, (start,))[0], end
+    for before, after in pairwise(words):
+        before.end = min(after.start, before.end + REACH)
+    for joint, (start, end) in pauses.items():
+        if joint:
+            words[joint - 1].end = start
+        if joint < len(words):
+            words[joint].start = end
+    free = 0.0
+    for word in words:
+        word.start = min(max(word.start, free), length)
+        word.end = free = min(max(word.end, word.start + SHORTEST_WORD), length)

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from tonearm.audio.clip import Audio
+from tonearm.audio.clip import MAX_RATE, MIN_RATE, Audio
 from tonearm.errors import Error
 from tonearm.files import PathLike, user_path
 
@@ -22,7 +22,6 @@ CONTAINERS = (
     "wav,w64,aiff,au,caf,nistsphere,flac,wv,mp3,ogg,aac,ac3,amr,"
     "mov,matroska,avi,asf,flv,mpeg,mpegts"
 )
-MIN_RATE, MAX_RATE = 1000, 768_000
 MAX_PIPED_BYTES = 4 * 10**9
 CHUNK = 32_768  # samples
 

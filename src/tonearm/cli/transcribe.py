@@ -19,6 +19,7 @@ from tonearm.files import check_writable, user_path, write_errors
 
 log = logging.getLogger(__name__)
 CUE_OPTIONS = ("width", "lines", "seconds")
+MICROPHONE_RATE = 16_000
 
 
 @click.command()
@@ -71,7 +72,7 @@ def transcribe(
     family = resolve(model).family
     if family not in ("whisper", "lfm3_audio"):
         raise Error(f"{model} cannot transcribe; choose whisper or lfm3-audio.")
-    if family != "whisper" and (others := options.keys() - ({} if live else {"language"})):
+    if family != "whisper" and (others := options.keys() - ({} if live else {"language", "vad"})):
         raise Error(f"{model} has no {min(others)} setting; leave it out.")
     sources = [sys.stdin.buffer if file == "-" else file for file in files]
     with tonearm.load(model, device=device, weights=weights) as loaded:
@@ -99,9 +100,10 @@ def _listen(model: Any, sources: Sequence[Any], options: dict[str, Any]) -> None
     from tonearm.audio.decode import read_live
     from tonearm.audio.play import Microphone
 
-    with closing(read_live(sources[0]) if sources else Microphone(16_000)) as chunks:
-        audio = chunks if sources else (tonearm.Audio(samples, 16_000) for samples in chunks)
-        for text in model.listen(audio, **options):
+    source: Any = read_live(sources[0]) if sources else Microphone(MICROPHONE_RATE)
+    with closing(source):
+        chunks = source if sources else (tonearm.Audio(heard, MICROPHONE_RATE) for heard in source)
+        for text in model.listen(chunks, **options):
             _print(text)
     _print("\n")
 

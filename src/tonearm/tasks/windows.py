@@ -92,7 +92,8 @@ class Sound:
         chunks: Iterator[Audio]
         if isinstance(audio, Audio | np.ndarray):
             audio = as_audio(audio)
-            self.length, step = audio.duration, 8 * audio.rate
+            Audio(np.atleast_1d(audio.samples)[:0], audio.rate).mono()  # Checks its rate and shape.
+            self.length, step = audio.duration, 8 * int(audio.rate)
             if self.length > MAX_SECONDS:
                 raise Error(f"{self.name} is longer than the limit of {MAX_SECONDS} seconds.")
             starts = range(0, len(audio.samples), step)
@@ -106,17 +107,7 @@ class Sound:
 
 
 def as_audio(audio: Audio | NDArray[Any]) -> Audio:
-    """An array is at 16 kHz. Integers are PCM."""
-    if not isinstance(audio, Audio | np.ndarray):
-        raise Error(f"Audio must come as tonearm.Audio or arrays, not as {type(audio).__name__}.")
-    samples, rate = (audio, RATE) if isinstance(audio, np.ndarray) else (audio.samples, audio.rate)
-    samples = np.asarray(samples)
-    is_shaped = samples.ndim == 1 or (samples.ndim == 2 and 0 < samples.shape[1] <= 8)
-    if not is_shaped or not (samples.dtype.kind == "f" or samples.dtype in (np.int16, np.int32)):
-        raise Error("Samples must be floats or PCM, shaped [samples] or [samples, channels].")
-    if samples.dtype.kind == "i":
-        samples = np.divide(samples, 2 ** (8 * samples.itemsize - 1), dtype=np.float32)
-    return Audio(samples, rate)
+    return Audio(audio, RATE) if isinstance(audio, np.ndarray) else audio
 
 
 def scored(chunks: Iterable[Samples], vad: bool = True, block: int = BLOCK) -> Iterator[Window]:

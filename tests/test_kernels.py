@@ -1,6 +1,10 @@
-"""Triton against the reference: in bf16 on a GPU, and in fp32 through the interpreter elsewhere."""
+"""Our kernels against the reference.
+
+On a GPU, Triton runs in bf16. Elsewhere Numba runs, and Triton through its interpreter, in fp32.
+"""
 
 from dataclasses import replace
+from importlib import import_module
 
 import numpy as np
 import pytest
@@ -8,15 +12,23 @@ import torch
 from support.tools import relative_error
 
 from tonearm.kernels import reference
-from tonearm.kernels.ops import NO_TOKEN, Attention, Cache, Conv, Draw, Linear, Norm, Snake, Span
+from tonearm.kernels.ops import NO_TOKEN, Attention, Cache, Conv, Draw, Norm, Snake, Span
+from tonearm.nn.layers import load_linear
 from tonearm.runtime.sampling import Sampling
+from tonearm.weights.tensors import RandomTensors, Weights
 
-cuda = pytest.importorskip("tonearm.kernels.cuda", reason="needs Triton")
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NaN, in the interpreter
 
 ON_GPU = torch.cuda.is_available()
 DEVICE, DTYPE = ("cuda", torch.bfloat16) if ON_GPU else ("cpu", torch.float32)
 TOLERANCE = 1e-2 if ON_GPU else 1e-5  # bf16 keeps 8 bits, and each side rounds a few times.
+
+
+@pytest.fixture(params=["cuda"] if ON_GPU else ["cuda", "cpu"])
+def fast(request):
+    if request.param == "cuda":
+        pytest.importorskip("triton")
+    return import_module(f"tonearm.kernels.{request.param}")
 
 
 @pytest.fixture(autouse=True)
@@ -44,19 +56,20 @@ def span_of(rows, length):
     return Span(wide[:, :3], length, max(start for _, start, _ in rows))
 
 
-def assert_close(actual, expected):
+def assert_close(actual, expected, tolerance=TOLERANCE):
     assert actual.shape == expected.shape and actual.dtype == expected.dtype
-    assert relative_error(actual, expected) < TOLERANCE
+    assert relative_error(actual, expected) < tolerance
 
 
 @pytest.mark.parametrize("width", [48, 2048])
-def test_norm(width):
+def test_norm(fast, width):
     x, norm = with_outliers(random(3, 2, width)), rms(width)
     for residual in (None, random(3, 2, width)):
-        assert_close(cuda.norm(x, norm, residual), reference.norm(x, norm, residual))
+        assert_close(fast.norm(x, norm, residual), reference.norm(x, norm, residual))
 
 
-@pytest.mark.parametrize("rows", [1, 2, 9])
+@pytest.mark.parametrize("bits", [32, 16, 8, 4])
+@pytest.mark.parametrize("rows", [1, 2, 9, 53])
 @pytest.mark.parametrize(
     ("depth", "has_bias", "norm_kind", "activation", "has_residual"),
     [
@@ -64,14 +77,19 @@ def test_norm(width):
         (3072, False, None, None, True),
         (96, False, "rms", "swiglu", False),
         (96, True, None, "swiglu", False),
-        (96, True, None, "silu", False),
+        (75, True, None, "silu", False),
         (96, True, "layer", "gelu", False),
         (96, True, None, None, True),
         (96, False, "shifted", None, True),
     ],
 )
-def test_linear(rows, depth, has_bias, norm_kind, activation, has_residual):
-    layer = Linear(random(74, depth, scale=depth**-0.5), random(74) if has_bias else None)
+def test_linear(fast, bits, rows, depth, has_bias, norm_kind, activation, has_residual):
+    is_numba = fast.__name__.endswith("cpu")
+    bits = 32 if bits == 16 and not is_numba else bits  # Triton's floats are all of one type.
+    weights = Weights(RandomTensors(torch.float32), torch.device(DEVICE), DTYPE, bits)
+    layer = load_linear(weights, depth, 74, bias=has_bias)
+    # Against quantised weights, Numba rounds each input to a 16-bit share of its row's peak.
+    tolerance = 1e-3 if is_numba and bits < 16 else TOLERANCE
     bias = random(depth) if norm_kind in ("layer", "shifted") else None
     norm = replace(rms(depth), bias=bias, is_centred=norm_kind == "layer")
     residual = random(rows, 1, 74) if has_residual else None
@@ -80,7 +98,7 @@ def test_linear(rows, depth, has_bias, norm_kind, activation, has_residual):
     for x in (random(rows, 1, depth), with_outliers(random(rows, 1, depth))):
         expected = reference.linear(x, layer, residual=residual, **options)
         copy = residual.clone() if has_residual else None
-        assert_close(cuda.linear(x, layer, residual=copy, **options), expected)
+        assert_close(fast.linear(x, layer, residual=copy, **options), expected, tolerance)
 
 
 def attention(heads, kv_heads, dim, window=None, has_norms=True):
@@ -103,7 +121,7 @@ def attention(heads, kv_heads, dim, window=None, has_norms=True):
         ((2, 1, 8), 5, 64, False, [40, 1]),
     ],
 )
-def test_attention_over_a_growing_cache(shape, window, page, is_paged, lengths, padding):
+def test_attention_over_a_growing_cache(fast, shape, window, page, is_paged, lengths, padding):
     heads, kv_heads, dim = shape
     layer = attention(*shape, window, has_norms=window is None)
     table = 1 + torch.randperm(12, dtype=torch.int32, device=DEVICE).view(3, 4)
@@ -119,7 +137,7 @@ def test_attention_over_a_growing_cache(shape, window, page, is_paged, lengths, 
             span_of(rows, length),
             random(len(rows), length, (heads + 2 * kv_heads) * dim + heads * layer.is_gated),
         )
-        actual = cuda.attend(qkv, layer, ours, span)
+        actual = fast.attend(qkv, layer, ours, span)
         expected = reference.attend(qkv, layer, theirs, span)
         assert actual.isfinite().all()
         for row, count in enumerate(counts):
@@ -129,38 +147,38 @@ def test_attention_over_a_growing_cache(shape, window, page, is_paged, lengths, 
     assert_close(ours.pages[1:].nan_to_num(), theirs.pages[1:].nan_to_num())
 
 
-def test_attention_without_a_cache():
+def test_attention_without_a_cache(fast):
     layer, qkv, span = attention(2, 2, 16), random(1, 45, 96), span_of([(0, 0, 45)], 45)
-    assert_close(cuda.attend(qkv, layer, None, span), reference.attend(qkv, layer, None, span))
+    assert_close(fast.attend(qkv, layer, None, span), reference.attend(qkv, layer, None, span))
 
 
 @pytest.mark.parametrize(
     ("length", "keys", "window", "dim"), [(300, 300, 129, 128), (150, 37, None, 24), (5, 5, 3, 16)]
 )
-def test_attention_in_both_directions(length, keys, window, dim):
+def test_attention_in_both_directions(fast, length, keys, window, dim):
     layer, q, kv = (
         attention(4, 2, dim),
         random(2, length, 6, dim)[:, :, :4],
         random(2, keys, 4, dim),
     )
     for rope in (layer.rope, None):
-        assert_close(cuda.rotate(q, layer.q_norm, rope), reference.rotate(q, layer.q_norm, rope))
+        assert_close(fast.rotate(q, layer.q_norm, rope), reference.rotate(q, layer.q_norm, rope))
     for gates in (None, random(2, length, 9)[..., 5:]):
         arguments = q, *kv.chunk(2, 2), window, gates
-        assert_close(cuda.mix(*arguments), reference.mix(*arguments))
+        assert_close(fast.mix(*arguments), reference.mix(*arguments))
 
 
 @pytest.mark.parametrize(("length", "positions", "dim"), [(1, 150, 64), (20, 37, 24)])
-def test_attention_over_a_memory(length, positions, dim):
+def test_attention_over_a_memory(fast, length, positions, dim):
     q, memory = random(3, length, 4, dim), random(4, 2, 2, positions, dim)
     owners = span_of([(3, 0, 1), (1, 0, 1), (3, 0, 1)], 1).slots
     expected = reference.mix(q, *(memory[owners, side].transpose(1, 2) for side in (0, 1)))
-    for ops in (cuda, reference):
+    for ops in (fast, reference):
         assert_close(ops.recall(q, memory, owners), expected)
 
 
 @pytest.mark.parametrize("taps", [3, 7])
-def test_short_conv(taps):
+def test_short_conv(fast, taps):
     kernel, starts = random(taps, 40), [0, 0]
     ours = torch.full((3, taps - 1, 40), torch.nan, device=DEVICE, dtype=DTYPE)
     theirs = ours.clone()
@@ -170,12 +188,12 @@ def test_short_conv(taps):
             span_of([(2, starts[0], length), (1, starts[1], length // 2)], length),
         )
         assert_close(
-            cuda.short_conv(x, kernel, ours, span), reference.short_conv(x, kernel, theirs, span)
+            fast.short_conv(x, kernel, ours, span), reference.short_conv(x, kernel, theirs, span)
         )
         assert torch.equal(ours[1:], theirs[1:])
         starts = [starts[0] + length, starts[1] + length // 2]
     assert_close(
-        cuda.short_conv(x, kernel, None, span), reference.short_conv(x, kernel, None, span)
+        fast.short_conv(x, kernel, None, span), reference.short_conv(x, kernel, None, span)
     )
 
 
@@ -191,7 +209,7 @@ def test_short_conv(taps):
         (1100, 64, 256, 2, 1, True),
     ],
 )
-def test_conv(length, channels, width, taps, dilation, has_past):
+def test_conv(fast, length, channels, width, taps, dilation, has_past):
     weight = random(width, taps * channels, scale=(taps * channels) ** -0.5)
     lead = 0 if has_past else taps // 2 * dilation
     layer, x = Conv(weight, random(width), taps, dilation, lead), random(2, length, channels)
@@ -203,18 +221,18 @@ def test_conv(length, channels, width, taps, dilation, has_past):
         dict(snake=snake, keep_sum=False),
         dict(snake=snake, residual=random(2, length, width, scale=10)),
     ):
-        results = (ops.conv(x, layer, past, **options) for ops in (cuda, reference))
+        results = (ops.conv(x, layer, past, **options) for ops in (fast, reference))
         for actual, expected in zip(*results, strict=True):
             assert_close(actual, expected)
 
 
 @pytest.mark.parametrize(("reach", "rate"), [(1, 4), (6, 1), (54, 8)])
-def test_swap_tail(reach, rate):
+def test_swap_tail(fast, reach, rate):
     ours = torch.full((3, reach, 70), torch.nan, device=DEVICE, dtype=DTYPE)
     theirs = ours.clone()
     for start in (0, 4, 8):
         x, span = random(2, 4 * rate, 70), span_of([(2, start, 4), (1, start, 1)], 4)
-        assert torch.equal(cuda.swap_tail(x, ours, span), reference.swap_tail(x, theirs, span))
+        assert torch.equal(fast.swap_tail(x, ours, span), reference.swap_tail(x, theirs, span))
         assert torch.equal(ours[1:], theirs[1:])
 
 
@@ -230,7 +248,7 @@ SAMPLINGS = [
 
 
 @pytest.mark.parametrize("vocabulary", [75, 3072, 20_000])
-def test_sampler_draws_the_same_tokens(vocabulary):
+def test_sampler_draws_the_same_tokens(fast, vocabulary):
     batch, table = len(SAMPLINGS), random(vocabulary, 20)
     rows = np.stack([sampling.row(2**64 - 1 - 977**row) for row, sampling in enumerate(SAMPLINGS)])
     span = span_of([(batch - row, 0, 1) for row in range(batch)], 1)
@@ -243,15 +261,16 @@ def test_sampler_draws_the_same_tokens(vocabulary):
         tokens = torch.empty(batch, 2, dtype=torch.int32, device=DEVICE)
         embedded = [
             ops.sample(logits, draws, 3, tokens[:, side], table, seen=seen, owners=span.slots)
-            for side, ops in enumerate((cuda, reference))
+            for side, ops in enumerate((fast, reference))
         ]
         assert tokens[:, 0].tolist() == tokens[:, 1].tolist()
         assert torch.equal(*embedded)
         seen[span.slots, tokens[:, 0]] = step + 1
 
 
-@pytest.mark.parametrize("ops", [cuda, reference], ids=["triton", "reference"])
-def test_sampler_flags_broken_rows_and_keeps_ties(ops):
+@pytest.mark.parametrize("is_plain", [False, True])
+def test_sampler_flags_broken_rows_and_keeps_ties(fast, is_plain):
+    ops = reference if is_plain else fast
     logits = torch.zeros(43, 32, device=DEVICE, dtype=DTYPE)
     logits[:, [4, 9, 20]] = 1
     logits[0, 5], logits[1, 6], logits[2] = torch.nan, torch.inf, -torch.inf

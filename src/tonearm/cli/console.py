@@ -12,7 +12,12 @@ from tonearm.errors import Error
 from tonearm.files import user_path
 
 device_option = click.option("--device", help="cpu, cuda, cuda:1 or mps.  [default: the best one]")
-weights_option = click.option("--weights", help="bf16 or fp32.  [default: bf16 if the GPU has it]")
+weights_option = click.option(
+    "--weights", help="fp32, bf16, int8 or int4.  [default: int8 on a CPU, bf16 on a GPU]"
+)
+kv_cache_option = click.option(
+    "--kv-cache", help="fp32 or bf16.  [default: bf16, unless the weights are fp32]"
+)
 
 
 class StandardErrorHandler(logging.Handler):

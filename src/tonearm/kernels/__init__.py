@@ -1,4 +1,4 @@
-"""A handful of fused ops, in plain PyTorch (`reference`) and in Triton (`cuda`)."""
+"""A handful of fused ops, in plain PyTorch (`reference`), Triton (`cuda`) and Numba (`cpu`)."""
 
 import logging
 import os
@@ -22,6 +22,10 @@ def choice() -> str:
 
 
 def best_for(device: torch.device, dtype: torch.dtype) -> Ops:
+    if device.type == "cpu" and choice() != "reference":
+        from tonearm.kernels import cpu
+
+        return cpu
     is_tuned = device.type == "cuda" and torch.version.hip is None and dtype == torch.bfloat16
     if choice() == "reference" or not is_tuned:
         return reference

@@ -7,13 +7,15 @@ from typing import Literal, Protocol
 import torch
 from torch import Tensor
 
+from tonearm.weights.quantised import Matrix
+
 Activation = Literal["silu", "gelu", "swiglu"]
 NO_TOKEN = -1  # What `sample` gives for logits that are not finite.
 
 
 @dataclass(frozen=True)
 class Linear:
-    weight: Tensor  # [out, in]; for swiglu, the gate's rows and then the value's
+    weight: Matrix  # [out, in]; for swiglu, the gate's rows and then the value's
     bias: Tensor | None = None
 
 
@@ -178,7 +180,7 @@ class Ops(Protocol):
         draws: Tensor,
         salt: int,
         tokens: Tensor,
-        table: Tensor,
+        table: Tensor | None = None,
         *,
         seen: Tensor | None = None,
         owners: Tensor | None = None,

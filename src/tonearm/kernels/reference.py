@@ -51,7 +51,7 @@ def linear(
     gate: Tensor | None = None,
 ) -> Tensor:
     """residual + gate * activation(layer(norm(x))). A back end may overwrite `residual`."""
-    y = F.linear(_normalise(x, norm) if norm else x, layer.weight, layer.bias)
+    y = F.linear(_normalise(x, norm) if norm else x, layer.weight.to(x.dtype), layer.bias)
     if activation == "swiglu":
         switch, value = y.chunk(2, -1)
         y = F.silu(switch) * value
@@ -109,13 +109,14 @@ def attend(qkv: Tensor, layer: Attention, cache: Cache | None, span: Span) -> Te
         # Masking scores is not enough: a page's last owner may have left NaN in it.
         stored = cache.pages[page, :, :, offset].where((earlier >= 0)[..., None, None, None], 0)
         page, offset = _locate(cache, span, positions)
+        entries = entries.to(cache.pages.dtype)  # So that a step sees what later ones will.
         cache.pages[page.where(steps < span.counts[:, None], 0), :, :, offset] = entries
         entries, key_positions = torch.cat([stored, entries], 1), torch.cat([earlier, positions], 1)
     age = positions[:, :, None] - key_positions[:, None]
     visible = (age >= 0) & (key_positions[:, None] >= 0)
     if layer.window:
         visible &= age < layer.window
-    keys, values = entries.permute(2, 0, 3, 1, 4)
+    keys, values = entries.to(q.dtype).permute(2, 0, 3, 1, 4)
     mixed = F.scaled_dot_product_attention(
         q.transpose(1, 2), keys, values, visible[:, None], enable_gqa=True
     )
@@ -191,12 +192,12 @@ def sample(
     draws: Tensor,
     salt: int,
     tokens: Tensor,
-    table: Tensor,
+    table: Tensor | None = None,
     *,
     seen: Tensor | None = None,
     owners: Tensor | None = None,
 ) -> Tensor:
-    """Draw each row's token into `tokens`, and return the tokens' rows of `table`.
+    """Draw each row's token into `tokens`, and return their rows of `table` if there is one.
 
     In order: the penalty, the ban, temperature, top-k (ties stay), top-p (the token that crosses it
     stays). `salt` tells a step's draws apart. `seen[owner, token]` is one more than the last step
@@ -224,7 +225,7 @@ def sample(
     scores = scaled + _gumbel(settings, salt, ids) * is_random
     token = scores.masked_fill(scaled < floor, -torch.inf).argmax(1)
     tokens.copy_(token.where(top[:, 0].isfinite(), NO_TOKEN))
-    return table[token]
+    return tokens if table is None else table[token]
 
 
 def _gumbel(settings: Tensor, salt: int, ids: Tensor) -> Tensor:

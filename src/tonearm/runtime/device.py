@@ -1,4 +1,4 @@
-"""Choosing a device and a precision, and the scheduler that each device has."""
+"""Choosing a device, and the scheduler that each device has."""
 
 import atexit
 import gc
@@ -10,10 +10,10 @@ from functools import partial
 import psutil
 import torch
 
-from tonearm.errors import Error, ModelError, unknown
+from tonearm.cores import usable_cores
+from tonearm.errors import Error, ModelError
+from tonearm.runtime.precision import choose_precision
 from tonearm.runtime.scheduler import Scheduler
-
-PRECISIONS = {"bf16": torch.bfloat16, "fp32": torch.float32}
 
 _schedulers: dict[torch.device, Scheduler] = {}
 _lock = threading.Lock()
@@ -31,16 +31,6 @@ def choose_device(name: str | None) -> torch.device:
     if not is_present or (device.index or 0) >= torch.accelerator.device_count():
         raise Error(f"PyTorch finds no device {name!r} on this machine.")
     return torch.device(device.type, device.index or 0)
-
-
-def choose_dtype(device: torch.device, name: str | None) -> torch.dtype:
-    """Never fp16: real weights overflow it."""
-    if name is None:
-        has_bf16 = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
-        return torch.bfloat16 if has_bf16 else torch.float32
-    if name not in PRECISIONS:
-        raise unknown("weight type", name, PRECISIONS)
-    return PRECISIONS[name]
 
 
 def free_bytes(device: torch.device) -> float:
@@ -95,7 +85,13 @@ def _working_on(device: torch.device) -> Iterator[None]:
     is_cuda = device.type == "cuda"
     if is_cuda:
         torch.cuda.set_device(device)
+    elif torch.get_num_threads() > usable_cores():  # PyTorch does not know of a container's quota.
+        torch.set_num_threads(usable_cores())
     # Graphs cannot be captured on the default stream.
     stream = torch.cuda.stream(torch.cuda.Stream(device)) if is_cuda else nullcontext()
     with torch.inference_mode(), stream:
         yield
+
+
+def choose_dtype(device: torch.device, name: str | None) -> torch.dtype:
+    return choose_precision(device, name, None).dtype

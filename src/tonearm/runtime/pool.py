@@ -57,7 +57,9 @@ class Pool:
         max_slots: int,
         max_positions: int,
         on_move: Callable[[], None],
+        cache: torch.dtype | None = None,
     ) -> None:
+        self._cache = cache  # The pages' type, if it is not that of the activations.
         self.slots, self.pages = Bank(device, max_slots), Bank(device, math.inf)
         self.table = self.slots.add((math.ceil(max_positions / PAGE),), torch.int32)
         self._device, self._on_move = device, on_move
@@ -71,8 +73,8 @@ class Pool:
 
     def paged_state(self, config: TransformerConfig, dtype: torch.dtype) -> list[State]:
         """For a transformer that keeps every position, so that it can also be rewound."""
-        page = config.page_shape(PAGE)
-        return self._state(config, dtype, lambda: Cache(self.pages.add(page, dtype), self.table))
+        page = config.page_shape(PAGE), self._cache or dtype
+        return self._state(config, dtype, lambda: Cache(self.pages.add(*page), self.table))
 
     def windowed_state(
         self, config: TransformerConfig, dtype: torch.dtype, chunk: int

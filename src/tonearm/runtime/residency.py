@@ -12,6 +12,7 @@ from torch import Tensor
 from tonearm.errors import Error
 from tonearm.runtime.device import finish_uploads, free_bytes, memory_errors, release_memory
 from tonearm.runtime.jobs import Jobs
+from tonearm.runtime.precision import Precision
 from tonearm.weights.tensors import Shape, Source, View, Weights
 
 P = TypeVar("P")
@@ -24,6 +25,7 @@ class Part(Generic[P]):
     name: str
     open: Callable[[], Source]
     build: Callable[[Weights], P]
+    least_bits: int = 4  # for each weight
     size: int = 0  # bytes, once it has been checked
     users: int = 0
 
@@ -48,8 +50,8 @@ def count_values(part: Part[Any]) -> int:
 class Residency:
     """A part that is dropped is read from its files again, which the system keeps cached."""
 
-    def __init__(self, device: torch.device, dtype: torch.dtype, jobs: Jobs) -> None:
-        self._device, self._dtype, self._jobs = device, dtype, jobs
+    def __init__(self, device: torch.device, precision: Precision, jobs: Jobs) -> None:
+        self._device, self._precision, self._jobs = device, precision, jobs
         self._loaded: dict[Part[Any], Any] = {}  # least recently used first
         self._changed = threading.Condition()
         self._is_cleared = False
@@ -58,7 +60,7 @@ class Residency:
         """Fail now if a part is damaged, or could not fit even alone."""
         with self._changed:
             for part in (part for part in parts if part not in self._loaded):
-                part.size = part.size or count_values(part) * self._dtype.itemsize
+                part.size = part.size or count_values(part) * self._bits(part) // 8
                 room = free_bytes(self._device) + sum(other.size for other in self._loaded)
                 if part.size > room:
                     raise Error(
@@ -94,6 +96,9 @@ class Residency:
                 del self._loaded[part]
         release_memory(self._device)
 
+    def _bits(self, part: Part[Any]) -> int:
+        return min(max(self._precision.bits, part.least_bits), self._precision.dtype.itemsize * 8)
+
     def _fits(self, part: Part[Any]) -> bool:
         return free_bytes(self._device) >= part.size + WORKING_BYTES
 
@@ -110,6 +115,9 @@ class Residency:
                 self._changed.wait()
         if part not in self._loaded:
             with memory_errors(self._device):
-                self._loaded[part] = part.build(Weights(part.open(), self._device, self._dtype))
+                weights = Weights(
+                    part.open(), self._device, self._precision.dtype, self._bits(part)
+                )
+                self._loaded[part] = part.build(weights)
             finish_uploads(self._device)
         self._loaded[part] = self._loaded.pop(part)

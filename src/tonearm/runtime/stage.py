@@ -1,4 +1,4 @@
-"""Stages: fixed-shape functions of slots, captured as CUDA graphs or simply called."""
+"""Stages: fixed-shape functions of slots, captured and replayed or simply called."""
 
 import gc
 from collections.abc import Callable, Hashable, Sequence
@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from tonearm import kernels
 from tonearm.kernels.ops import Span
 from tonearm.runtime.device import memory_errors
 from tonearm.runtime.waits import Call, Ints
@@ -37,8 +38,12 @@ class Runner:
     def __init__(self, device: torch.device, context_bucket: Callable[[int], int]) -> None:
         self.device, self.context_bucket = device, context_bucket
 
+    def repeats(self, batch: int, length: int) -> bool:
+        """Whether a launch of this shape goes to `run`, to be recorded and replayed."""
+        return False
+
     def run(self, key: Hashable, function: Callable[[Tensor], Outputs], rows: Tensor) -> Outputs:
-        return function(rows.to(self.device))
+        raise NotImplementedError
 
     def forget(self) -> None:
         """Drop whatever refers to the addresses of the model's state."""
@@ -52,6 +57,9 @@ class GraphRunner(Runner):
     def __init__(self, device: torch.device, context_bucket: Callable[[int], int]) -> None:
         super().__init__(device, context_bucket)
         self._graphs: dict[Hashable, tuple[torch.cuda.CUDAGraph, Tensor, Outputs]] = {}
+
+    def repeats(self, batch: int, length: int) -> bool:
+        return True
 
     def run(self, key: Hashable, function: Callable[[Tensor], Outputs], rows: Tensor) -> Outputs:
         if key in self._graphs:
@@ -87,6 +95,10 @@ class GraphRunner(Runner):
 
 
 def runner_for(device: torch.device, context_bucket: Callable[[int], int]) -> Runner:
+    if device.type == "cpu" and kernels.choice() != "reference":
+        from tonearm.runtime.replay import TapeRunner
+
+        return TapeRunner(device, context_bucket)
     return (GraphRunner if device.type == "cuda" else Runner)(device, context_bucket)
 
 
@@ -125,9 +137,10 @@ class Stage:
         if self.runner.has_fixed_shapes:
             padded = np.zeros((batch_bucket(batch), rows.shape[1]), np.int32)
             padded[:batch], rows = rows, padded
-            context = self.runner.context_bucket(context)
         else:
             length = int(rows[:, 2].max())
+        if repeats := self.runner.repeats(batch, length):
+            context = self.runner.context_bucket(context)
 
         def call(inputs: Tensor) -> Outputs:
             span = Span(inputs[:, :SPAN_COLUMNS], length, context)
@@ -135,8 +148,12 @@ class Stage:
 
         is_cuda = self.runner.device.type == "cuda"
         with memory_errors(self.runner.device):
-            key = id(self), rows.shape, length, context
-            outputs = self.runner.run(key, call, torch.from_numpy(rows))
+            key, inputs = (id(self), rows.shape, length, context), torch.from_numpy(rows)
+            outputs = (
+                self.runner.run(key, call, inputs)
+                if repeats
+                else call(inputs.to(self.runner.device))
+            )
             copies = [output[:batch].to("cpu", non_blocking=is_cuda) for output in outputs]
         return _launched(self.runner.device, copies)
 

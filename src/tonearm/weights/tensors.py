@@ -31,6 +31,7 @@ class Weights:
     source: Source
     device: torch.device
     dtype: torch.dtype
+    bits: int = 32  # The most that a matrix may have for each value.
     prefix: str = ""
 
     def __truediv__(self, name: str | int) -> "Weights":
@@ -48,7 +49,14 @@ class Weights:
         self.source.read(self.prefix + name, shape, torch.device("meta"))
 
     def exact(self) -> "Weights":
-        return replace(self, dtype=torch.float32)
+        return replace(self, dtype=torch.float32, bits=32)
+
+    def at_least(self, bits: int) -> "Weights":
+        """For a part that fewer bits would spoil."""
+        return replace(self, bits=max(bits, self.bits))
+
+    def unquantised(self) -> "Weights":
+        return self.at_least(32)
 
 
 @dataclass

@@ -1,4 +1,5 @@
-"""Norms and linear layers: one fused kernel for a few rows, cuBLAS between small ones for many."""
+"""Norms and linear layers. A few rows take one fused kernel. More take cuBLAS between small
+kernels or, with quantised weights, a product of our own."""
 
 import torch
 import torch.nn.functional as F
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from tonearm.kernels import reference
 from tonearm.kernels.cuda.launch import launch, start_next_kernel, wait_for_inputs
+from tonearm.kernels.cuda.matrices import load_factors, load_tile, unpack
 from tonearm.kernels.ops import Activation, Linear, Norm
 
 MAX_FUSED_ROWS = 2
@@ -52,6 +54,7 @@ def linear(
     if norm and (not is_fused or norm.is_centred or norm.bias is not None):
         x, norm = _normalise(x, norm), None
 
+    matrix, layout = unpack(layer.weight)
     if is_fused:
         out = x.new_empty(*x.shape[:-1], width)
         outputs, warps = _matvec_tile(width, depth, activation == "swiglu")
@@ -59,7 +62,7 @@ def linear(
             _matvec,
             (triton.cdiv(width, outputs),),
             x.contiguous(),
-            layer.weight,
+            *matrix,
             layer.bias,
             norm.weight if norm else None,
             None if residual is None else residual.contiguous(),
@@ -70,8 +73,25 @@ def linear(
             ROWS=rows,
             ACTIVATION=activation,
             BLOCK_N=outputs,
-            BLOCK_K=triton.next_power_of_2(depth),
+            BLOCK_K=max(64, triton.next_power_of_2(depth)),
             num_warps=warps,
+            **layout,
+        )
+        return out
+
+    if not isinstance(layer.weight, Tensor):
+        out, tile = (
+            x.new_empty(*x.shape[:-1], width),
+            _matmul_tile(rows, width, activation == "swiglu"),
+        )
+        launch(
+            _matmul,
+            (triton.cdiv(rows, tile["BLOCK_M"]), triton.cdiv(width, tile["BLOCK_N"])),
+            *(x.contiguous(), *matrix, layer.bias, gate),
+            *(None if residual is None else residual.contiguous(), out, rows, width),
+            DEPTH=depth,
+            ACTIVATION=activation,
+            **layout | tile,
         )
         return out
 
@@ -92,6 +112,19 @@ def _matvec_tile(width: int, depth: int, is_gated: bool) -> tuple[int, int]:
     return max(1, 4096 // triton.next_power_of_2(depth) // (2 if is_gated else 1)), 4
 
 
+def _matmul_tile(rows: int, width: int, is_gated: bool) -> dict[str, int]:
+    """With few rows, narrow tiles spread the reading over the whole card."""
+    if rows <= 16:
+        sizes = 16, 16 if width <= 4096 else 32, 256, 2, 4
+    elif rows <= 256:
+        sizes = 32, 32, 128, 4, 4
+    else:
+        sizes = 128, 64 if is_gated else 128, 64, 4 if is_gated else 8, 3
+    return dict(
+        zip(("BLOCK_M", "BLOCK_N", "BLOCK_K", "num_warps", "num_stages"), sizes, strict=True)
+    )
+
+
 @triton.jit
 def _activate(x: tl.tensor, value: tl.tensor, ACTIVATION: tl.constexpr) -> tl.tensor:
     if ACTIVATION == "gelu":
@@ -107,6 +140,8 @@ def _activate(x: tl.tensor, value: tl.tensor, ACTIVATION: tl.constexpr) -> tl.te
 def _matvec(
     inputs: tl.tensor,
     weight: tl.tensor,
+    scales: tl.tensor,
+    steps: tl.tensor,
     bias: tl.tensor,
     norm_weight: tl.tensor,
     residual: tl.tensor,
@@ -114,6 +149,7 @@ def _matvec(
     eps: float,
     width: int,
     DEPTH: tl.constexpr,
+    STRIDE: tl.constexpr,
     ROWS: tl.constexpr,
     ACTIVATION: tl.constexpr,
     BLOCK_N: tl.constexpr,
@@ -124,10 +160,13 @@ def _matvec(
     n = tl.program_id(0) * BLOCK_N + tl.arange(0, BLOCK_N)
     k = tl.arange(0, BLOCK_K)[None, :]
     n_ok, k_ok = n < width, k < DEPTH
-    tile = weight + n[:, None] * DEPTH + k
-    w = tl.load(tile, n_ok[:, None] & k_ok, 0.0)
+    w, unit = (
+        load_tile(weight, steps, n, n_ok, 0, STRIDE, BLOCK_K),
+        load_factors(scales, n, n_ok, 1.0),
+    )
     if ACTIVATION == "swiglu":
-        w_value = tl.load(tile + width * DEPTH, n_ok[:, None] & k_ok, 0.0)
+        w_value = load_tile(weight, steps, width + n, n_ok, 0, STRIDE, BLOCK_K)
+        value_unit = load_factors(scales, width + n, n_ok, 1.0)
     if norm_weight is not None:
         gain = tl.load(norm_weight + k, k_ok, 0.0)
     wait_for_inputs(OVERLAP)
@@ -140,18 +179,64 @@ def _matvec(
         if norm_weight is not None:
             scale = tl.rsqrt(tl.sum(x * x, 1) / DEPTH + eps)
             x *= gain.to(tl.float32)
-        y = tl.sum(w.to(tl.float32) * x, 1) * scale
+        y = tl.sum(w.to(tl.float32) * x, 1) * scale * unit
         if bias is not None:
             y += tl.load(bias + n, n_ok, 0.0).to(tl.float32)
         value = y
         if ACTIVATION == "swiglu":
-            value = tl.sum(w_value.to(tl.float32) * x, 1) * scale
+            value = tl.sum(w_value.to(tl.float32) * x, 1) * scale * value_unit
             if bias is not None:
                 value += tl.load(bias + width + n, n_ok, 0.0).to(tl.float32)
         y = _activate(y, value, ACTIVATION)
         if residual is not None:
             y += skip.to(tl.float32)
         tl.store(out + row * width + n, y, n_ok)
+
+
+@triton.jit(do_not_specialize=["rows"])
+def _matmul(
+    inputs: tl.tensor,
+    weight: tl.tensor,
+    scales: tl.tensor,
+    steps: tl.tensor,
+    bias: tl.tensor,
+    gate: tl.tensor,
+    residual: tl.tensor,
+    out: tl.tensor,
+    rows: int,
+    width: int,
+    DEPTH: tl.constexpr,
+    STRIDE: tl.constexpr,
+    ACTIVATION: tl.constexpr,
+    BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    BLOCK_K: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    """The weights are on the left, where tensor cores can take them from registers."""
+    start_next_kernel(OVERLAP)
+    m = tl.program_id(0) * BLOCK_M + tl.arange(0, BLOCK_M)[None, :]
+    n = tl.program_id(1) * BLOCK_N + tl.arange(0, BLOCK_N)
+    n_ok = n < width
+    y, value = tl.zeros((BLOCK_N, BLOCK_M), tl.float32), tl.zeros((BLOCK_N, BLOCK_M), tl.float32)
+    wait_for_inputs(OVERLAP)
+
+    for start in range(0, DEPTH, BLOCK_K):
+        k = start + tl.arange(0, BLOCK_K)[:, None]
+        x = tl.load(inputs + m * DEPTH + k, (m < rows) & (k < DEPTH), 0.0)
+        y = tl.dot(load_tile(weight, steps, n, n_ok, start, STRIDE, BLOCK_K).to(x.dtype), x, y)
+        if ACTIVATION == "swiglu":
+            w = load_tile(weight, steps, width + n, n_ok, start, STRIDE, BLOCK_K)
+            value = tl.dot(w.to(x.dtype), x, value)
+    y = y * load_factors(scales, n, n_ok, 1.0)[:, None] + load_factors(bias, n, n_ok, 0.0)[:, None]
+    if ACTIVATION == "swiglu":
+        value *= load_factors(scales, width + n, n_ok, 1.0)[:, None]
+        value += load_factors(bias, width + n, n_ok, 0.0)[:, None]
+    y = _activate(y, value, ACTIVATION) * load_factors(gate, n, n_ok, 1.0)[:, None]
+    at, ok = m * width + n[:, None], (m < rows) & n_ok[:, None]
+    if residual is not None:
+        y += tl.load(residual + at, ok, 0.0).to(tl.float32)
+    tl.store(out + at, y, ok)
 
 
 @triton.jit

@@ -25,13 +25,13 @@ def sample(
     draws: Tensor,
     salt: int,
     tokens: Tensor,
-    table: Tensor,
+    table: Tensor | None = None,
     *,
     seen: Tensor | None = None,
     owners: Tensor | None = None,
 ) -> Tensor:
-    (batch, vocabulary), width = logits.shape, table.shape[1]
-    out = table.new_empty(batch, width)
+    (batch, vocabulary), width = logits.shape, 1 if table is None else table.shape[1]
+    out = tokens if table is None else table.new_empty(batch, width)
     block = min(MAX_BLOCK, triton.next_power_of_2(vocabulary))
     launch(
         _sample,
@@ -177,6 +177,7 @@ def _sample(
         is_rejected = ((count >= top_k) | (mass >= budget)) & (floor < top)
 
     tl.store(tokens + row * token_stride, tl.where(is_finite, token, NO_TOKEN))
-    column = tl.arange(0, BLOCK_W)
-    embedding = tl.load(table + token * WIDTH + column, column < WIDTH)
-    tl.store(out + row * WIDTH + column, embedding, column < WIDTH)
+    if table is not None:
+        column = tl.arange(0, BLOCK_W)
+        embedding = tl.load(table + token * WIDTH + column, column < WIDTH)
+        tl.store(out + row * WIDTH + column, embedding, column < WIDTH)

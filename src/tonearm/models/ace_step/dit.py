@@ -27,7 +27,7 @@ class TimeEmbedding:
     def __call__(self, ops: Ops, time: float) -> tuple[Tensor, Tensor]:
         half = TIME_FEATURES // 2
         angles = 1000 * time * 10_000 ** (-torch.arange(half, dtype=torch.float64) / half)
-        features = torch.cat([angles.cos(), angles.sin()])[None].to(self.first.weight)
+        features = torch.cat([angles.cos(), angles.sin()])[None].to(self.first.bias)
         embedding = ops.linear(ops.linear(features, self.first, activation="silu"), self.second)
         return embedding.float(), ops.linear(F.silu(embedding), self.spread).view(6, -1).float()
 
@@ -39,7 +39,9 @@ class DiT:
         self.condition = load_linear(
             own / "condition_embedder", config.lyrics.width, width, bias=True
         )
-        self.times = [TimeEmbedding(own / name, width) for name in ("time_embed", "time_embed_r")]
+        self.times = [
+            TimeEmbedding(own.at_least(8) / name, width) for name in ("time_embed", "time_embed_r")
+        ]
         self.transformer = Transformer(own, config.dit, FRAMES_PER_SECOND * MAX_SECONDS // PATCH)
         self.norm = load_norm(own / "norm_out", width, config.dit.eps)
 

@@ -4,14 +4,15 @@ import math
 from dataclasses import replace
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from tonearm.kernels import reference
 from tonearm.kernels.ops import Ops
 from tonearm.models.ace_step.config import LATENT, LanguageConfig, RendererConfig
 from tonearm.models.ace_step.prompts import MAX_LYRIC_TOKENS
-from tonearm.nn.layers import load_linear, load_norm
+from tonearm.nn.layers import load_linear, load_norm, load_table
 from tonearm.nn.transformer import Transformer, TransformerConfig, whole_span
+from tonearm.weights.quantised import look_up
 from tonearm.weights.tensors import Weights
 
 CODE_FRAMES = 5
@@ -24,12 +25,15 @@ class LanguageModel:
         if weights.source.has("model.norm.weight"):
             weights = weights / "model"
         width = config.transformer.width
-        self.table = weights("embed_tokens.weight", config.vocabulary, width)
+        self.table = load_table(weights / "embed_tokens", config.vocabulary, width)
         self.transformer = Transformer(weights, config.transformer, positions)
         self.norm = load_norm(weights / "norm", width, config.transformer.eps)
 
     def embed(self, ids: list[int]) -> Tensor:
-        return F.embedding(torch.tensor([ids], device=self.table.device), self.table)
+        return self.look_up(torch.tensor([ids], device=self.norm.weight.device))
+
+    def look_up(self, ids: Tensor) -> Tensor:
+        return look_up(self.table, ids, self.norm.weight.dtype)
 
     def encode(self, ops: Ops, ids: list[int]) -> Tensor:
         x = self.embed(ids)
@@ -66,9 +70,9 @@ class Conditioner:
         self.timbre_token = token if config.is_xl else None
         self.codes = Quantiser(weights, config)
 
-    def voice(self, ops: Ops, lyrics: Tensor, reference: Tensor) -> Tensor:
+    def voice(self, ops: Ops, lyrics: Tensor, latents: Tensor) -> Tensor:
         """The start of the condition: the lyrics, then one token for the reference's timbre."""
-        timbre = self.timbre(ops, reference[None], self.timbre_token)[:, :1]
+        timbre = self.timbre(ops, latents[None], self.timbre_token)[:, :1]
         return torch.cat([self.lyrics(ops, lyrics), timbre], 1)
 
     def __call__(self, ops: Ops, voice: Tensor, caption: Tensor) -> Tensor:
@@ -95,7 +99,7 @@ class Quantiser:
     def encode(self, ops: Ops, latents: Tensor) -> Tensor:
         groups = latents.view(-1, CODE_FRAMES, LATENT).to(self.pool_token.dtype)
         pooled = self.pooler(ops, ops.linear(groups, self.acoustic), self.pool_token)[:, 0]
-        z = F.linear(pooled.float(), self.narrow.weight, self.narrow.bias)
+        z = reference.linear(pooled.float(), self.narrow)
         bound = self.levels / (self.levels - 1)
         z = (bound * torch.tanh(z / bound)).clamp(-1, 1)
         digits = ((self.levels - 1) * (z + 1) / 2 + 0.5).floor().long()
@@ -103,6 +107,6 @@ class Quantiser:
 
     def decode(self, ops: Ops, codes: Tensor) -> Tensor:
         values = 2 * (codes[:, None] // self.strides % self.levels) / (self.levels - 1) - 1
-        x = F.linear(values, self.widen.weight, self.widen.bias).to(self.frame_tokens.dtype)
+        x = reference.linear(values, self.widen).to(self.frame_tokens.dtype)
         x = ops.linear(x, self.spreader.embed)[:, None] + self.frame_tokens
         return ops.linear(self.spreader.attend(ops, x), self.out).flatten(0, 1).float()

@@ -41,7 +41,12 @@ class Parts:
     """Nothing is downloaded or read until a part is asked for."""
 
     def __init__(
-        self, checkpoint: Checkpoint, options: LoadOptions, ops: Ops, max_songs: int
+        self,
+        checkpoint: Checkpoint,
+        options: LoadOptions,
+        ops: Ops,
+        max_songs: int,
+        cache: torch.dtype | None = None,
     ) -> None:
         if not checkpoint.needs:
             raise Error(
@@ -54,7 +59,7 @@ class Parts:
         if options.planner is not None:
             self.planner_checkpoint = resolve_planner(options.planner, checkpoint)
         self._is_random, self._ops, self._max_songs = options.random_weights, ops, max_songs
-        self._adapter = None
+        self._cache, self._adapter = cache, None
         if options.lora is not None:
             strength = 1 if options.lora_strength is None else options.lora_strength
             self._adapter = Adapter(user_path(options.lora), strength)
@@ -66,8 +71,11 @@ class Parts:
             folder = checkpoint.open(checkpoint.files[:1])
             self.config = RendererConfig.read(folder / checkpoint.subfolder)
 
-        self.planner = Part("planner", self._opener(self.planner_checkpoint), self._build_planner)
-        self.text = Part("text encoder", self._opener(self._text), self._build_text)
+        # Below 8 bits the planner breaks, and no one publishes the text encoder.
+        self.planner = Part(
+            "planner", self._opener(self.planner_checkpoint), self._build_planner, 8
+        )
+        self.text = Part("text encoder", self._opener(self._text), self._build_text, 8)
         self.conditioner = Part(
             "condition encoder",
             self._opener(checkpoint, keep=lambda name: not _is_dit(name)),
@@ -76,7 +84,7 @@ class Parts:
         self.dit = Part(
             "renderer", self._open_dit, lambda weights: DiT(weights, self._renderer_config())
         )
-        self.vae = Part("VAE", self._opener(self._vae), self._build_vae)
+        self.vae = Part("VAE", self._opener(self._vae), self._build_vae, 32)
         self.all = self.planner, self.text, self.conditioner, self.dit, self.vae
 
     @cached_property
@@ -118,7 +126,9 @@ class Parts:
         config = PLANNERS.get(checkpoint.name.removeprefix("ace-step-planner-"))
         if config is None or not self._is_random:
             config = LanguageConfig.read(_folder(checkpoint))
-        return Planner(weights, config, self.prompts.first_code, self._ops, self._max_songs)
+        return Planner(
+            weights, config, self.prompts.first_code, self._ops, self._max_songs, self._cache
+        )
 
     def _build_text(self, weights: Weights) -> LanguageModel:
         config = TEXT_ENCODER if self._is_random else LanguageConfig.read(_folder(self._text))

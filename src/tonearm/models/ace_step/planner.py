@@ -6,7 +6,6 @@ from typing import TypeVar
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from tonearm.errors import Error, ModelError
@@ -36,7 +35,13 @@ OTHER_SPAN, WEIGHT = len(Draw), len(Draw) + SPAN_COLUMNS
 
 class Planner:
     def __init__(
-        self, weights: Weights, config: LanguageConfig, first_code: int, ops: Ops, max_songs: int
+        self,
+        weights: Weights,
+        config: LanguageConfig,
+        first_code: int,
+        ops: Ops,
+        max_songs: int,
+        cache: torch.dtype | None = None,
     ) -> None:
         if config.vocabulary < first_code + CODE_COUNT:
             raise Error("This language model has no audio codes, so it is not an ACE-Step planner.")
@@ -47,7 +52,7 @@ class Planner:
         self._code_head = Linear(model.table[first_code : first_code + CODE_COUNT])
 
         runner, slots = runner_for(weights.device, ops.context_bucket), 2 * max_songs
-        self.pool = pool = Pool(weights.device, slots, MAX_POSITIONS, runner.forget)
+        self.pool = pool = Pool(weights.device, slots, MAX_POSITIONS, runner.forget, cache)
         self._caches = pool.paged_state(config.transformer, weights.dtype)
         self._tokens = pool.slots.add((1 + MAX_CODES,), torch.int32)  # the input of each step
         self._read = Stage(self._read_stage, runner, 2 * SLICE)
@@ -137,8 +142,7 @@ class Planner:
         return rows
 
     def _forward(self, tokens: Tensor, span: Span) -> Tensor:
-        x = F.embedding(tokens, self._model.table)
-        return self._model.transformer(self._ops, x, span, self._caches)
+        return self._model.transformer(self._ops, self._model.look_up(tokens), span, self._caches)
 
     def _read_stage(self, span: Span, data: Tensor) -> Outputs:
         self._forward(data[:, : span.length], span)
@@ -152,7 +156,7 @@ class Planner:
         is_listed.scatter_(1, data[:, IDS:TOKENS].long(), True)
         ruled = logits.masked_fill(is_listed != data[:, IS_ALLOWED, None].bool(), -torch.inf)
         tokens = data.new_empty(len(data))
-        self._ops.sample(ruled, data, TEXT_SALT, tokens, self._text_head.weight)
+        self._ops.sample(ruled, data, TEXT_SALT, tokens)
         return [tokens, logits.argmax(1)]
 
     def _code_stage(self, span: Span, data: Tensor) -> Outputs:
@@ -164,7 +168,7 @@ class Planner:
         first, other = logits.float().chunk(2)
         guided = other.lerp(first, data[:, WEIGHT:].view(torch.float32))
         codes = data.new_empty(len(data))
-        self._ops.sample(guided, data, CODE_SALT, codes, self._code_head.weight)
+        self._ops.sample(guided, data, CODE_SALT, codes)
         self._tokens[span.slots, steps + 1] = codes + self._first_code
         return [codes == NO_TOKEN]
 

@@ -20,8 +20,9 @@ from tonearm.models.catalog import Checkpoint, LoadOptions
 from tonearm.models.music import STEM_TASKS, TASK_DEFAULTS, Progress, SongRequest
 from tonearm.models.options import refuse
 from tonearm.models.plan import MAX_SECONDS, Plan
-from tonearm.runtime.device import choose_device, choose_dtype
+from tonearm.runtime.device import choose_device
 from tonearm.runtime.jobs import Jobs
+from tonearm.runtime.precision import choose_precision
 from tonearm.runtime.residency import Part, Residency
 from tonearm.runtime.stage import Pause
 from tonearm.runtime.waits import Work
@@ -35,11 +36,12 @@ TURBO_STEPS = 8
 class Studio:
     def __init__(self, checkpoint: Checkpoint, options: LoadOptions) -> None:
         self.name, self.device = checkpoint.name, choose_device(options.device)
-        self.dtype = choose_dtype(self.device, options.weights)
-        self.ops = kernels.best_for(self.device, self.dtype)
-        self.parts = Parts(checkpoint, options, self.ops, options.max_batch or 16)
+        precision = choose_precision(self.device, options.weights, options.kv_cache)
+        self.precision, self.dtype = precision, precision.dtype
+        self.ops = kernels.best_for(self.device, precision.dtype)
+        self.parts = Parts(checkpoint, options, self.ops, options.max_batch or 16, precision.cache)
         self._jobs, self._pause = Jobs(self.device), Pause(self.device)
-        self._residency = Residency(self.device, self.dtype, self._jobs)
+        self._residency = Residency(self.device, precision, self._jobs)
         self._is_announced = False
 
     def load(self) -> None:

@@ -62,7 +62,7 @@ class Decoder:
         x = ops.linear(ops.linear(values.to(self.norm.weight.dtype), self.project), self.widen)
         x = x[:, :, None].expand(-1, -1, self.codec.steps, -1).flatten(1, 2).contiguous()
         x = ops.norm(self.transformer(ops, x, span, states), self.norm)
-        size, phase = F.linear(x.float(), self.spectrum.weight, self.spectrum.bias).chunk(2, 2)
+        size, phase = reference.linear(x.float(), self.spectrum).chunk(2, 2)
         waves = torch.cat([size.exp() * phase.cos(), size.exp() * phase.sin()], 2) @ self.waves
 
         # The squared window is added up beside the waves, which makes both ends come out right.

@@ -69,6 +69,7 @@ class Engine:
         ops: Ops,
         max_batch: int,
         is_random: bool,
+        cache: torch.dtype | None = None,
     ) -> None:
         self.config, self.networks, self.prompts, self.is_random = (
             config,
@@ -78,7 +79,7 @@ class Engine:
         )
         self._markers, device = prompts.markers, networks.backbone.frames.device
         runner = runner_for(device, ops.context_bucket)
-        self.pool = Pool(device, max_batch, MAX_CONTEXT, runner.forget)
+        self.pool = Pool(device, max_batch, MAX_CONTEXT, runner.forget, cache)
         self.stages = stages = Stages(config, networks, self._markers, ops, self.pool)
         self.places = Places(self.pool, stages.backbone_tails)
         rows = 1 if device.type == "cpu" else 8

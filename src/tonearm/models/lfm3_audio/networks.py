@@ -11,8 +11,9 @@ from tonearm.models.chat import MAX_CONTEXT
 from tonearm.models.lfm3_audio.codec import Decoder, Encoder
 from tonearm.models.lfm3_audio.config import Config
 from tonearm.models.lfm3_audio.features import ENCODER_POSITIONS, MELS, STRIDE
-from tonearm.nn.layers import load_linear, load_norm
+from tonearm.nn.layers import load_linear, load_norm, load_table
 from tonearm.nn.transformer import State, Transformer
+from tonearm.weights.quantised import look_up
 from tonearm.weights.tensors import Source, Weights
 
 WEIGHT_FILES = ("model.safetensors", "audio_tokenizer/model.safetensors")
@@ -20,15 +21,21 @@ WEIGHT_FILES = ("model.safetensors", "audio_tokenizer/model.safetensors")
 
 class Networks:
     def __init__(
-        self, config: Config, sources: Sequence[Source], device: torch.device, dtype: torch.dtype
+        self,
+        config: Config,
+        sources: Sequence[Source],
+        device: torch.device,
+        dtype: torch.dtype,
+        bits: int = 32,
     ) -> None:
         # Both files have an `encoder.lfm`, so they must not share a namespace.
-        main, codec = (Weights(source, device, dtype) for source in sources)
+        main, codec = Weights(sources[0], device, dtype, bits), Weights(sources[1], device, dtype)
         self.backbone = Backbone(main, config)
-        self.ear = AudioEncoder(main, config)
-        self.depth = DepthDecoder(main, config)
+        # Its makers publish only the backbone in 4 bits.
+        self.ear = AudioEncoder(main.at_least(8), config)
+        self.depth = DepthDecoder(main.at_least(8), config)
         self.decoder = Decoder(codec, config)
-        self.encoder = Encoder(codec.exact(), config)
+        self.encoder = Encoder(codec.exact(), config) if config.codec.conv_width else None
         for source in sources:
             source.finish()
 
@@ -36,7 +43,7 @@ class Networks:
 class Backbone:
     def __init__(self, weights: Weights, config: Config) -> None:
         own, width = weights / "lfm.model", config.backbone.width
-        self.head = Linear(own("embed_tokens.weight", config.vocabulary, width))
+        self.head = Linear(load_table(own / "embed_tokens", config.vocabulary, width))
         self.transformer = Transformer(own, config.backbone, MAX_CONTEXT)
         self.norm = load_norm(own / "embedding_norm", width, config.backbone.eps)
         self.frames = weights(
@@ -48,7 +55,7 @@ class Backbone:
         """A slot is a token and then a frame's codes, which count only if the token says so."""
         tokens, codes = slots[..., 0], slots[..., 1:].clamp(min=0)
         frames = F.embedding(codes + self.offsets, self.frames).sum(-2)
-        words = F.embedding(tokens.clamp(min=0), self.head.weight)
+        words = look_up(self.head.weight, tokens.clamp(min=0), frames.dtype)
         return torch.where(tokens[..., None] == frame_token, frames, words)
 
 
@@ -74,7 +81,7 @@ class AudioEncoder:
         self, ops: Ops, features: Tensor, frames: Tensor, span: Span, states: Sequence[State]
     ) -> Tensor:
         """`features` has one token of context first, and each row has so many real `frames`."""
-        x, first = features.mT[:, None].to(self.flatten.weight.dtype), STRIDE * (span.starts == 0)
+        x, first = features.mT[:, None].to(self.norm.weight.dtype), STRIDE * (span.starts == 0)
         for (weight, bias), pointwise in zip(self.strided, self.pointwise, strict=True):
             # Beyond a clip's two ends, each conv must see zeros and not what a bias makes of them.
             time = torch.arange(x.shape[3], device=x.device)
@@ -130,9 +137,7 @@ class DepthDecoder:
         for salt, (chosen, own) in enumerate(passes):
             logits = self.logits(ops, base + known)[rows, chosen].flatten(0, 1)
             drawn = order.new_empty(chosen.shape)
-            ops.sample(
-                logits, draws, salt, drawn.view(-1), self.tables[0], seen=seen, owners=own.flatten()
-            )
+            ops.sample(logits, draws, salt, drawn.view(-1), seen=seen, owners=own.flatten())
             codes[rows, chosen] = drawn
             if salt + 1 < self.config.passes:
                 known[rows, chosen] = self.tables[chosen, drawn]

@@ -66,15 +66,7 @@ class Stages:
         logits = self.ops.linear(self._step(span, last, is_over), backbone.head, norm=backbone.norm)
         logits.scatter_(1, data[:, BANS:TEXT_DRAW].long(), -torch.inf)
         drawn, seen = torch.zeros_like(last), self.seen_tokens
-        self.ops.sample(
-            logits,
-            draws,
-            TEXT_SALT,
-            drawn[:, 0],
-            backbone.head.weight,
-            seen=seen,
-            owners=span.slots,
-        )
+        self.ops.sample(logits, draws, TEXT_SALT, drawn[:, 0], seen=seen, owners=span.slots)
         seen[span.slots * ~is_over, drawn[:, 0]] = draws[:, Draw.STEP] + 1
         return [(self._keep(span, last, drawn, is_over)[:, :1] == exits).any(1)]
 

@@ -30,13 +30,13 @@ from tonearm.models.speech import SAMPLING, Reader, SpeechRequest, Take
 from tonearm.models.voice import Voice
 from tonearm.runtime.device import (
     choose_device,
-    choose_dtype,
     finish_uploads,
     memory_errors,
     release_memory,
 )
 from tonearm.runtime.handle import Job
 from tonearm.runtime.jobs import Jobs
+from tonearm.runtime.precision import choose_precision
 from tonearm.runtime.waits import Ints, Steps
 from tonearm.text.tokenizer import MarkedTokenizer, StandInTokenizer
 from tonearm.weights.stored import open_sources
@@ -53,10 +53,10 @@ class Synthesizer:
     def __init__(self, checkpoint: Checkpoint, options: LoadOptions) -> None:
         self._checkpoint, self._is_random = checkpoint, options.random_weights
         self.device = choose_device(options.device)
-        self.dtype = choose_dtype(self.device, options.weights)
+        self.precision = choose_precision(self.device, options.weights, options.kv_cache)
         self.max_batch = options.max_batch or (256 if self.device.type == "cuda" else 8)
         self.config = (
-            PUBLISHED if checkpoint in CATALOG else read_config(checkpoint.fetch(CONFIG_FILES))
+            PUBLISHED if checkpoint in CATALOG else read_config(checkpoint.open(CONFIG_FILES))
         )
         self.jobs, self._lock = Jobs(self.device), threading.Lock()
         self._engine: Engine | None = None
@@ -72,17 +72,18 @@ class Synthesizer:
             return self._engine
 
     def _build_engine(self) -> Engine:
-        folder = None if self._is_random else self._checkpoint.fetch()
+        folder = None if self._is_random else self._checkpoint.open()
         config = self.config = read_config(folder) if folder else self.config
-        networks = Networks(config, open_sources(folder, WEIGHT_FILES), self.device, self.dtype)
+        sources, (dtype, bits, cache) = open_sources(folder, WEIGHT_FILES), self.precision
+        networks = Networks(config, sources, self.device, dtype, bits)
         if folder:
             tokenizer = MarkedTokenizer(folder / "tokenizer.json")
             writer = Prompts(config, tokenizer, Markers.find(tokenizer.markers))
         else:
             writer = Prompts(config, StandInTokenizer(Markers.start - 1), Markers())
-        ops = kernels.best_for(self.device, self.dtype)
+        ops = kernels.best_for(self.device, dtype)
         log.info("Using %s on %s.", self._checkpoint.name, self.device)
-        return Engine(config, networks, writer, ops, self.max_batch, self._is_random)
+        return Engine(config, networks, writer, ops, self.max_batch, self._is_random, cache)
 
     def sweep(self) -> None:
         """Free the places of the conversations that have ended, without waiting."""
@@ -115,8 +116,10 @@ class Synthesizer:
         samples = audio.resample(RATE).samples
         if not 0 < len(samples) <= MAX_ENCODED_FRAMES * FRAME_SAMPLES:
             raise Error("Audio to encode must not be empty, nor longer than a minute.")
+        if not (encoder := self.load().networks.encoder):
+            raise Error("This GGUF has no codec encoder; use lfm3-audio, or convert that.")
         with memory_errors(self.device):
-            codes = self.load().networks.encoder(torch.tensor(samples, device=self.device))
+            codes = encoder(torch.tensor(samples, device=self.device))
         return np.asarray(codes.cpu(), np.int32)
 
     def _start(self, request: SpeechRequest, takes: Sequence[Take]) -> None:

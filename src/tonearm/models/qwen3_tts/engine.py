@@ -54,12 +54,13 @@ class Engine:
         ops: Ops,
         max_batch: int,
         is_random: bool,
+        cache: torch.dtype | None = None,
     ) -> None:
         self.config, self.networks, self.tokenizer = config, networks, tokenizer
         self._is_random = is_random  # Random weights must not choose when to end.
         device = networks.talker.code_table.device
         runner = runner_for(device, ops.context_bucket)
-        self.pool = Pool(device, max_batch, MAX_POSITIONS, runner.forget)
+        self.pool = Pool(device, max_batch, MAX_POSITIONS, runner.forget, cache)
         self.stages = Stages(config, networks, ops, self.pool)
         is_cpu = device.type == "cpu"
         self._prefill = Stage(self.stages.prefill, runner, PREFILL_SLICE * (1 if is_cpu else 8))

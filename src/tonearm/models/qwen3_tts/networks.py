@@ -1,6 +1,7 @@
 """All of a checkpoint's networks, and the lengths that they are built for."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 
@@ -24,18 +25,23 @@ class Networks:
         sources: Sequence[Source],
         device: torch.device,
         dtype: torch.dtype,
+        bits: int = 32,
     ) -> None:
-        main, codec = (Weights(source, device, dtype) for source in sources)
+        main, codec = Weights(sources[0], device, dtype, bits), Weights(sources[1], device, dtype)
         self.talker = Talker(main / "talker", config, MAX_POSITIONS)
         self.predictor = Predictor(main / "talker.code_predictor", config, self.talker.code_table)
         self.decoder = Decoder(codec / "decoder", config, MAX_POSITIONS)
-        # Every checkpoint has the codec's encoder, but only one that clones needs to keep it.
-        encoder = Encoder(codec / "encoder", config, MAX_PROMPT)
+        # Every checkpoint has the codec's encoder, but only one that clones needs to read it.
+        place = device if config.speaker_encoder else torch.device("meta")
+        encoder = Encoder(replace(codec, device=place) / "encoder", config, MAX_PROMPT)
         self.encoder = self.speaker_encoder = None
         if config.speaker_encoder:
             self.encoder = encoder
             self.speaker_encoder = SpeakerEncoder(
-                main / "speaker_encoder", config.speaker_encoder, config.talker.width, config.rate
+                main.unquantised() / "speaker_encoder",
+                config.speaker_encoder,
+                config.talker.width,
+                config.rate,
             )
         for source in sources:
             source.finish()

@@ -22,12 +22,12 @@ from tonearm.models.speech import SAMPLING, Reader, SpeechRequest, Take
 from tonearm.models.voice import MAX_SECONDS, MIN_SECONDS, Voice
 from tonearm.runtime.device import (
     choose_device,
-    choose_dtype,
     finish_uploads,
     memory_errors,
     release_memory,
 )
 from tonearm.runtime.jobs import Jobs
+from tonearm.runtime.precision import choose_precision
 from tonearm.runtime.sampling import Sampling
 from tonearm.runtime.waits import Ints
 from tonearm.text.languages import NAMES
@@ -49,14 +49,14 @@ class Synthesizer:
     def __init__(self, checkpoint: Checkpoint, options: LoadOptions) -> None:
         self._checkpoint, self._options = checkpoint, options
         self.device = choose_device(options.device)
-        self.dtype = choose_dtype(self.device, options.weights)
+        self.precision = choose_precision(self.device, options.weights, options.kv_cache)
         self._max_batch = options.max_batch or (768 if self.device.type == "cuda" else 8)
         if checkpoint in CATALOG:
             size, kind = checkpoint.name.split("-")[2:]
             kinds = {title.lower(): name for name, title in KINDS.items()}
             self.config = published(size.replace("b", "").replace(".", "b"), kinds[kind])
         else:
-            self.config = read_config(checkpoint.fetch(CONFIG_FILES))
+            self.config = read_config(checkpoint.open(CONFIG_FILES))
         self._engine: Engine | None = None
         self._voices: WeakKeyDictionary[Voice, Heard] = WeakKeyDictionary()
         self._jobs = Jobs(self.device)
@@ -77,13 +77,14 @@ class Synthesizer:
             return self._engine
 
     def _build_engine(self) -> Engine:
-        folder = None if self._options.random_weights else self._checkpoint.fetch()
+        folder = None if self._options.random_weights else self._checkpoint.open()
         config = self.config = read_config(folder) if folder else self.config
-        networks = Networks(config, open_sources(folder, WEIGHT_FILES), self.device, self.dtype)
+        sources, (dtype, bits, cache) = open_sources(folder, WEIGHT_FILES), self.precision
+        networks = Networks(config, sources, self.device, dtype, bits)
         tokenizer = QwenTokenizer(folder) if folder else StandInTokenizer(config.text_vocabulary)
-        ops = kernels.best_for(self.device, self.dtype)
+        ops = kernels.best_for(self.device, dtype)
         log.info("Using %s on %s.", self._checkpoint.name, self.device)
-        return Engine(config, networks, tokenizer, ops, self._max_batch, is_random=not folder)
+        return Engine(config, networks, tokenizer, ops, self._max_batch, not folder, cache)
 
     def check(self, request: SpeechRequest) -> None:
         config, voice = self.config, request.voice

@@ -4,9 +4,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from tonearm.kernels import reference
 from tonearm.kernels.ops import Cache, Linear, Ops, Span
 from tonearm.models.qwen3_tts.config import Config
-from tonearm.nn.layers import load_linear, load_norm
+from tonearm.nn.layers import load_linear, load_norm, load_table
 from tonearm.nn.transformer import Transformer
 from tonearm.weights.tensors import Weights
 
@@ -27,7 +28,7 @@ class Talker:
         # Only a few rows are ever read, so a 16-bit table is not widened.
         table = model.stored("text_embedding.weight", config.text_vocabulary, text_width)
         self.text_table = table if table.itemsize <= 2 else table.to(weights.dtype)
-        projection = weights / "text_projection"
+        projection = weights.at_least(8) / "text_projection"
         self.text_in = load_linear(projection / "linear_fc1", text_width, text_width, bias=True)
         self.text_out = load_linear(projection / "linear_fc2", text_width, width, bias=True)
 
@@ -39,8 +40,8 @@ class Talker:
         # Of the control codes, only the end may be drawn.
         allowed = torch.zeros(config.talker_vocabulary)
         allowed[size:], allowed[config.ids.eos] = -torch.inf, 0
-        head = weights("codec_head.weight", config.talker_vocabulary, width)
-        self.head = Linear(head, allowed.to(head))
+        head = load_table(weights / "codec_head", config.talker_vocabulary, width)
+        self.head = Linear(head, allowed.to(self.code_table))
 
     def embed(self, ops: Ops, text: Tensor, codes: Tensor) -> Tensor:
         """An input is the sum of a text id's projection and of some rows of the code table."""
@@ -56,15 +57,15 @@ class Predictor:
         self.transformer = Transformer(weights / "model", self.config, config.codebooks)
         self.norm = load_norm(weights / "model.norm", width, self.config.eps)
         self.heads = [
-            load_linear(weights / "lm_head" / index, width, config.codebook_size)
+            Linear(load_table(weights / "lm_head" / index, config.codebook_size, width))
             for index in range(config.codebooks - 1)
         ]
         self.projection = None
         if width != config.talker.width:
-            name = "small_to_mtp_projection"
-            self.projection = load_linear(weights / name, config.talker.width, width, bias=True)
+            own = weights.unquantised() / "small_to_mtp_projection"
+            self.projection = load_linear(own, config.talker.width, width, bias=True)
             # Projecting the table once saves a kernel at each step of every frame.
-            code_table = F.linear(code_table, self.projection.weight, self.projection.bias)
+            code_table = reference.linear(code_table, self.projection)
         self.tables = code_table.tensor_split(code_offsets(config)[1:])[:-1]
 
     def __call__(self, ops: Ops, hidden: Tensor, first: Tensor, draws: Tensor, out: Tensor) -> None:

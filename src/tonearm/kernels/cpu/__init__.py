@@ -1,0 +1,22 @@
+"""The ops in Numba, on fp32 activations. `tonearm.kernels.reference` says what each computes."""
+
+from tonearm.kernels.cpu.attention import attend, mix, recall, rotate
+from tonearm.kernels.cpu.norms import norm
+from tonearm.kernels.cpu.products import conv, linear
+from tonearm.kernels.cpu.sampler import sample
+from tonearm.kernels.cpu.tails import short_conv, swap_tail
+from tonearm.kernels.reference import context_bucket
+
+__all__ = [
+    "attend",
+    "context_bucket",
+    "conv",
+    "linear",
+    "mix",
+    "norm",
+    "recall",
+    "rotate",
+    "sample",
+    "short_conv",
+    "swap_tail",
+]

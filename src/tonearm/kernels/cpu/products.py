@@ -1,0 +1,235 @@
+"""Linear layers and convolutions as one kernel: a linear layer is a convolution with one tap.
+
+A task multiplies a block of rows, which stays in the cache, by a stretch of weights, which passes
+through it once. So one row runs at the speed of memory, and many at the speed of arithmetic.
+"""
+
+import torch
+from numba import types
+from numpy import float32 as f32
+from torch import Tensor
+
+from tonearm.kernels import reference
+from tonearm.kernels.cpu import norms
+from tonearm.kernels.cpu.language import Bytes, Floats, Longs, address, at, helper, kernel, scratch
+from tonearm.kernels.cpu.launch import launch, threads
+from tonearm.kernels.cpu.maths import gelu, sigmoid, sine_squared
+from tonearm.kernels.cpu.tile import BF16, BITS, FP32, INT4, INT8, LANES, OUTPUTS, ROWS, tile_of
+from tonearm.kernels.ops import Activation, Conv, Linear, Norm, Snake
+from tonearm.weights.quantised import GROUP, Matrix, Quantised
+
+ACTIVATIONS = None, "silu", "gelu", "swiglu"
+SILU, GELU, SWIGLU = 1, 2, 3
+BLOCK_ROWS, BLOCK_OUTPUTS, MAX_TAPS = 48, 128, 8
+TASK_BYTES = 2**17  # of weights, at the least
+AHEAD = 4096  # Bytes by which prefetching leads, at the least.
+
+_add, _tile = norms.add, tile_of(FP32, BF16, INT8, INT4)
+_new_sums = scratch(types.float32, BLOCK_ROWS * BLOCK_OUTPUTS)
+_new_row = scratch(types.float32, BLOCK_OUTPUTS)
+_new_addresses = scratch(types.int64, BLOCK_ROWS * MAX_TAPS)
+
+
+def linear(
+    x: Tensor,
+    layer: Linear,
+    *,
+    norm: Norm | None = None,
+    activation: Activation | None = None,
+    residual: Tensor | None = None,
+    gate: Tensor | None = None,
+) -> Tensor:
+    x, weight, units = norms.norm(x, norm) if norm else x.contiguous(), layer.weight, None
+    if not _fits(weight, x.shape[-1]):
+        return reference.linear(x, layer, activation=activation, residual=residual, gate=gate)
+    out = x.new_empty(*x.shape[:-1], len(weight) // (2 if activation == "swiglu" else 1))
+    if isinstance(weight, Quantised):
+        x, units = norms.to_16_bits(x, weight)
+    finish = layer.bias, ACTIVATIONS.index(activation), gate, residual, out, None
+    _launch(x.view(1, -1, x.shape[-1]), units, None, weight, (1, 1, 0), *finish, None)
+    return out
+
+
+def conv(
+    x: Tensor,
+    layer: Conv,
+    past: Tensor | None = None,
+    *,
+    residual: Tensor | None = None,
+    snake: Snake | None = None,
+    keep_sum: bool = True,
+    dtype: torch.dtype | None = None,
+) -> tuple[Tensor, Tensor]:
+    if not _fits(layer.weight, layer.inputs) or layer.taps > MAX_TAPS:
+        return reference.conv(x, layer, past, residual=residual, snake=snake, keep_sum=keep_sum)
+    z = x.new_empty(*x.shape[:2], len(layer.weight))
+    y = torch.empty_like(z) if snake and keep_sum else z
+    finish = layer.bias, 0, None, residual, None if snake and y is z else y, z if snake else None
+    shape = layer.taps, layer.dilation, layer.reach
+    _launch(x.contiguous(), None, past, layer.weight, shape, *finish, snake)
+    return y, z
+
+
+def _fits(weight: Matrix, depth: int) -> bool:
+    return isinstance(weight, Quantised) or (depth % LANES == 0 and weight.is_contiguous())
+
+
+def _launch(
+    x: Tensor,
+    units: Tensor | None,
+    past: Tensor | None,
+    weight: Matrix,
+    shape: tuple[int, int, int],
+    bias: Tensor | None,
+    activation: int,
+    gate: Tensor | None,
+    residual: Tensor | None,
+    out: Tensor | None,
+    snaked: Tensor | None,
+    snake: Snake | None,
+) -> None:
+    if isinstance(weight, Quantised):
+        kind = INT8 if weight.steps is None else INT4
+        values, scales, steps = weight.values, weight.scales, weight.steps
+    else:
+        kind = FP32 if weight.dtype == torch.float32 else BF16
+        values, scales, steps = weight, None, None
+    batch, length, depth = x.shape
+    width = len(weight) // (2 if activation == SWIGLU else 1)
+    blocks, count = -(-batch * length // BLOCK_ROWS), threads()
+    turns = min(4, max(1, values.nbytes // (TASK_BYTES * count)))
+    stretches = -(-count * turns // max(blocks, 1))
+    stretch = -(-width // stretches // 16) * 16
+    launch(
+        _product,
+        blocks * -(-width // stretch),
+        *(x, units, None if past is None else past.contiguous()),
+        x.new_zeros(depth) if shape[0] > 1 else None,
+        *(batch * length, length, depth, *shape),
+        *(kind, values, scales, steps, width, stretch),
+        *(bias, activation, gate, None if residual is None else residual.contiguous(), out, snaked),
+        *((snake.frequency, snake.gain, len(snake.gain)) if snake else ()),
+    )
+
+
+@helper
+def _multiply(
+    kind: int,
+    inputs: Longs,
+    rows: int,
+    taps: int,
+    depth: int,
+    weights: Bytes,
+    steps: Bytes,
+    first: int,
+    outputs: int,
+    sums: Floats,
+) -> None:
+    """Each pass over four rows of weights prefetches its share of those that come later."""
+    stride = taps * depth * BITS[kind] // 8
+    passes = -(-rows // ROWS)
+    pace = OUTPUTS * LANES * BITS[kind] // (8 if kind <= BF16 else 4) // passes
+    lead, share = max(AHEAD, OUTPUTS * stride), OUTPUTS * stride // passes
+    for n in range(0, outputs, OUTPUTS):
+        own = address(weights) + (first + n) * stride
+        own_steps = address(steps) + (first + n) * (depth // GROUP)
+        for index in range(passes):
+            row = index * ROWS
+            _tile(
+                kind,
+                min(ROWS, rows - row),
+                at(inputs, row * taps),
+                taps,
+                depth,
+                own,
+                stride,
+                own_steps,
+                outputs - n,
+                own + lead + index * share,
+                pace,
+                at(sums, row * BLOCK_OUTPUTS + n),
+                BLOCK_OUTPUTS,
+            )
+
+
+@helper
+def _activate(y: Floats, values: Floats, activation: int, count: int) -> None:
+    if activation == GELU:
+        for k in range(count):
+            y[k] = gelu(y[k])
+    elif activation:
+        for k in range(count):
+            y[k] *= sigmoid(y[k])
+    if activation == SWIGLU:
+        for k in range(count):
+            y[k] *= values[k]
+
+
+@kernel
+def _product(
+    task: int,
+    x: Bytes,
+    units: Floats,
+    past: Bytes,
+    zeros: Bytes,
+    all_rows: int,
+    length: int,
+    depth: int,
+    taps: int,
+    dilation: int,
+    reach: int,
+    kind: int,
+    weights: Bytes,
+    scales: Floats,
+    steps: Bytes,
+    width: int,
+    stretch: int,
+    bias: Floats,
+    activation: int,
+    gate: Floats,
+    residual: Floats,
+    out: Floats,
+    snaked: Floats,
+    frequencies: Floats,
+    gains: Floats,
+    period: int,
+) -> None:
+    block, part = divmod(task, -(-width // stretch))
+    top, size = block * BLOCK_ROWS, depth * (4 if kind <= BF16 else 2)
+    rows, inputs = min(BLOCK_ROWS, all_rows - top), _new_addresses()
+    for row in range(rows):
+        item, step = divmod(top + row, length)
+        for tap in range(taps):
+            source, where = step + tap * dilation - reach, address(zeros)
+            if 0 <= source < length:
+                where = address(x) + (item * length + source) * size
+            elif source < 0 and address(past):
+                where = address(past) + (item * reach + reach + source) * size
+            inputs[row * taps + tap] = where
+
+    sums, values, frequency, gain = _new_sums(), _new_sums(), _new_row(), _new_row()
+    end = min(width, (part + 1) * stretch)
+    for n in range(part * stretch, end, BLOCK_OUTPUTS):
+        count = min(BLOCK_OUTPUTS, end - n)
+        for side in range(2 if activation == SWIGLU else 1):
+            first, results = n + side * width, values if side else sums
+            _multiply(kind, inputs, rows, taps, depth, weights, steps, first, count, results)
+            for row in range(rows):
+                y = at(results, row * BLOCK_OUTPUTS)
+                if address(scales):
+                    unit = units[top + row]
+                    for k in range(count):
+                        y[k] *= unit * scales[first + k]
+                _add(y, bias, first, count)
+        for k in range(count if period else 0):
+            frequency[k], gain[k] = frequencies[(n + k) % period], gains[(n + k) % period]
+        for row in range(rows):
+            y, place = at(sums, row * BLOCK_OUTPUTS), (top + row) * width + n
+            _activate(y, at(values, row * BLOCK_OUTPUTS), activation, count)
+            for k in range(count if address(gate) else 0):
+                y[k] *= gate[n + k]
+            _add(y, residual, place, count)
+            for k in range(count if address(out) else 0):
+                out[place + k] = y[k]
+            for k in range(count if period else 0):
+                snaked[place + k] = y[k] + gain[k] * sine_squared(frequency[k] * f32(y[k]))

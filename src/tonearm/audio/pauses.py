@@ -41,7 +41,7 @@ class Meter:
         """Passes the samples on."""
         joined = np.concatenate([self._rest, samples])
         whole, self._rest = np.split(joined, [len(joined) // BLOCK * BLOCK])
-        self._levels.append(_loudness(whole))
+        self._levels.append(loudness(whole))
         return samples
 
     @property
@@ -50,10 +50,10 @@ class Meter:
 
 
 def is_silent(samples: Samples) -> bool:
-    return not len(samples) or float(_loudness(samples).max()) < SILENCE
+    return not len(samples) or float(loudness(samples).max()) < SILENCE
 
 
-def _loudness(samples: Samples) -> Samples:
+def loudness(samples: Samples) -> Samples:
     """Of each block, about its own mean."""
     blocks = np.pad(samples, (0, -len(samples) % BLOCK), "edge").reshape(-1, BLOCK)
     return np.asarray(blocks.std(1), np.float32)

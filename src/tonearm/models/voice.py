@@ -1,20 +1,19 @@
 """A voice to clone."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tonearm.audio.clip import Audio
-from tonearm.audio.decode import read_audio
+from tonearm.audio.decode import Encoded, name_of, read_audio
+from tonearm.audio.pauses import is_silent
 from tonearm.errors import Error
-from tonearm.files import PathLike
 from tonearm.text.words import check_text
 
 MIN_SECONDS, MAX_SECONDS = 0.5, 120
 MAX_TRANSCRIPT = 4000  # characters
-SILENCE = 1e-3  # A clip that never strays further than this from its mean, -60 dB, is silent.
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,36 +32,43 @@ class Voice:
     def __post_init__(self) -> None:
         if self.audio is None and self.codes is None and self.embedding is None:
             raise Error("A voice needs audio, codes or an embedding.")
-        if self.text is None and self.codes is None:
-            return
-        if not isinstance(self.text, str) or not self.text.strip():
-            raise Error("The voice's transcript is empty; give the words that are said.")
-        if len(self.text) > MAX_TRANSCRIPT:
-            raise Error(f"The transcript is over the limit of {MAX_TRANSCRIPT:,} characters.")
-        check_text(self.text, "transcript")
+        if self.text is not None or self.codes is not None:
+            checked_transcript(self.text)
 
-    @staticmethod
-    def from_audio(source: PathLike | bytes | Audio, text: str | None = None) -> "Voice":
-        """From a recording or video of one speaker, and optionally the words said in it."""
-        name = "The reference" if isinstance(source, bytes | Audio) else str(source)
-        audio = source if isinstance(source, Audio) else read_audio(source, MAX_SECONDS)
-        samples = _array(audio.samples, "samples", 1, np.float32)
+    @classmethod
+    def from_clip(cls, source: Encoded | Audio, text: str | None = None) -> Self:
+        """From exactly this recording and these words, which are not checked against it."""
+        audio = (source if isinstance(source, Audio) else read_audio(source, MAX_SECONDS)).mono()
+        name = name_of(source)
         if not MIN_SECONDS <= audio.duration <= MAX_SECONDS:
             raise Error(f"{name} must last between {MIN_SECONDS} and {MAX_SECONDS} seconds.")
-        if np.abs(samples - samples.mean()).max() < SILENCE:
+        if is_silent(audio.samples):
             raise Error(f"{name} is silent, so there is no voice to clone.")
-        return Voice(audio=Audio(samples, audio.rate), text=text)
+        return cls(audio=Audio(audio.samples.copy(), audio.rate), text=text)
 
-    @staticmethod
-    def from_codes(codes: ArrayLike, text: str, embedding: ArrayLike | None = None) -> "Voice":
+    @classmethod
+    def from_audio(cls, source: Encoded | Audio, text: str | None = None) -> Self:
+        return cls.from_clip(source, text)
+
+    @classmethod
+    def from_codes(cls, codes: ArrayLike, text: str, embedding: ArrayLike | None = None) -> Self:
         """From [frames, codebooks] codes, such as a result's, and the words that they say."""
         vector = None if embedding is None else _array(embedding, "embedding", 1, np.float32)
-        return Voice(text=text, codes=_array(codes, "codes", 2, np.int32), embedding=vector)
+        return cls(text=text, codes=_array(codes, "codes", 2, np.int32), embedding=vector)
 
-    @staticmethod
-    def from_embedding(embedding: ArrayLike) -> "Voice":
+    @classmethod
+    def from_embedding(cls, embedding: ArrayLike) -> Self:
         """From a speaker embedding, which fits only the model size that made it."""
-        return Voice(embedding=_array(embedding, "embedding", 1, np.float32))
+        return cls(embedding=_array(embedding, "embedding", 1, np.float32))
+
+
+def checked_transcript(text: object, limit: int = MAX_TRANSCRIPT) -> str:
+    if not isinstance(text, str) or not text.strip():
+        raise Error("The voice's transcript is empty; give the words that are said.")
+    if len(text) > limit:
+        raise Error(f"The transcript is over the limit of {limit:,} characters.")
+    check_text(text, "transcript")
+    return " ".join(text.split())
 
 
 def _array(values: ArrayLike, name: str, axes: int, dtype: type) -> NDArray[Any]:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from tonearm.tasks.song import Recipe, Song
     from tonearm.tasks.speech import Speaker
     from tonearm.tasks.transcript import Segment, Transcript, Word
+    from tonearm.tasks.transcription import Transcriber
 
 __version__ = "0.1.0"
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
     "Segment",
     "Song",
     "Speaker",
+    "Transcriber",
     "Transcript",
     "Voice",
     "Word",
@@ -43,6 +45,7 @@ _HOMES = {
     "Audio": "audio.clip",
     "Voice": "models.voice",
     "Speaker": "tasks.speech",
+    "Transcriber": "tasks.transcription",
     "Assistant": "tasks.assistant",
     "Chat": "tasks.assistant",
     "Transcript": "tasks.transcript",

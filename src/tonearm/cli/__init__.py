@@ -13,10 +13,11 @@ from tonearm.cli.compose import compose
 from tonearm.cli.console import StandardErrorHandler
 from tonearm.cli.models import models
 from tonearm.cli.speak import speak
+from tonearm.cli.transcribe import transcribe
 
 
 @click.group(
-    commands=[speak, compose, chat, models, bench],
+    commands=[speak, transcribe, compose, chat, models, bench],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="tonearm")

@@ -115,7 +115,7 @@ def test_graphs_and_overlapping_launches_change_no_bit(monkeypatch):
 
 
 def test_a_clone_repeats_and_closing_gives_the_memory_back():
-    voice = tonearm.Voice.from_audio(tonearm.Audio(voiced(23), 24000), TEXT)
+    voice = tonearm.Voice.from_clip(tonearm.Audio(voiced(23), 24000), TEXT)
     gc.collect()
     before = torch.cuda.memory_allocated()
     with tonearm.load("qwen3-tts", random_weights=True) as tts:

@@ -96,7 +96,7 @@ def test_greedy_codes_and_waveform(case, load, oracle):
     options = dict(options, feed=feed, temperature=0, max_frames=FRAMES)
     if "transcript" in options:
         clip = tonearm.Audio(REFERENCE, 24000)
-        options["voice"] = tonearm.Voice.from_audio(clip, options.pop("transcript"))
+        options["voice"] = tonearm.Voice.from_clip(clip, options.pop("transcript"))
     tts = load(variant)
     assert_same_speech(tts.speak(text, **options), oracle[case])
     chunks = tts.stream(iter(text) if feed == "streamed" else text, **options)

@@ -11,6 +11,7 @@ from numpy import float32 as f32
 from torch import Tensor
 
 from tonearm.kernels import reference
+from tonearm.kernels.cpu.blend import blend
 from tonearm.kernels.cpu.language import (
     Bytes,
     Floats,
@@ -26,15 +27,17 @@ from tonearm.kernels.cpu.language import (
     to_bits,
 )
 from tonearm.kernels.cpu.launch import launch
+from tonearm.kernels.cpu.long_attention import MAX_DIM, mix_many
 from tonearm.kernels.cpu.maths import exp, largest, sigmoid
 from tonearm.kernels.cpu.norms import normalise
-from tonearm.kernels.cpu.tile import BF16, FP32, LANES, OUTPUTS, ROWS, blend, tile_of
+from tonearm.kernels.cpu.tile import OUTPUTS, tile
+from tonearm.kernels.cpu.vectors import BF16, FP32, LANES, ROWS, variants
 from tonearm.kernels.ops import Attention, Cache, Norm, Span
 
-KEYS, MAX_GROUP, MAX_DIM = 64, 16, 256
-MAX_QUERIES = 16  # Past this, PyTorch's attention in both directions is faster.
+KEYS, MAX_GROUP = 64, 16
+MAX_QUERIES = 16  # Past this, queries are enough to fill vectors.
 
-_tile = tile_of(FP32, BF16)
+_tile, _blend = variants(tile, FP32, BF16), variants(blend, FP32, BF16)
 _new_scores, _new_head = scratch(types.float32, MAX_GROUP * KEYS), scratch(types.float32, MAX_DIM)
 _new_figures, _new_addresses = scratch(types.float32, MAX_GROUP), scratch(types.int64, MAX_GROUP)
 
@@ -51,8 +54,11 @@ def rotate(x: Tensor, norm: Norm | None, rope: Tensor | None) -> Tensor:
 def mix(
     q: Tensor, k: Tensor, v: Tensor, window: int | None = None, gates: Tensor | None = None
 ) -> Tensor:
-    if q.shape[1] > MAX_QUERIES or not _fits(q.shape[2], *k.shape[2:]):
+    if not _fits(q.shape[2], *k.shape[2:]):
         return reference.mix(q, k, v, window, gates)
+    if q.shape[1] > MAX_QUERIES:
+        mixed = mix_many(q, _step_stride(q), k, v, window)
+        return (mixed if gates is None else mixed * gates.sigmoid()[..., None]).flatten(2)
     return _over(q, k.transpose(1, 2), v.transpose(1, 2), gates, window)
 
 
@@ -264,21 +270,8 @@ def _attend(
                 # Meanwhile the same keys' values are fetched.
                 own, ahead, pace = k + n * key_step, v + n * value_step, LANES * (16 >> kind)
                 rows, sums = min(ROWS, group - g), at(scores, g * KEYS + n)
-                _tile(
-                    kind,
-                    rows,
-                    at(queries, g),
-                    1,
-                    dim,
-                    own,
-                    key_step,
-                    0,
-                    count - n,
-                    ahead,
-                    pace,
-                    sums,
-                    KEYS,
-                )
+                asked, left = at(queries, g), count - n
+                _tile(kind, rows, asked, 1, dim, own, key_step, 0, left, ahead, pace, sums, KEYS)
         start += count
         page = table[slot * table_stride + min(start, end - 1) // size] if address(table) else slot
         ahead = keys + page * key_page + kv_head * key_head + start % size * key_step
@@ -290,7 +283,11 @@ def _attend(
                 weights[n] = exp((weights[n] - top) * scale)
                 total += weights[n]
             tops[g], totals[g] = top, totals[g] * kept + total
-            blend(kind, at(mixed, g * dim), kept, weights, count, v, value_step, dim, ahead)
+            for d in range(dim):
+                mixed[g * dim + d] *= kept
+        for g in range(0, group, ROWS):
+            rows, sums, weights = min(ROWS, group - g), at(mixed, g * dim), at(scores, g * KEYS)
+            _blend(kind, rows, sums, weights, KEYS, 1, count, v, value_step, dim, ahead)
     for g in range(group):
         gate = sigmoid(gates[query * gate_stride + head + g]) if address(gates) else f32(1)
         for d in range(dim):

@@ -8,9 +8,10 @@ import hashlib
 import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 import numba
+import torch
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -18,11 +19,11 @@ from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-Floats = Annotated[Any, types.CPointer(types.float32)]
-Ints = Annotated[Any, types.CPointer(types.int32)]
-Longs = Annotated[Any, types.CPointer(types.int64)]
-Shorts = Annotated[Any, types.CPointer(types.int16)]
-Bytes = Annotated[Any, types.CPointer(types.int8)]
+Floats = Annotated[Any, types.CPointer(types.float32), torch.float32]
+Ints = Annotated[Any, types.CPointer(types.int32), torch.int32]
+Longs = Annotated[Any, types.CPointer(types.int64), torch.int64]
+Shorts = Annotated[Any, types.CPointer(types.int16), torch.int16]
+Bytes = Annotated[Any, types.CPointer(types.int8), None]
 Real = Any  # a float32, which a plain float constant would widen
 
 # Sums may be reordered, so that they vectorise, but NaN and infinity keep their meaning.
@@ -39,11 +40,19 @@ def of_this_edition(function: Function) -> Function:
     return function
 
 
-def kernel(function: Callable[..., None]) -> Any:
+class Kernel(NamedTuple):
+    address: int
+    dtypes: list[torch.dtype | None]  # What each argument's tensor must hold, if that is fixed.
+    code: object  # which the address lasts as long as
+
+
+def kernel(function: Callable[..., None]) -> Kernel:
     """Compile a function of a task's number, and then of annotated pointers and integers."""
-    kinds = (parameter.annotation for parameter in inspect.signature(function).parameters.values())
-    signature = types.void(*(types.int64 if k is int else k.__metadata__[0] for k in kinds))
-    return numba.cfunc(signature, cache=True, **OPTIONS)(of_this_edition(function))
+    hints = (parameter.annotation for parameter in inspect.signature(function).parameters.values())
+    kinds = [(types.int64, None) if hint is int else hint.__metadata__ for hint in hints]
+    signature = types.void(*(kind for kind, _ in kinds))
+    code = numba.cfunc(signature, cache=True, **OPTIONS)(of_this_edition(function))
+    return Kernel(code.address, [dtype for _, dtype in kinds[1:]], code)
 
 
 def helper(function: Function) -> Function:

@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from tonearm.kernels.cpu.language import (
+    Kernel,
     Longs,
     at,
     call,
@@ -49,8 +50,8 @@ def threads() -> int:
     return int(min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
 
 
-def launch(kernel: Any, tasks: int, *arguments: Tensor | float | None) -> None:
-    command = [kernel.address, tasks, *map(_as_integer, arguments)]
+def launch(kernel: Kernel, tasks: int, *arguments: Tensor | float | None) -> None:
+    command = [kernel.address, tasks, *map(_as_integer, arguments, kernel.dtypes)]
     command += [0] * (WIDTH - len(command))
     if listener.hear:
         listener.hear(command, arguments)
@@ -65,8 +66,9 @@ def run(commands: NDArray[np.int64]) -> None:
         _run(commands.ctypes.data, len(commands), count)
 
 
-def _as_integer(argument: Tensor | float | None) -> int:
+def _as_integer(argument: Tensor | float | None, dtype: torch.dtype | None) -> int:
     if isinstance(argument, Tensor):
+        assert dtype in (None, argument.dtype)  # A kernel would read or write past its end.
         return argument.data_ptr()
     if isinstance(argument, float):
         return int.from_bytes(struct.pack("<f", argument), "little")

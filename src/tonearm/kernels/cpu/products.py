@@ -14,7 +14,8 @@ from tonearm.kernels.cpu import norms
 from tonearm.kernels.cpu.language import Bytes, Floats, Longs, address, at, helper, kernel, scratch
 from tonearm.kernels.cpu.launch import launch, threads
 from tonearm.kernels.cpu.maths import gelu, sigmoid, sine_squared
-from tonearm.kernels.cpu.tile import BF16, BITS, FP32, INT4, INT8, LANES, OUTPUTS, ROWS, tile_of
+from tonearm.kernels.cpu.tile import OUTPUTS, tile
+from tonearm.kernels.cpu.vectors import BF16, BITS, FP32, INT4, INT8, LANES, ROWS, variants
 from tonearm.kernels.ops import Activation, Conv, Linear, Norm, Snake
 from tonearm.weights.quantised import GROUP, Matrix, Quantised
 
@@ -24,7 +25,7 @@ BLOCK_ROWS, BLOCK_OUTPUTS, MAX_TAPS = 48, 128, 8
 TASK_BYTES = 2**17  # of weights, at the least
 AHEAD = 4096  # Bytes by which prefetching leads, at the least.
 
-_add, _tile = norms.add, tile_of(FP32, BF16, INT8, INT4)
+_add, _tile = norms.add, variants(tile, FP32, BF16, INT8, INT4)
 _new_sums = scratch(types.float32, BLOCK_ROWS * BLOCK_OUTPUTS)
 _new_row = scratch(types.float32, BLOCK_OUTPUTS)
 _new_addresses = scratch(types.int64, BLOCK_ROWS * MAX_TAPS)

@@ -68,7 +68,7 @@ def test_batched_equals_alone_when_texts_end_at_different_times(any_runner, ends
 
 def test_threads_keep_their_own_voices_and_random_streams(load):
     tts = load("0.6B-Base", max_batch=3)
-    voices = [Voice.from_audio(Audio(voiced(1, pitch=p), 24000), "Ah.") for p in (90, 260)]
+    voices = [Voice.from_clip(Audio(voiced(1, pitch=p), 24000), "Ah.") for p in (90, 260)]
 
     def speak(number):
         return tts.speak(TEXT, voice=voices[number % 2], seed=number // 2, max_frames=6)
@@ -331,7 +331,7 @@ def test_closing_stops_streams_and_frees_the_weights(tts):
 
 def test_voices_from_codes_and_embeddings(load):
     tts, options = load("1.7B-Base"), dict(seed=1, max_frames=5)
-    clip = Voice.from_audio(Audio(voiced(1.5, rate=44100), 44100), "Some words.")
+    clip = Voice.from_clip(Audio(voiced(1.5, rate=44100), 44100), "Some words.")
     expected = tts.speak(TEXT, voice=clip, **options)
     (synthesizer,) = tts._synthesizers.values()
     heard = synthesizer._voices[clip][0]
@@ -341,7 +341,7 @@ def test_voices_from_codes_and_embeddings(load):
     assert_same(tts.speak(TEXT, voice=from_codes, **options), expected)
     assert_same(
         tts.speak(TEXT, voice=Voice.from_embedding(heard.embedding), **options),
-        tts.speak(TEXT, voice=Voice.from_audio(clip.audio), **options),
+        tts.speak(TEXT, voice=Voice.from_clip(clip.audio), **options),
     )
     assert len(tts.speak(TEXT, voice=Voice.from_codes(heard.codes, "Some."), **options).codes) == 5
 

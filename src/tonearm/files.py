@@ -26,6 +26,15 @@ def cache_folder() -> Path:
     return platformdirs.user_cache_path("tonearm", appauthor=False)
 
 
+def data_folder() -> Path:
+    """For what the user saves."""
+    if home := os.environ.get("TONEARM_HOME"):
+        return user_path(home)
+    import platformdirs
+
+    return platformdirs.user_data_path("tonearm", appauthor=False)
+
+
 @contextmanager
 def write_errors(name: object) -> Iterator[None]:
     try:
@@ -40,19 +49,22 @@ def check_writable(path: PathLike) -> None:
     partial.unlink()
 
 
-def _open_beside(path: PathLike) -> tuple[Path, Path, BinaryIO]:
+def _open_beside(path: PathLike, scratch: Path | None = None) -> tuple[Path, Path, BinaryIO]:
     with write_errors(path):
         target = Path(os.path.realpath(user_path(path)))
         if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
             raise Error(f"Cannot write {path}: it is a folder, a device or a read-only file.")
-        partial = target.with_name(f".tonearm-{os.urandom(6).hex()}.part")
+        partial = (scratch or target.parent) / f".tonearm-{os.urandom(6).hex()}.part"
         return target, partial, partial.open("xb")
 
 
 @contextmanager
-def write_atomically(path: PathLike) -> Iterator[BinaryIO]:
-    """Fails on entry if `path` cannot be written. An old file stays until the new one is whole."""
-    target, partial, file = _open_beside(path)
+def write_atomically(path: PathLike, scratch: Path | None = None) -> Iterator[BinaryIO]:
+    """Fails on entry if `path` cannot be written. An old file stays until the new one is whole.
+
+    Until then the new one lies beside it, or in `scratch`, a folder on the same disk.
+    """
+    target, partial, file = _open_beside(path, scratch)
     try:
         if target.exists():
             shutil.copymode(target, partial)

@@ -123,11 +123,11 @@ def hear_nothing(engine, chat):
 
 
 def fail(engine, chat):
-    before, mask = history(chat), engine.networks.depth.mask
-    engine.networks.depth.mask = mask * torch.nan
+    before, mask = history(chat), engine.networks.depth.mask.clone()
+    engine.networks.depth.mask.fill_(torch.nan)
     with pytest.raises(tonearm.Error, match="not finite"):
         list(chat.send("Second"))
-    engine.networks.depth.mask = mask
+    engine.networks.depth.mask.copy_(mask)
     assert history(chat) == before
 
 
@@ -220,7 +220,7 @@ def test_a_reply_in_text_has_no_audio(assistant):
     ("act", "message"),
     [
         (lambda m: m.speak("Hi", voice="ryan"), "Unknown voice"),
-        (lambda m: m.speak("Hi", voice=tonearm.Voice.from_audio(SAID, "Hi")), "cannot clone"),
+        (lambda m: m.speak("Hi", voice=tonearm.Voice.from_clip(SAID, "Hi")), "cannot clone"),
         (lambda m: m.speak("Hi", style="Sad"), "style"),
         (lambda m: m.speak("Hi", voice="french_male", language="de"), "does not speak"),
         (lambda m: m.chat(speech=False, temperature=1), "temperature"),

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import tonearm
-from tonearm.cli.console import device_option, weights_option
+from tonearm.cli.console import device_option, kv_cache_option, weights_option
 from tonearm.files import user_path, write_errors
 
 if TYPE_CHECKING:
@@ -40,6 +40,7 @@ HELP = "{} a line or /audio FILE. Ctrl-C interrupts a reply, and Ctrl-D leaves."
 @click.option("--text-temperature", type=float, help="[default: 0]")
 @device_option
 @weights_option
+@kv_cache_option
 def chat(
     text: str | None,
     audio: tuple[str, ...],
@@ -50,6 +51,7 @@ def chat(
     barge_in: bool | None,
     device: str | None,
     weights: str | None,
+    kv_cache: str | None,
     **options: Any,
 ) -> None:
     """Talk with a model, hands-free or by typing. Given TEXT or --audio, reply and leave."""
@@ -72,7 +74,7 @@ def chat(
         Loudspeaker().close()  # Fail before the download if there is none.
 
     with (
-        tonearm.Assistant(model, LoadOptions(device, weights)) as loaded,
+        tonearm.Assistant(model, LoadOptions(device, weights, kv_cache=kv_cache)) as loaded,
         loaded.chat(**options) as conversation,
         Talk(conversation, _printer(output), plays=plays, **hearing) as talk,
     ):

@@ -8,7 +8,13 @@ from typing import Any
 import click
 
 import tonearm
-from tonearm.cli.console import device_option, progress_bars, refuse_overwriting, weights_option
+from tonearm.cli.console import (
+    device_option,
+    kv_cache_option,
+    progress_bars,
+    refuse_overwriting,
+    weights_option,
+)
 
 
 @click.command()
@@ -40,6 +46,7 @@ from tonearm.cli.console import device_option, progress_bars, refuse_overwriting
 @click.option("--max-frames", type=int, help="Cut the speech after this many 80 ms frames.")
 @device_option
 @weights_option
+@kv_cache_option
 def speak(
     text: str | None,
     file: str | None,
@@ -50,6 +57,7 @@ def speak(
     clone_text: str | None,
     device: str | None,
     weights: str | None,
+    kv_cache: str | None,
     **options: Any,
 ) -> None:
     """Speak TEXT, a file, or standard input (-). Without -o, play it aloud."""
@@ -69,7 +77,7 @@ def speak(
 
     # Unlike `tonearm.load`, this reads no weights until the request has passed its checks.
     with (
-        tonearm.Speaker(model, LoadOptions(device, weights)) as tts,
+        tonearm.Speaker(model, LoadOptions(device, weights, kv_cache=kv_cache)) as tts,
         progress_bars() as bars,
     ):
         progress = partial(bars, "speaking")

@@ -38,7 +38,8 @@ def default_for(request: SpeechRequest, options: LoadOptions, sample: str) -> Ch
         seed=request.seed,
         temperature=request.temperature,
     )
-    needs_torch = options.weights or options.random_weights or options.device not in (None, "cpu")
+    needs_torch = options.weights or options.kv_cache or options.random_weights
+    needs_torch = needs_torch or options.device not in (None, "cpu")
     if request == plain and not needs_torch and is_mostly_latin(sample):
         return resolve(DEFAULT_PIPER)
     return variant_for("qwen3-tts" if request.style else "qwen3-tts-0.6b", request)

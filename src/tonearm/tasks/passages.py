@@ -2,16 +2,21 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
 
 from tonearm.models.transcription import TranscriptionRequest
-from tonearm.models.whisper.engine import Engine, Hearing, Order
+from tonearm.models.whisper.engine import MAX_NO_SPEECH, Engine, Hearing, Order
 from tonearm.runtime.waits import Work
 from tonearm.tasks.cues import LONG_GAP
 from tonearm.tasks.transcript import Segment, Word
-from tonearm.tasks.windows import Window
-from tonearm.tasks.word_times import Spoken, timed_words
+from tonearm.tasks.windows import FRAME_SECONDS, Window
+from tonearm.tasks.word_times import STEP, Spoken, timed_words
 
+MAX_UNHEARD = 1.6  # Seconds of speech. Up to 1.2 pass between tokens when none is missing.
+MAX_DEPTH = 3
 _SENTENCE_END = re.compile(r"(?<!\b[A-Z])(?<!\b[DM][rs])(?<!\bSt)(?<!\bMrs)[.!?…。！？؟।]\W*$")
 
 
@@ -35,9 +40,42 @@ class Passage:
 
 def hear(engine: Engine, window: Window, request: TranscriptionRequest) -> Work[Passage]:
     hearing = yield from engine.hear(Order(window.samples, request))
-    words = timed_words(hearing, window, engine.tokenizer)
-    found = list(segments(words, window, hearing))
+    found = yield from _whole(engine, window, replace(request, language=hearing.language), hearing)
     return Passage(found, hearing.language, hearing.languages, hearing.draft.logprob)
+
+
+def _whole(
+    engine: Engine, window: Window, request: TranscriptionRequest, hearing: Hearing, depth: int = 0
+) -> Work[list[Segment]]:
+    """Whisper can leap over whole sentences, but seldom over those that start a window."""
+    found = list(segments(timed_words(hearing, window, engine.tokenizer), window, hearing))
+    if depth == MAX_DEPTH or not (cuts := _cuts(hearing, window, request)):
+        return found
+    again: list[Segment] = []
+    for part in (window[start:stop] for start, stop in pairwise([0, *cuts, len(window)])):
+        heard = yield from engine.hear(Order(part.samples, request))
+        if heard.no_speech <= MAX_NO_SPEECH:  # It may have passed over this with good reason.
+            again += yield from _whole(engine, part, request, heard, depth + 1)
+    before, after = (sum(len(segment.text) for segment in each) for each in (found, again))
+    return again if hearing.is_cut or after > before else found
+
+
+def _cuts(hearing: Hearing, window: Window, request: TranscriptionRequest) -> list[int]:
+    """A pause at the start of each stretch of speech that no token attended to."""
+    second, length = round(1 / FRAME_SECONDS), len(window)
+    if hearing.is_cut and length > 8 * second:
+        return [window.best_cut(length // 3, 2 * length // 3)]
+    if not (request.vad and hearing.tokens):
+        return []
+    peaks = np.sort(hearing.attention[:, :-1].mean(0).argmax(1)) * STEP / FRAME_SECONDS
+    places = np.array([0, *peaks, length], int)
+    unheard = np.diff(np.append(0, window.is_voiced.cumsum())[places]) * FRAME_SECONDS
+    cuts = set()
+    for gap in np.flatnonzero(unheard > MAX_UNHEARD * (2 if request.translate else 1)):
+        near = int(places[gap] if places[gap] > second else places[gap + 1])
+        near = near if near < length - second else length // 2
+        cuts.add(window.best_cut(max(near - second, second // 2), near + second * 2 // 3))
+    return sorted(cuts)
 
 
 def segments(words: Sequence[Spoken], window: Window, hearing: Hearing) -> Iterator[Segment]:

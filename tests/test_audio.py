@@ -123,7 +123,7 @@ def test_references_are_told_by_their_bytes(tmp_path):
     Audio(voiced(1), 24000).save(tmp_path / "a.m4a")
     path = (tmp_path / "a.m4a").rename(tmp_path / "a.wav")
     for source in (path, path.read_bytes()):
-        assert Voice.from_audio(source).audio.duration == pytest.approx(1, abs=0.05)
+        assert Voice.from_clip(source).audio.duration == pytest.approx(1, abs=0.05)
 
 
 def test_real_recordings_in_every_format_give_the_same_sound():
@@ -133,7 +133,7 @@ def test_real_recordings_in_every_format_give_the_same_sound():
     folder = shared("audio/formats")
     expected = read_audio(folder / "say-f32-16k.wav", 10)
     for path in folder.glob("say*"):
-        audio = Voice.from_audio(path).audio.resample(16000)
+        audio = Voice.from_clip(path).audio.resample(16000)
         assert audio.duration == pytest.approx(expected.duration, abs=0.1), path
         assert np.corrcoef(loudness(audio), loudness(expected))[0, 1] > 0.95, path
 
@@ -154,8 +154,8 @@ def test_bad_references_are_refused(tmp_path):
         ("missing.wav", "No such file"),
     ]:
         with pytest.raises(Error, match=f"{name}.*{message}"):
-            Voice.from_audio(tmp_path / name)
+            Voice.from_clip(tmp_path / name)
     with pytest.raises(Error, match="finite"):
         Voice.from_embedding([np.nan])
     with pytest.raises(Error, match="transcript is empty"):
-        Voice.from_audio(tone(1), text=" ")
+        Voice.from_clip(tone(1), text=" ")

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from tonearm.cli.console import device_option, weights_option
+from tonearm.cli.console import device_option, kv_cache_option, weights_option
 
 LABELS = {
     "load_s": "load, s",
@@ -41,6 +41,7 @@ LABELS = {
 @click.option("--runs", type=click.IntRange(1), default=5, show_default=True)
 @device_option
 @weights_option
+@kv_cache_option
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 def bench(model: str | None, as_json: bool, **options: Any) -> None:
     """Time a model from the catalog. Large ones get random weights, and need no download."""

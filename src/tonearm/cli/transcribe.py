@@ -14,7 +14,13 @@ import click
 
 import tonearm
 from tonearm import Error
-from tonearm.cli.console import device_option, progress_bars, refuse_overwriting, weights_option
+from tonearm.cli.console import (
+    device_option,
+    kv_cache_option,
+    progress_bars,
+    refuse_overwriting,
+    weights_option,
+)
 from tonearm.files import check_writable, user_path, write_errors
 
 log = logging.getLogger(__name__)
@@ -41,6 +47,7 @@ MICROPHONE_RATE = 16_000
 @click.option("--seconds", type=float, help="The longest that a subtitle stays.  [default: 7]")
 @device_option
 @weights_option
+@kv_cache_option
 def transcribe(
     files: tuple[str, ...],
     model: str | None,
@@ -50,6 +57,7 @@ def transcribe(
     no_vad: bool,
     device: str | None,
     weights: str | None,
+    kv_cache: str | None,
     **options: Any,
 ) -> None:
     """Write down the speech in audio or video files, or in standard input (-)."""
@@ -75,7 +83,7 @@ def transcribe(
     if family != "whisper" and (others := options.keys() - ({} if live else {"language", "vad"})):
         raise Error(f"{model} has no {min(others)} setting; leave it out.")
     sources = [sys.stdin.buffer if file == "-" else file for file in files]
-    with tonearm.load(model, device=device, weights=weights) as loaded:
+    with tonearm.load(model, device=device, weights=weights, kv_cache=kv_cache) as loaded:
         if live:
             return _listen(loaded, sources, options)
         with progress_bars() as bars:

@@ -86,5 +86,5 @@ def _speaking_options(checkpoint: Checkpoint) -> dict[str, Any]:
     kind = checkpoint.module("config").read_config(checkpoint.open()).kind
     if kind == "base":
         with load(DEFAULT_PIPER) as piper:
-            return {"voice": Voice.from_audio(piper.speak(REFERENCE, seed=0), REFERENCE)}
+            return {"voice": Voice.from_clip(piper.speak(REFERENCE, seed=0), REFERENCE)}
     return {"style": "A calm, clear voice."} if kind == "voice_design" else {}

@@ -12,6 +12,7 @@ def load(
     *,
     device: str | None = None,
     weights: str | None = None,
+    kv_cache: str | None = None,
     random_weights: bool = False,
     max_batch: int | None = None,
     planner: PathLike | None = None,
@@ -22,12 +23,15 @@ def load(
     `Assistant`.
 
     With a speech family's name or none, each request picks the checkpoint that it needs, which is
-    loaded then. `weights` is "bf16" or "fp32". `random_weights` builds the full-size model with no
-    download, for timing. At most `max_batch` pieces of text, or songs, run at once. The last three
-    options are ACE-Step's: a planner's size or folder, and an adapter with its strength.
+    loaded then. `weights` is "fp32", "bf16", "int8" (a CPU's default) or "int4", and `kv_cache` is
+    "fp32" or "bf16". `random_weights` builds the full-size model with no download, for timing. At
+    most `max_batch` pieces of text, windows of audio or songs run at once. The last three options
+    are ACE-Step's: a planner's size or folder, and an adapter with its strength.
     """
     device = device and str(device)
-    options = LoadOptions(device, weights, random_weights, max_batch, planner, lora, lora_strength)
+    options = LoadOptions(
+        device, weights, random_weights, max_batch, planner, lora, lora_strength, kv_cache
+    )
     checkpoint = None if model is None else resolve(sized(model, device))
     if checkpoint and checkpoint.family == "whisper":
         from tonearm.tasks.transcription import Transcriber

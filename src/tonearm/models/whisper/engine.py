@@ -13,7 +13,7 @@ from tonearm.errors import ModelError
 from tonearm.kernels.ops import Draw, Ops
 from tonearm.models.transcription import MAX_BEAMS, TranscriptionRequest
 from tonearm.models.whisper.beams import Beams
-from tonearm.models.whisper.config import POSITION_SAMPLES, RATE, TEXT_POSITIONS, Config
+from tonearm.models.whisper.config import POSITION_SAMPLES, POSITIONS, RATE, TEXT_POSITIONS, Config
 from tonearm.models.whisper.networks import Networks
 from tonearm.models.whisper.stages import DRAW, IS_OPENING, Stages
 from tonearm.runtime.pool import Pool
@@ -76,17 +76,18 @@ class Engine:
         networks: Networks,
         tokenizer: Tokenizer,
         ops: Ops,
+        cache: torch.dtype,
         max_batch: int,
         is_random: bool,
     ) -> None:
         self.config, self.tokenizer, self._is_random = config, tokenizer, is_random
-        self._device = device = networks.decoder.table.device
+        self._device = device = networks.decoder.positions.device
         runner, texts = runner_for(device, ops.context_bucket), max(2 * max_batch, MAX_BEAMS)
         self.windows = Pool(device, max_batch, 1, runner.forget)
-        self.texts = Pool(device, texts, TEXT_POSITIONS, runner.forget)
-        self.stages = stages = Stages(config, networks, ops, self.windows, self.texts)
+        self.texts = Pool(device, texts, TEXT_POSITIONS, runner.forget, cache)
+        self.stages = stages = Stages(config, networks, ops, self.windows, self.texts, cache)
         at_once = 1 if device.type == "cpu" else 8
-        self._encode = Stage(stages.encode, runner, at_once)
+        self._encode = Stage(stages.encode, runner, POSITIONS * at_once)
         self._detect = Stage(stages.detect, runner, max_batch)
         self._read = Stage(stages.read, runner, 256 * at_once)
         self._score = Stage(stages.score, runner, 128 * at_once)
@@ -100,7 +101,7 @@ class Engine:
         try:
             samples = torch.from_numpy(order.samples).to(self._device, non_blocking=True)
             self.stages.features[window] = self.stages.encoder.features(samples)
-            yield Call(self._encode, np.array([window, 0, 1], np.int32))
+            yield Call(self._encode, np.array([window, 0, POSITIONS], np.int32), POSITIONS)
             room = len(self._opening(order, "en")) + len(order.said) + MAX_TOKENS
             width = 1 if order.is_known else order.request.beam_size
             slots = yield Admit(self.texts, [min(room, TEXT_POSITIONS)] * width)

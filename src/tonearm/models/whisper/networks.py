@@ -1,7 +1,5 @@
 """Whisper's front end, encoder and decoder."""
 
-from dataclasses import replace
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -10,7 +8,7 @@ from tonearm.audio.mel import mel_filters
 from tonearm.kernels.ops import Linear, Ops
 from tonearm.models.whisper.config import FFT, HOP, POSITIONS, RATE, TEXT_POSITIONS, Config
 from tonearm.nn.conv import load_conv
-from tonearm.nn.layers import load_linear, load_norm
+from tonearm.nn.layers import load_norm, load_table
 from tonearm.nn.transformer import Transformer
 from tonearm.weights.tensors import Weights
 
@@ -49,11 +47,11 @@ class Encoder:
 class Decoder:
     def __init__(self, weights: Weights, config: Config) -> None:
         stack, width = config.decoder, config.decoder.width
-        self.table = weights("embed_tokens.weight", config.vocabulary, width)
+        self.table = load_table(weights / "embed_tokens", config.vocabulary, width)
         self.positions = weights("embed_positions.weight", TEXT_POSITIONS, width)
         self.transformer = Transformer(weights, stack, TEXT_POSITIONS)
         self.norm = load_norm(weights / "layer_norm", width, stack.eps, centred=True)
-        self.head = load_linear(weights / "embed_tokens", width, config.vocabulary)
+        self.head = Linear(self.table)
 
         def ruling_out(*ids: int) -> Tensor:
             bias = torch.zeros(config.vocabulary)
@@ -61,7 +59,7 @@ class Decoder:
             return bias.to(weights.device, weights.dtype)
 
         controls = range(config.ids.start, config.vocabulary)
-        self.text_head = replace(self.head, bias=ruling_out(*config.suppressed, *controls))
+        self.text_head = Linear(self.table, ruling_out(*config.suppressed, *controls))
         self.opening_bias = ruling_out(*config.suppressed_first, config.ids.end)
 
 

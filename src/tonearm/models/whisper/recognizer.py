@@ -14,12 +14,12 @@ from tonearm.models.whisper.languages import whisper_code
 from tonearm.models.whisper.networks import Networks
 from tonearm.runtime.device import (
     choose_device,
-    choose_dtype,
     finish_uploads,
     memory_errors,
     release_memory,
 )
 from tonearm.runtime.jobs import Jobs
+from tonearm.runtime.precision import choose_precision
 from tonearm.text.tokenizer import MarkedTokenizer, StandInTokenizer, Tokenizer
 from tonearm.weights.stored import open_sources
 from tonearm.weights.tensors import Weights
@@ -33,7 +33,7 @@ class Recognizer:
         refuse(options, "Whisper", "planner", "lora", "lora_strength")
         self.name, self.is_random = checkpoint.name, options.random_weights
         self.device = device = choose_device(options.device)
-        dtype = choose_dtype(device, options.weights)
+        dtype, bits, cache = choose_precision(device, options.weights, options.kv_cache)
         self.max_batch = options.max_batch or (64 if device.type == "cuda" else 8)
         is_built_in = self.is_random and checkpoint in CATALOG
         folder = None if is_built_in else checkpoint.open()
@@ -47,10 +47,10 @@ class Recognizer:
         self.jobs.make_room()
         with memory_errors(device):
             (source,) = open_sources(None if self.is_random else folder, WEIGHT_FILES)
-            networks = Networks(config, Weights(source, device, dtype))
+            networks = Networks(config, Weights(source, device, dtype, bits))
             ops = kernels.best_for(device, dtype)
             self._engine: Engine | None = Engine(
-                config, networks, self.tokenizer, ops, self.max_batch, self.is_random
+                config, networks, self.tokenizer, ops, cache, self.max_batch, self.is_random
             )
         finish_uploads(device)
         log.info("Using %s on %s.", self.name, device)

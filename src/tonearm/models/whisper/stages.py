@@ -14,6 +14,7 @@ from tonearm.models.whisper.networks import FRAMES, Networks
 from tonearm.nn.transformer import PooledMemory
 from tonearm.runtime.pool import PAGE, Pool
 from tonearm.runtime.stage import SPAN_COLUMNS, Outputs, power_of_two
+from tonearm.weights.quantised import look_up
 
 ROOM = power_of_two(TEXT_POSITIONS) + 1  # Padding steps are written too.
 # The data of a text's row starts with its window. A step then says whether the end is ruled out,
@@ -24,13 +25,19 @@ PARENT, TOKEN, BEAM_COLUMNS = range(2, 5)
 
 class Stages:
     def __init__(
-        self, config: Config, networks: Networks, ops: Ops, windows: Pool, texts: Pool
+        self,
+        config: Config,
+        networks: Networks,
+        ops: Ops,
+        windows: Pool,
+        texts: Pool,
+        cache: torch.dtype,
     ) -> None:
         self.config, self.ops, self.table = config, ops, texts.table
         self.encoder, self.decoder = networks.encoder, networks.decoder
         stack, dtype = config.decoder, self.decoder.positions.dtype
         self.features = windows.slots.add((FRAMES, config.mels), dtype)
-        self.memories = [windows.slots.add(stack.page_shape(POSITIONS), dtype) for _ in stack.kinds]
+        self.memories = [windows.slots.add(stack.page_shape(POSITIONS), cache) for _ in stack.kinds]
         self.caches = texts.paged_state(stack, dtype)
         self.pages = texts.pages.tensors
         self.tokens = texts.slots.add((ROOM,), torch.int32)
@@ -73,7 +80,7 @@ class Stages:
         slots, starts = span.slots.long(), span.starts.long()
         logits = self._logits(self.tokens[slots, starts], span, data)
         drawn = data.new_empty(len(data))
-        self.ops.sample(logits, data[:, DRAW:], 0, drawn, self.decoder.table)
+        self.ops.sample(logits, data[:, DRAW:], 0, drawn)
         drawn = drawn.clamp(min=0)  # Logits that are not finite show in the log-probability.
         self.tokens[slots, starts + 1] = drawn
         logprobs = logits.log_softmax(1, dtype=torch.float32)
@@ -119,7 +126,8 @@ class Stages:
     def _decode(self, tokens: Tensor, span: Span, data: Tensor) -> Tensor:
         decoder, asked = self.decoder, list[Tensor]()
         steps = span.starts[:, None] + torch.arange(span.length, device=data.device)
-        x = decoder.table[tokens] + decoder.positions[steps.clamp(max=TEXT_POSITIONS - 1)]
+        x = decoder.positions[steps.clamp(max=TEXT_POSITIONS - 1)]
+        x += look_up(decoder.table, tokens, x.dtype)
         owners = data[:, WINDOW]
         memories = [PooledMemory(memory, owners, asked) for memory in self.memories]
         x = decoder.transformer(self.ops, x, span, self.caches, memories=memories)

@@ -13,7 +13,7 @@ from tonearm.tasks.bench import conversation, music, speech, transcription
 from tonearm.tasks.choice import has_cuda
 from tonearm.tasks.loading import load, sized
 
-PACKAGES = ("tonearm", "torch", "triton", "onnxruntime", "numpy")
+PACKAGES = ("tonearm", "torch", "triton", "numba", "onnxruntime", "numpy")
 TASKS = {"ace_step": music, "lfm3_audio": conversation, "whisper": transcription}
 
 
@@ -22,6 +22,7 @@ def bench(
     *,
     device: str | None = None,
     weights: str | None = None,
+    kv_cache: str | None = None,
     runs: int = 5,
     **options: Any,
 ) -> dict[str, Any]:
@@ -34,7 +35,9 @@ def bench(
     options = given({name: value for name, value in options.items() if value}, task.OPTIONS)
 
     started = time.perf_counter()
-    with load(checkpoint.name, device=device, weights=weights, random_weights=is_random) as loaded:
+    with load(
+        checkpoint.name, device=device, weights=weights, kv_cache=kv_cache, random_weights=is_random
+    ) as loaded:
         load_seconds = time.perf_counter() - started
         method, figures = task.measure(loaded, checkpoint.name, gpu, runs, **options)
     memory = "what PyTorch reserved on the GPU" if gpu else "the process's resident peak"

@@ -59,7 +59,7 @@ def _text() -> str:
 
 def _stand_in_voice() -> Voice:
     noise = np.random.default_rng(0).uniform(-0.3, 0.3, 10 * 24000).astype(np.float32)
-    return Voice.from_audio(Audio(noise, 24000), _text())
+    return Voice.from_clip(Audio(noise, 24000), _text())
 
 
 def _one_stream(tts: Speaker, options: dict[str, Any]) -> Figures:

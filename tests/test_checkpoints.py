@@ -112,6 +112,8 @@ def test_a_tensor_that_does_not_fit_is_named(checkpoint, tmp_path, use, name, ed
             "lacks the setting 'head_dim'",
         ),
         ("config.json", lambda data: data.replace(b'"qwen3_tts"', b'"bert"'), "type 'bert'"),
+        ("config.json", lambda data: data.replace(b'rs": 2', b'rs": 2000000000'), "layers is 2"),
+        ("config.json", lambda data: data.replace(b'im": 16', b'im": "16"'), "head_dim is '16'"),
         ("speech_tokenizer/config.json", None, "No such file"),
     ],
 )
@@ -150,9 +152,26 @@ def offline_hub(checkpoint, tmp_path, monkeypatch):
         (snapshots / entry.revision).symlink_to(checkpoint(variant))
 
 
+def test_a_hub_id_outside_the_catalog_loads_from_the_cache(offline_hub, checkpoint, tmp_path):
+    (tmp_path / "models--me--tuned/refs").mkdir(parents=True)
+    (tmp_path / "models--me--tuned/refs/main").write_text("a" * 40)
+    (tmp_path / "models--me--tuned/snapshots").mkdir()
+    (tmp_path / "models--me--tuned/snapshots" / ("a" * 40)).symlink_to(checkpoint())
+    with tonearm.load("me/tuned") as tts:
+        assert len(tts.speak("Hi.", max_frames=2).codes) == 2
+    assert resolve(checkpoints.pull("me/tuned")).variant == resolve("me/tuned").variant == "tuned"
+
+
+def test_a_checkpoint_is_found_from_its_files_and_despite_a_stray_graph(checkpoint, tmp_path):
+    folder = shutil.copytree(checkpoint(), tmp_path / "copy")
+    (folder / "export.onnx").touch()
+    for path in (folder, folder / "model.safetensors", folder / "config.json"):
+        assert (resolve(path).family, resolve(path).folder) == ("qwen3_tts", folder)
+
+
 def test_a_family_loads_what_each_request_needs_from_disk_with_no_network(offline_hub):
     assert sum(entry.find() is not None for entry in CATALOG) == 5
-    clip = tonearm.Voice.from_audio(tonearm.Audio(voiced(1), 24000))
+    clip = tonearm.Voice.from_clip(tonearm.Audio(voiced(1), 24000))
     with tonearm.load("Qwen3-TTS", weights="fp32") as tts:
         assert not any(synthesizer._engine for synthesizer in tts._synthesizers.values())
         for options in ({}, dict(voice="eric", style="calm"), dict(style="low"), dict(voice=clip)):

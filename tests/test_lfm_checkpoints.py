@@ -12,6 +12,7 @@ import tonearm
 from tonearm.models.lfm3_audio.config import PUBLISHED, read_config
 from tonearm.models.lfm3_audio.features import Clip, log_mel
 from tonearm.models.lfm3_audio.prompts import VOICES, Markers
+from tonearm.tasks import checkpoints
 
 
 def test_the_published_configs_are_the_built_in_ones():
@@ -58,6 +59,12 @@ def test_there_are_38_voices():
 def test_loading_is_strict(lfm, tmp_path, edit, message):
     with pytest.raises(tonearm.Error, match=message):
         tonearm.load(edited(lfm, tmp_path, edit))
+
+
+def test_check_fails_other_weights(lfm):
+    findings = list(checkpoints.check(lfm))
+    assert [finding.name for finding in findings] == ["marker ids", "prompt ids", "round trip"]
+    assert not any(finding.is_ok for finding in findings)
 
 
 def test_omni_is_refused(lfm, tmp_path):

@@ -102,8 +102,10 @@ def _local(path: Path) -> Checkpoint:
     name, path = str(path), path.absolute()
     if is_gguf(path):
         return packed.from_path(path)
+    if path.name in MODEL_FILES:
+        path = path.parent
     graphs = sorted(path.glob("*.onnx")) if path.is_dir() else [path]
-    if len(graphs) == 1 and graphs[0].suffix.lower() == ".onnx":
+    if len(graphs) == 1 and graphs[0].suffix.lower() == ".onnx" and not _holds_weights(path):
         return Checkpoint(
             name, "piper", (f"{graphs[0].name}.json", graphs[0].name), graphs[0].parent
         )

@@ -28,6 +28,7 @@ class Checkpoint:
     notice: str = ""  # What its licence makes a user need to know.
     needs: tuple["Checkpoint", ...] = ()  # what it runs with by default
     packed: tuple[str, ...] = ()  # The GGUF files that hold `files`, if they are not loose.
+    weights: str | None = None  # The `weights` option that is nearest to a quantised file's blocks.
 
     def find(self) -> Path | None:
         """The folder that holds its files, if they are all on this machine."""
@@ -72,7 +73,10 @@ class Checkpoint:
     @property
     def variant(self) -> str:
         """The name of its own folder, which alone tells some of ACE-Step's models apart."""
-        return (self.subfolder or (self.folder.name if self.folder else self.name)).lower()
+        place = Path(self.subfolder or self.folder or self.name)
+        if place.parent.name == "snapshots":  # In the hub's cache, a folder is named by its commit.
+            return place.parents[1].name.rpartition("--")[2].lower()
+        return place.name.lower()
 
     def at(self, folder: Path) -> "Checkpoint":
         """The same model, with its files directly in a folder on this machine."""

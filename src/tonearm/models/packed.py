@@ -105,6 +105,9 @@ def describe_storage(checkpoint: Checkpoint) -> dict[str, str]:
 def _identify(home: Checkpoint) -> Checkpoint:
     file = GgufFile(home.fetch() / home.packed[0])
     layouts.check_layout(file)
+    # A K-quant is off the 4-bit grid, so rounding it to that would cost as much again.
+    blocks = {tensor.block.name for tensor in file.tensors.values() if not tensor.block.plain}
+    home = replace(home, weights="int4" if "Q4_0" in blocks else "int8" if blocks else None)
     if file.architecture == lfm3.BACKBONE:
         # As Liquid AI pairs them: backbones below 8 bits go with the 8-bit mmproj.
         is_wide = _split(file.path.name)[1] in ("bf16", "f16", "f32")

@@ -106,7 +106,7 @@ def _folders(checkpoint: Checkpoint) -> list[str]:
         return [""]
     planner = checkpoint.needs[-1]
     size = re.search(r"-(0\.6|1\.7|4)b\b", f"{planner.variant} {Path(planner.name).name.lower()}")
-    variant = re.sub(r".*/|ace-step-|acestep-v15-", "", checkpoint.variant)
+    variant = re.sub(r"ace-step-|acestep-v15-", "", checkpoint.variant)
     planner_folder = PLANNER_FOLDER + (size[0].upper() if size else "")
     return [f"acestep-v15-{variant}", ACE_TEXT.subfolder, ACE_VAE.subfolder, planner_folder]
 

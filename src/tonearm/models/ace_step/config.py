@@ -8,13 +8,13 @@ from tonearm.errors import Error
 from tonearm.models.plan import CODE_COUNT
 from tonearm.nn.transformer import Names, TransformerConfig
 from tonearm.place import Place
-from tonearm.weights.configs import config_errors, read_json
+from tonearm.weights.configs import checked, config_errors, read_json
 
 RATE, FRAME_SAMPLES = 48_000, 1920
 FRAMES_PER_SECOND = RATE // FRAME_SAMPLES
 LATENT = 64  # channels
 _QWEN3 = TransformerConfig(28, 2048, 6144, 16, 8, 128, 1e6, 1e-6, head_norms=True)
-_DIT = dict(cross_attention=True, names=Names("self_attn_norm", "mlp_norm"))
+_DIT = dict(cross_attention=True, names=Names(mixer_norm="self_attn_norm", mlp_norm="mlp_norm"))
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class LanguageConfig:
         values = read_json(folder / "config.json")
         with config_errors(folder):
             transformer = TransformerConfig.from_hub(values, head_norms=True)
-            return LanguageConfig(transformer, values["vocab_size"])
+            return checked(LanguageConfig(transformer, values["vocab_size"]))
 
 
 TEXT_ENCODER = LanguageConfig(replace(_QWEN3, width=1024, mlp_width=3072), 151_669)
@@ -70,7 +70,7 @@ class RendererConfig:
                 if name.startswith("encoder_")
             }
             encoder["num_hidden_layers"] = values["num_lyric_encoder_hidden_layers"]
-            return RendererConfig(
+            config = RendererConfig(
                 dit=TransformerConfig.from_hub(values, **shared, **_DIT),
                 lyrics=TransformerConfig.from_hub(encoder, **shared),
                 is_turbo=bool(values.get("is_turbo")),
@@ -80,6 +80,7 @@ class RendererConfig:
                 text_width=values["text_hidden_dim"],
                 levels=tuple(values["fsq_input_levels"]),
             )
+            return checked(config)
 
 
 @dataclass(frozen=True)
@@ -95,9 +96,10 @@ class VaeConfig:
         with config_errors(folder):
             if math.prod(values["downsampling_ratios"]) != FRAME_SAMPLES:
                 raise Error(f"{folder} is not a VAE for ACE-Step 1.5.")
-            return VaeConfig(
+            config = VaeConfig(
                 values["encoder_hidden_size"],
                 values["decoder_channels"],
                 tuple(values["channel_multiples"]),
                 tuple(values["downsampling_ratios"]),
             )
+            return checked(config)

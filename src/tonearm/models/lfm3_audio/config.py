@@ -7,15 +7,15 @@ from typing import Any
 from tonearm.nn.transformer import CONV, FULL, WINDOWED, Names, TransformerConfig
 from tonearm.place import Place
 from tonearm.runtime.sampling import Sampling
-from tonearm.weights.configs import config_errors, read_json
+from tonearm.weights.configs import checked, config_errors, read_json
 
 CONFIG_FILES = ("config.json", "generation_config.json", "audio_tokenizer/config.json")
 RATE, FRAME_SAMPLES = 24_000, 1920
 TEXT_WINDOW = 32  # Tokens that the text's repetition penalty looks back over.
 _KINDS = {"conv": CONV, "full_attention": FULL, "sliding_attention": WINDOWED}
 _NAMES = Names(
-    "operator_norm",
-    "ffn_norm",
+    mixer_norm="operator_norm",
+    mlp_norm="ffn_norm",
     gate="feed_forward.w1",
     up="feed_forward.w3",
     down="feed_forward.w2",
@@ -103,7 +103,7 @@ def read_config(folder: Place) -> Config:
         encoder = _read_stack(top["encoder"]["lfm"])
         top_k = generation.get("audio_top_k") or 0
         temperature = generation.get("audio_temperature")
-        return Config(
+        config = Config(
             backbone=_read_stack(top["lfm"]),
             # Its config calls the attention layers full, but they all have this window.
             encoder=replace(
@@ -142,6 +142,7 @@ def read_config(folder: Place) -> Config:
             block_tokens=top["interleaved_n_text"],
             block_frames=top["interleaved_n_audio"],
         )
+        return checked(config)
 
 
 def _read_stack(values: dict[str, Any]) -> TransformerConfig:

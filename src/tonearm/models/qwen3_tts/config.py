@@ -7,7 +7,7 @@ from tonearm.errors import Error
 from tonearm.nn.transformer import Names, TransformerConfig
 from tonearm.place import Place
 from tonearm.runtime.sampling import Sampling
-from tonearm.weights.configs import config_errors, read_json
+from tonearm.weights.configs import checked, config_errors, read_json
 
 CONFIG_FILES = ("config.json", "generation_config.json", "speech_tokenizer/config.json")
 _MIMI: dict[str, Any] = dict(
@@ -125,7 +125,7 @@ def read_config(folder: Place) -> Config:
         talker = top["talker_config"]
         predictor, languages = talker["code_predictor_config"], talker["codec_language_id"]
         is_base = top["tts_model_type"] == "base"
-        return Config(
+        config = Config(
             kind=top["tts_model_type"],
             size=top["tts_model_size"],
             talker=TransformerConfig.from_hub(talker, head_norms=True),
@@ -147,6 +147,7 @@ def read_config(folder: Place) -> Config:
             rate=codec["output_sample_rate"],
             frame_samples=codec["decode_upsample_rate"],
         )
+        return checked(config)
 
 
 def _ids(top: dict[str, Any], talker: dict[str, Any]) -> Ids:

@@ -20,7 +20,6 @@ FULL, WINDOWED, CONV = "fwc"  # The kinds of layer.
 class Names:
     """What a checkpoint calls the parts of a layer."""
 
-    attention: str = "self_attn"
     mixer_norm: str = "input_layernorm"
     mlp_norm: str = "post_attention_layernorm"
     out: str = "o_proj"
@@ -29,6 +28,7 @@ class Names:
     gate: str = "mlp.gate_proj"
     up: str = "mlp.up_proj"
     down: str = "mlp.down_proj"
+    attention: str = "self_attn"
     cross: str = "cross_attn"
     cross_norm: str = "cross_attn_norm"
 

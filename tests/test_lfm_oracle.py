@@ -79,11 +79,12 @@ def test_depth_logits(assistant, oracle):
         torch.randn(3, 48, generator=seeded),
         torch.randint(END, (3, 12), generator=seeded),
     )
-    is_masked = codes % 3 > 0
-    known = torch.where(is_masked[..., None], depth.mask, depth.tables[torch.arange(12), codes])
+    is_masked, books = codes % 3 > 0, torch.arange(12).repeat(3, 1)
+    known = torch.where(is_masked[..., None], depth.mask, depth.embed(books, codes))
     inputs = reference.linear(hidden, depth.spread).view(3, 12, -1) + known
     expected = oracle.depth_decoder(*(mx.array(x.numpy()) for x in (hidden, codes, is_masked)))
-    assert relative_error(depth.logits(reference, inputs), np.array(expected)) < 1e-5
+    logits = depth.logits(reference, inputs, books).unflatten(0, books.shape)
+    assert relative_error(logits, np.array(expected)) < 1e-5
 
 
 class Recording(Script):

@@ -18,7 +18,7 @@ from tonearm.kernels.cuda import (
     products,
     sampler,
 )
-from tonearm.kernels.ops import Draw, Span
+from tonearm.kernels.ops import Draw, Norm, Span
 from tonearm.models.ace_step.config import PLANNERS, RendererConfig, VaeConfig
 from tonearm.models.ace_step.dit import DiT
 from tonearm.models.ace_step.encoders import Conditioner
@@ -31,6 +31,7 @@ from tonearm.models.lfm3_audio.prompts import Markers
 from tonearm.models.qwen3_tts.config import published
 from tonearm.models.qwen3_tts.networks import MAX_POSITIONS, WEIGHT_FILES, Networks
 from tonearm.models.qwen3_tts.stages import FRAME_COLUMNS, Stages
+from tonearm.nn.layers import load_linear
 from tonearm.runtime.pool import Pool
 from tonearm.weights.stored import open_sources
 from tonearm.weights.tensors import RandomTensors, Weights
@@ -78,6 +79,16 @@ def compile_ace_step(device):
     list(vae.encode(cuda, empty(256 * 1920, 2)))
 
 
+def compile_quantised(device):
+    for bits in (8, 4):
+        weights = Weights(RandomTensors(torch.bfloat16), device, torch.bfloat16, bits)
+        up, down = load_linear(weights, 2048, 12288), load_linear(weights, 6144, 2048)
+        for rows in (1, 12, 64, 2250):
+            x = torch.empty(rows, 2048, dtype=torch.bfloat16, device=device)
+            hidden = cuda.linear(x, up, norm=Norm(x[0], 1e-6), activation="swiglu")
+            cuda.linear(hidden, down, residual=x)
+
+
 def run(stage, batch, length, columns):
     rows = torch.empty(batch, 3 + columns, dtype=torch.int32, device="meta")
     stage(Span(rows[:, :3], length, 0), rows[:, 3:])
@@ -109,6 +120,9 @@ def main():
         run(stages.decode, batch, batch, 1)
     compile_ace_step(device)
     compile_lfm3_audio(device)
+    compile_quantised(device)
+    memory = torch.empty(2, 2, 20, 1500, 64, dtype=torch.bfloat16, device=device)
+    cuda.recall(memory.new_empty(1, 1, 20, 64), memory, memory.new_empty(1, dtype=torch.int32))
     for binary in compiled.values():
         print(binary.name, binary.metadata.shared)
 

@@ -92,11 +92,13 @@ def _to_4_bits(rows: Tensor, out: Quantised) -> None:
     high, low = groups.amax(2, keepdim=True), groups.amin(2, keepdim=True)
     largest = high.where(high > -low, low)
     best, unit = torch.zeros_like(largest), largest / PLACES[0]
+    sizes = groups.abs()  # A large weight's error counts for more, or clipping it would win.
     for place in PLACES:
         levels = _round(groups, largest / place, -8, 7)
-        overlap = (levels * groups).sum(2, keepdim=True)
+        weighed = levels * sizes
+        overlap = (weighed * groups).sum(2, keepdim=True)
         # The unit with the least squared error for these levels, and the error that it removes.
-        fitted = overlap / levels.square_().sum(2, keepdim=True).clamp_(min=1)
+        fitted = overlap / weighed.mul_(levels).sum(2, keepdim=True)
         removed = fitted * overlap
         best, unit = best.maximum(removed), fitted.where(removed > best, unit)
     scales = unit.abs().amax(1, keepdim=True) / PEAK

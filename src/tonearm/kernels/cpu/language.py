@@ -52,6 +52,7 @@ def kernel(function: Callable[..., None]) -> Kernel:
     kinds = [(types.int64, None) if hint is int else hint.__metadata__ for hint in hints]
     signature = types.void(*(kind for kind, _ in kinds))
     code = numba.cfunc(signature, cache=True, **OPTIONS)(of_this_edition(function))
+    assert code.address
     return Kernel(code.address, [dtype for _, dtype in kinds[1:]], code)
 
 

@@ -11,7 +11,7 @@ from tonearm.models.chat import MAX_CONTEXT
 from tonearm.models.lfm3_audio.codec import Decoder, Encoder
 from tonearm.models.lfm3_audio.config import Config
 from tonearm.models.lfm3_audio.features import ENCODER_POSITIONS, MELS, STRIDE
-from tonearm.nn.layers import load_linear, load_norm, load_table
+from tonearm.nn.layers import load_linear, load_matrix, load_norm, load_table
 from tonearm.nn.transformer import State, Transformer
 from tonearm.weights.quantised import look_up
 from tonearm.weights.tensors import Source, Weights
@@ -107,17 +107,24 @@ class DepthDecoder:
         self.mask = weights("mask_embedding", width)
         self.transformer = Transformer(weights / "depthformer.model", config.depth, len(books))
         self.norm = load_norm(weights / "depthformer.model.embedding_norm", width, config.depth.eps)
-        self.tables = torch.stack([book("embedding.weight", size, width) for book in books])
+        tables = {f"depth_embeddings.{n}.embedding.weight": size for n in range(len(books))}
+        self.heads = Linear(load_matrix(weights, width, tables))
         self.gains = torch.stack([book.exact()("embedding_norm.weight", width) for book in books])
         for book in books:
             book.skip("to_logits.weight", size, width)  # a copy of its embedding
 
-    def logits(self, ops: Ops, inputs: Tensor) -> Tensor:
-        """Of every codebook, as [batch, codebooks, size]. May overwrite `inputs`."""
-        x = ops.norm(self.transformer(ops, inputs), self.norm)
-        x = (F.rms_norm(x.float(), x.shape[2:], eps=self.norm.eps) * self.gains).to(x.dtype)
+    def embed(self, books: Tensor, codes: Tensor) -> Tensor:
+        ids = books * self.config.codebook_size + codes.clamp(min=0)
+        return look_up(self.heads.weight, ids, self.mask.dtype)
+
+    def logits(self, ops: Ops, inputs: Tensor, books: Tensor) -> Tensor:
+        """Of each row's `books`, one after another. May overwrite `inputs`."""
+        places = books.long()[..., None]
+        x = ops.norm(self.transformer(ops, inputs).take_along_dim(places, 1), self.norm)
+        x = (F.rms_norm(x.float(), x.shape[2:], eps=self.norm.eps) * self.gains[books]).to(x.dtype)
         # A batch's rows want different heads, and all of them are only a pass's worth of weights.
-        return torch.bmm(x.transpose(0, 1), self.tables.mT).transpose(0, 1)
+        every = ops.linear(x, self.heads).unflatten(2, (self.config.codebooks, -1))
+        return every.take_along_dim(places[..., None], 2).flatten(0, 2)
 
     def __call__(
         self, ops: Ops, hidden: Tensor, order: Tensor, draws: Tensor, seen: Tensor, slots: Tensor
@@ -135,10 +142,10 @@ class DepthDecoder:
             order.chunk(self.config.passes, 1), owners.chunk(self.config.passes, 1), strict=True
         )
         for salt, (chosen, own) in enumerate(passes):
-            logits = self.logits(ops, base + known)[rows, chosen].flatten(0, 1)
+            logits = self.logits(ops, base + known, chosen)
             drawn = order.new_empty(chosen.shape)
             ops.sample(logits, draws, salt, drawn.view(-1), seen=seen, owners=own.flatten())
             codes[rows, chosen] = drawn
             if salt + 1 < self.config.passes:
-                known[rows, chosen] = self.tables[chosen, drawn]
+                known[rows, chosen] = self.embed(chosen, drawn)
         return codes

@@ -22,7 +22,12 @@ class Precision(NamedTuple):
         return {"weights": names[self.bits], "kv_cache": names[8 * self.cache.itemsize]}
 
 
-def choose_precision(device: torch.device, weights: str | None, kv_cache: str | None) -> Precision:
+def choose_precision(
+    device: torch.device, weights: str | None, kv_cache: str | None, stored: str | None = None
+) -> Precision:
+    """`stored` is the type of a quantised file, and the default where we have kernels for it."""
+    if weights is None and device.type in ("cpu", "cuda"):
+        weights = stored
     is_cpu = device.type == "cpu"
     has_bf16 = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
     name = _known("weight type", weights, BITS) or (

@@ -36,7 +36,9 @@ TURBO_STEPS = 8
 class Studio:
     def __init__(self, checkpoint: Checkpoint, options: LoadOptions) -> None:
         self.name, self.device = checkpoint.name, choose_device(options.device)
-        precision = choose_precision(self.device, options.weights, options.kv_cache)
+        precision = choose_precision(
+            self.device, options.weights, options.kv_cache, checkpoint.weights
+        )
         self.precision, self.dtype = precision, precision.dtype
         self.ops = kernels.best_for(self.device, precision.dtype)
         self.parts = Parts(checkpoint, options, self.ops, options.max_batch or 16, precision.cache)

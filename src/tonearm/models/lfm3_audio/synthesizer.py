@@ -53,7 +53,9 @@ class Synthesizer:
     def __init__(self, checkpoint: Checkpoint, options: LoadOptions) -> None:
         self._checkpoint, self._is_random = checkpoint, options.random_weights
         self.device = choose_device(options.device)
-        self.precision = choose_precision(self.device, options.weights, options.kv_cache)
+        self.precision = choose_precision(
+            self.device, options.weights, options.kv_cache, checkpoint.weights
+        )
         self.max_batch = options.max_batch or (256 if self.device.type == "cuda" else 8)
         self.config = (
             PUBLISHED if checkpoint in CATALOG else read_config(checkpoint.open(CONFIG_FILES))

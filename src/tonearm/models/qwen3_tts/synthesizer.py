@@ -49,7 +49,9 @@ class Synthesizer:
     def __init__(self, checkpoint: Checkpoint, options: LoadOptions) -> None:
         self._checkpoint, self._options = checkpoint, options
         self.device = choose_device(options.device)
-        self.precision = choose_precision(self.device, options.weights, options.kv_cache)
+        self.precision = choose_precision(
+            self.device, options.weights, options.kv_cache, checkpoint.weights
+        )
         self._max_batch = options.max_batch or (768 if self.device.type == "cuda" else 8)
         if checkpoint in CATALOG:
             size, kind = checkpoint.name.split("-")[2:]

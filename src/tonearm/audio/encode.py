@@ -1,7 +1,8 @@
 """Writing audio as it is made, through one encoder from the first sample to the last."""
 
+import io
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -25,8 +26,20 @@ class Format:
     codec: str
     bit_rate: int | None = None  # for each channel
     options: dict[str, str] = field(default_factory=dict)
+    codec_options: dict[str, str] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Tags:
+    """A container keeps those that it has a place for."""
+
+    names: dict[str, str] = field(default_factory=dict)
+    cover: bytes | None = None  # JPEG or PNG
+    chapters: Sequence[tuple[str, float, float]] = ()  # title, start and end
+
+
+AAC_FRAME = 1024  # samples
+MAX_COVER_PIXELS = 40_000_000
 PIPED_WAV = Format("wav", "pcm_s16le")  # The plain 44-byte header, with no length.
 LAYOUTS: dict[tuple[int, ...], str] = {(): "mono", (1,): "mono", (2,): "stereo"}
 OPUS = Format("ogg", "libopus", 64_000, {"page_duration": "100000"})
@@ -49,13 +62,82 @@ def make_frame(samples: NDArray[np.float32], rate: int, start: int) -> "av.Audio
     return frame
 
 
+def nearest_rate(format: Format, rate: int) -> int:
+    import av
+
+    rates = av.Codec(format.codec, "w").audio_rates or [rate]
+    return min((option for option in rates if option >= rate), default=max(rates))
+
+
+def open_picture(data: bytes) -> Any:
+    """A JPEG or PNG image as a container of one packet, or None if it is neither."""
+    import av
+
+    options = {"format_whitelist": "jpeg_pipe,png_pipe", "max_pixels": str(MAX_COVER_PIXELS)}
+    with suppress(av.FFmpegError, OSError):
+        picture = av.open(io.BytesIO(data), "r", options=options)
+        if picture.streams.video[0].width:
+            return picture
+    return None
+
+
+def _add_tags(container: Any, tags: Tags) -> None:
+    """After the audio stream is added, and before its first packet."""
+    import av
+
+    container.metadata.update(tags.names)
+    # FFmpeg writes an Ogg chapter a second late if it starts in the second half of one.
+    step = 1000 if container.format.name == "ogg" else 1
+    container.set_chapters(
+        [
+            {
+                "id": index,
+                "start": round(1000 * start) // step * step,
+                "end": round(1000 * end),
+                "time_base": Fraction(1, 1000),
+                "metadata": {"title": title},
+            }
+            for index, (title, start, end) in enumerate(tags.chapters)
+        ]
+    )
+    if tags.cover and container.format.name in ("mp4", "mp3", "flac"):
+        with open_picture(tags.cover) as picture:
+            stream = container.add_stream_from_template(picture.streams.video[0])
+            stream.disposition = av.stream.Disposition.attached_pic
+            stream.metadata["comment"] = "Cover (front)"
+            packet = next(picture.demux())
+            packet.stream = stream
+            container.mux(packet)
+
+
+def splice(parts: Sequence[Path], file: BinaryIO, format: Format, tags: Tags) -> None:
+    """Join AAC files without encoding again. Each must be whole frames, silent at both ends."""
+    import av
+
+    options = {"fflags": "+bitexact", **format.options}
+    with av.open(file, "w", format.container, container_options=options) as whole:
+        stream, place = None, 0
+        for path in parts:
+            with path.open("rb") as source, av.open(source, "r", "mov") as part:
+                if stream is None:
+                    stream = whole.add_stream_from_template(part.streams.audio[0])
+                    _add_tags(whole, tags)
+                for packet in part.demux():
+                    if packet.pts is not None and packet.pts >= 0:  # Not the encoder's run-in.
+                        packet.stream, packet.pts, packet.dts = stream, place, place
+                        whole.mux(packet)
+                        place += AAC_FRAME
+
+
 class Encoder:
     """Encodes into an open file. Leaving the `with` block flushes the last samples."""
 
-    def __init__(self, file: BinaryIO, format: Format, name: object = "the output") -> None:
+    def __init__(
+        self, file: BinaryIO, format: Format, name: object = "the output", tags: Tags | None = None
+    ) -> None:
         import av
 
-        self._format, self._name = format, name
+        self._format, self._name, self._tags = format, name, tags
         # Without "bitexact", Ogg numbers its streams at random and a seed's bytes would differ.
         options = {"fflags": "+bitexact", "flush_packets": "1", **self._format.options}
         sink: Any = SimpleNamespace(write=file.write) if format is PIPED_WAV else file
@@ -76,15 +158,16 @@ class Encoder:
                 self._container.mux(self._stream.encode(frame))
 
     def _add_stream(self, rate: int, layout: str) -> Any:
-        import av
-
-        rates = av.Codec(self._format.codec, "w").audio_rates or [rate]
-        nearest = min((option for option in rates if option >= rate), default=max(rates))
-        stream: Any = self._container.add_stream(self._format.codec, nearest, layout=layout)
+        codec, options = self._format.codec, dict(self._format.codec_options)
+        rate = nearest_rate(self._format, rate)
+        stream: Any = self._container.add_stream(codec, rate, options, layout=layout)
         if self._format.bit_rate:
             stream.bit_rate = self._format.bit_rate * stream.channels
         if (self._format.codec, layout) == ("flac", "stereo"):
             stream.format = "s32"  # Stored as 24 bits, so that editing a master loses nothing.
+        if self._tags:
+            with write_errors(self._name):
+                _add_tags(self._container, self._tags)
         return stream
 
     def __enter__(self) -> Self:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from tonearm.models.catalog import Checkpoint
+from tonearm.models.catalog import Checkpoint, LoadOptions
 from tonearm.models.speech import Reader, SpeechRequest, Synthesizer, Take
 from tonearm.text.saying import Diction
 
@@ -11,6 +11,7 @@ from tonearm.text.saying import Diction
 @dataclass(frozen=True)
 class Role:
     checkpoint: Checkpoint
+    options: LoadOptions
     synthesizer: Synthesizer
     request: SpeechRequest
 

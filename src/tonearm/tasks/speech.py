@@ -63,6 +63,11 @@ class Speaker:
         """The one that that checkpoint speaks, or "auto" if it speaks several."""
         return self._synthesizer(self._checkpoint_for(SpeechRequest())).language
 
+    @property
+    def is_one_checkpoint(self) -> bool:
+        """Otherwise each request gets the checkpoint that it needs."""
+        return self._checkpoint is not None
+
     def preview(self, text: str, **options: Any) -> list[Piece]:
         """What `speak` would give the model: each piece's `text`, `pause` and `speaker`."""
         return self._begin([text], options).pieces
@@ -136,7 +141,7 @@ class Speaker:
         roles = {}
         for speaker, wish in wishes.items():
             checkpoint = self._checkpoint_for(wish, sample)
-            roles[speaker] = Role(checkpoint, self._synthesizer(checkpoint), wish)
+            roles[speaker] = Role(checkpoint, self._options, self._synthesizer(checkpoint), wish)
             roles[speaker].synthesizer.check(wish)
         return roles
 

@@ -78,11 +78,12 @@ class Splitter:
         self._read("", is_last=True)
         self._begin_piece(SENTENCE_PAUSE)
 
-    def change_speaker(self, speaker: str) -> None:
+    def begin(self, speaker: str, pause: float) -> None:
+        """Start a new piece, after this pause unless the text has asked for another."""
         self.rest()
         self._piece.speaker = speaker
         if self.pieces and not self._piece.is_pause_given:
-            self._piece.pause = TURN_PAUSE
+            self._piece.pause = pause
 
     def _read(self, fragment: str, is_last: bool) -> None:
         for gap, word in self._words.read(fragment, is_last):
@@ -146,7 +147,7 @@ def split(
     splitter = Splitter(size, language, diction)
     if script and isinstance(text, str):
         for speaker, turn in script.turns(text):
-            splitter.change_speaker(speaker)
+            splitter.begin(speaker, TURN_PAUSE)
             splitter.add(turn)
         text = ""
     splitter.add(text, is_last=True)

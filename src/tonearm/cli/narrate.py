@@ -1,0 +1,144 @@
+"""`tonearm narrate`"""
+
+import logging
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import tonearm
+from tonearm.cli.console import device_option, refuse_overwriting, weights_option
+from tonearm.cli.speech_options import (
+    resolve_clone,
+    resolve_text_options,
+    script_line,
+    text_options,
+)
+from tonearm.files import user_path
+
+if TYPE_CHECKING:
+    from tonearm.tasks.narration.pace import Progress
+    from tonearm.tasks.narration.report import Report
+    from tonearm.text.books.outline import Book
+
+log = logging.getLogger(__name__)
+LOG_SECONDS = 30  # between lines of progress, where there is no terminal
+
+
+@click.command()
+@click.argument("book")
+@click.option("-o", "--output", metavar="OUT", help="An .m4b, or a folder for a file a chapter.")
+@click.option("--format", help="Of a folder's files: mp3, m4a, opus, flac or wav.  [default: mp3]")
+@click.option("--subtitles", metavar="FILE", help="Also write an .srt or .vtt file.")
+@click.option("--title", help="[default: the book's own]")
+@click.option("--author", help="[default: the book's own]")
+@click.option("--cover", metavar="IMAGE", help="A JPEG or PNG.  [default: the book's own]")
+@click.option("--encoding", help="The book's encoding.  [default: detected]")
+@click.option("-m", "--model", help="A name from `tonearm models list`, a hub id or a path.")
+@click.option("--voice", help="One of the model's voices, or a saved one.")
+@click.option("--clone", metavar="AUDIO", help="Read in the voice of this recording.")
+@click.option("--clone-text", help="The words in that recording.")
+@click.option("--style", help="How to speak. Without --voice, it describes the voice.")
+@click.option("--language", help="A code or name, such as en or German.  [default: the book's]")
+@click.option("--speed", type=float, help="From 0.25 to 4, at the same pitch.  [default: 1]")
+@click.option("--seed", type=int, help="Makes the result repeat.")
+@click.option("--temperature", type=float, help="0 always takes the likeliest choice.")
+@text_options
+@click.option("--check/--no-check", default=True, help="Listen to each piece.  [default: on]")
+@click.option("--check-model", metavar="WHISPER", help="[default: the device's usual one]")
+@click.option("--redo", metavar="N", type=int, multiple=True, help="Make this piece again.")
+@device_option
+@weights_option
+def narrate(book: str, output: str | None, dry_run: bool, **options: Any) -> None:
+    """Read BOOK aloud: EPUB, HTML, Markdown or text. Run it again to resume, or after an edit."""
+    from tonearm.models.catalog import LoadOptions
+
+    if output is None and not dry_run:
+        raise tonearm.Error("Name the output with -o, such as -o book.m4b.")
+    for written in filter(None, (output, options["subtitles"])):
+        refuse_overwriting(written, [book, *map(options.get, ("clone", "cover", "pronunciations"))])
+    if check_model := options.pop("check_model"):
+        if not options["check"]:
+            raise tonearm.Error("Give either --no-check or --check-model, not both.")
+        options["check"] = check_model
+    contents = _read(book, *map(options.pop, ("encoding", "title", "author", "cover")))
+    resolve_text_options(options)
+    resolve_clone(options)
+    model, redo, device, weights = map(options.pop, ("model", "redo", "device", "weights"))
+    with tonearm.Speaker(model, LoadOptions(device, weights)) as tts:
+        narration = tonearm.Narration(contents, output or "book.m4b", tts, **options)
+        if dry_run:
+            return _print_script(narration.report(), bool(options["cast"]))
+        with _progress() as progress:
+            report = narration.run(redo=redo, progress=progress)
+    return _print_summary(report, options["check"])
+
+
+def _read(path: str, encoding: str | None, title: str, author: str, cover: str | None) -> "Book":
+    from tonearm.audio.encode import open_picture
+    from tonearm.text.books import read_book
+    from tonearm.text.reading import MAX_BYTES
+
+    book = read_book(path, encoding)
+    book = replace(book, title=title or book.title, author=author or book.author)
+    if cover is None:
+        return book
+    try:
+        with user_path(cover).open("rb") as file:
+            picture = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise tonearm.Error(f"Cannot read {cover}: {error.strerror}.") from error
+    if len(picture) > MAX_BYTES or not open_picture(picture):
+        raise tonearm.Error(f"{cover} is not a JPEG or PNG image of at most 20 MB.")
+    return replace(book, cover=picture)
+
+
+def _clock(seconds: float | None) -> str:
+    whole = int(seconds or 0)
+    return f"{whole // 3600}:{whole // 60 % 60:02}:{whole % 60:02}"
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[["Progress"], None]]:
+    from rich import progress as rich
+    from rich.console import Console
+
+    columns = rich.BarColumn(), rich.TaskProgressColumn(), "{task.description}"
+    bar = rich.Progress(*columns, console=Console(stderr=True), disable=not sys.stderr.isatty())
+    task, told = bar.add_task("", total=1), time.monotonic()
+
+    def update(progress: "Progress") -> None:
+        nonlocal told
+        left = "" if progress.seconds_left is None else f", {_clock(progress.seconds_left)} left"
+        state = f"{progress.done:,} of {progress.total:,} pieces{left}"
+        bar.update(task, completed=progress.share, description=state)
+        if bar.disable and time.monotonic() > told + LOG_SECONDS:
+            told = time.monotonic()
+            log.info("%s.", state)
+
+    with bar:
+        yield update
+
+
+def _print_script(report: "Report", has_cast: bool) -> None:
+    print(f"{report.title}, by {report.author}" if report.author else report.title)
+    for number, chapter in enumerate(report.chapters, 1):
+        print(f"\n== {number}. {chapter.title}")
+        for piece in chapter.pieces:
+            print(f"{piece.number:5}  {script_line(piece, has_cast)}")
+
+
+def _print_summary(report: "Report", was_checked: bool) -> None:
+    for piece in report.doubts:
+        print(f"{_clock(piece.start)}  piece {piece.number} {piece.fault}")
+        print(f"  text:  {piece.text}\n  heard: {piece.heard}")
+    doubts = f"; {len(report.doubts):,} still doubtful" if was_checked else ""
+    log.info(
+        "Length: %s. Chapters: %d. Pieces: %d, of which %d were made now and %d made again%s.",
+        *(_clock(report.duration), len(report.chapters), len(report.pieces)),
+        *(report.made, report.remade, doubts),
+    )

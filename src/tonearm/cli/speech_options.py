@@ -1,0 +1,61 @@
+"""The options that say how a text is read, which `speak` and `narrate` share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+import tonearm
+from tonearm.errors import Error
+
+_TEXT_OPTIONS = (
+    click.option(
+        "--normalize/--no-normalize",
+        default=True,
+        help="Write out English numbers, dates and abbreviations first.  [default: on]",
+    ),
+    click.option("--pronunciations", metavar="FILE", help="Lines such as `nginx = engine x`."),
+    click.option(
+        "--cast",
+        metavar="NAME=VOICE",
+        multiple=True,
+        help="The voice for a script's lines that begin `NAME:`. Give one for each speaker.",
+    ),
+    click.option("--dry-run", is_flag=True, help="Print what would be said, and make no sound."),
+)
+
+
+def text_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_TEXT_OPTIONS):
+        command = option(command)
+    return command
+
+
+def resolve_text_options(options: dict[str, Any]) -> None:
+    """Turn those that are files or pairs into what the library takes."""
+    from tonearm.text.pronunciations import parse_pairs
+    from tonearm.text.reading import read_file
+
+    if path := options["pronunciations"]:
+        options["pronunciations"] = parse_pairs(read_file(path), path)
+    pairs = [entry.partition("=")[::2] for entry in options["cast"]]
+    if not all(name.strip() and voice.strip() for name, voice in pairs):
+        raise Error("Give each of the cast as NAME=VOICE.")
+    options["cast"] = dict(pairs) or None
+
+
+def script_line(piece: Any, has_cast: bool) -> str:
+    pause = f"[pause {piece.pause:g}s] " if piece.pause else ""
+    return f"{piece.speaker.title()}: {pause}{piece.text}" if has_cast else pause + piece.text
+
+
+def resolve_clone(options: dict[str, Any]) -> None:
+    """Turn `--clone` and `--clone-text` into a voice."""
+    clone, text = options.pop("clone"), options.pop("clone_text")
+    if clone is None:
+        if text is not None:
+            raise Error("--clone-text needs the recording that it belongs to, in --clone.")
+    elif options["voice"] is not None:
+        raise Error("Give either --voice or --clone, not both.")
+    else:
+        options["voice"] = tonearm.Voice.from_audio(clone, text)

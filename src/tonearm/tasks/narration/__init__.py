@@ -1,0 +1,1 @@
+"""Narrating a whole book: checked piece by piece, and resumed from wherever it stopped."""

@@ -1,0 +1,167 @@
+"""Listening to a take, to tell whether it says its text.
+
+A recogniser misspells names and mishears words, but what it writes is then about as long as what
+was said. A speech model's faults are those of length: words missing, or sound that the text does
+not explain. So spellings count for little here, and lengths for much.
+"""
+
+import math
+import re
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+from rapidfuzz.distance import Indel
+
+from tonearm.audio.clip import Audio
+from tonearm.audio.loudness import BLOCK_SECONDS, QUIET, amplitude, envelope, rms
+from tonearm.errors import Error
+from tonearm.tasks.transcript import Transcript
+from tonearm.text.pieces import MAX_SIZE, Piece, split
+from tonearm.text.pronunciations import ATOM
+
+if TYPE_CHECKING:
+    from tonearm.tasks.transcription import Transcriber
+
+MISSING, MISSING_AT_END, EXTRA = 7, 4, 7  # letters in one place
+RESPELLING = 0.2  # How much longer or shorter another spelling of the same sounds may be.
+DIGIT = 6  # letters that one may take to say
+UNLIKE, LONG_ENOUGH = 0.4, 40  # A share of the letters, and how many it takes for that to tell.
+LONGEST_PAUSE, STRAY_SOUND = 1.5, 0.9  # seconds
+SLOWEST = 0.07  # seconds a letter, counting two more for each word
+SILENT, LOUD_ENDING = 0.003, 0.5  # of full scale, and of the take's RMS
+_SYLLABLE = re.compile("[\u3040-\u30ff\u3400-\u9fff]")  # kana and Han
+
+
+@dataclass(frozen=True)
+class Verdict:
+    heard: str | None = None
+    fault: str | None = None
+    badness: float = 0  # From 1 up, there is a fault.
+
+
+class Checker:
+    def __init__(self, recogniser: "Transcriber", language: str) -> None:
+        if language != "auto" and language not in recogniser.languages:
+            raise Error(f"{recogniser.name} cannot check {language!r}; turn the check off.")
+        self._recogniser, self._language = recogniser, language
+
+    def check(
+        self, takes: Sequence[tuple[Piece, Audio]], progress: Callable[[float], None]
+    ) -> Iterator[Verdict]:
+        # No second tries and no skipping: both would tidy away the faults that are looked for.
+        transcripts = self._recogniser.transcribe_each(
+            [audio for _, audio in takes],
+            language=self._language,
+            words=True,
+            temperature=0,
+            vad=False,
+            progress=progress,
+        )
+        for (piece, audio), transcript in zip(takes, transcripts, strict=True):
+            if isinstance(transcript, Error):
+                raise transcript
+            yield judge(piece, audio, transcript)
+
+
+def judge(piece: Piece, audio: Audio, transcript: Transcript) -> Verdict:
+    signs = measure(piece, audio, transcript)
+    fault = max(signs, key=signs.__getitem__)
+    badness = signs[fault]
+    return Verdict(transcript.text, fault if badness >= 1 else None, badness)
+
+
+def measure(piece: Piece, audio: Audio, transcript: Transcript) -> dict[str, float]:
+    """The evidence for each fault, as a multiple of what it takes to be sure of it."""
+    levels = envelope(audio.samples, audio.rate)
+    if levels.max() < SILENT:
+        return {"is silent": math.inf}
+    is_sound = levels > levels.max() * amplitude(QUIET)
+    # A respelled name or an unread number may well be heard as it was written.
+    heard = transcript.text
+    pairs = {(piece.text, heard), (piece.written or piece.text, heard)}
+    pairs.add((piece.text, _as_said(heard, transcript.language)))
+    signs = min((_differences(_words(a), _words(b)) for a, b in sorted(pairs)), key=_sum)
+    pauses = np.diff(np.flatnonzero(np.r_[True, is_sound, True])) * BLOCK_SECONDS
+    signs["falls silent"] = float(pauses.max()) / LONGEST_PAUSE
+    signs["has sound that is not its text"] = (
+        _unexplained(piece, is_sound, transcript) / STRAY_SOUND
+    )
+    ending = levels[-3:-1].mean() / rms(audio.samples) if len(levels) > 3 else 1
+    signs["is cut off"] = float(ending) / LOUD_ENDING
+    return signs
+
+
+def _sum(signs: dict[str, float]) -> float:
+    return sum(signs.values())
+
+
+def _as_said(heard: str, language: str | None) -> str:
+    with suppress(Error):
+        return " ".join(piece.text for piece in split(heard, MAX_SIZE, language or "auto"))
+    return heard
+
+
+def _words(text: str) -> list[str]:
+    plain = unicodedata.normalize("NFKD", re.sub("['’]", "", text).casefold())
+    letters = "".join(c for c in plain if not unicodedata.category(c).startswith("M"))
+    return [atom for atom in ATOM.findall(letters) if atom.isalnum()]
+
+
+def _size(words: Sequence[str]) -> int:
+    """In letters, or as many as take as long to say."""
+    text = "".join(words)
+    return len(text) + 2 * len(_SYLLABLE.findall(text))
+
+
+def _differences(expected: list[str], heard: list[str]) -> dict[str, float]:
+    signs = dict.fromkeys(("stops early", "skips words", "runs on", "repeats or adds words"), 0.0)
+    for wanted, got, is_at_end in _mismatches(expected, heard):
+        # Numbers that were left to the model may be written in digits on one side only.
+        slack = DIGIT * sum(map(str.isdigit, "".join(wanted + got)))
+        slack += round(RESPELLING * min(_size(wanted), _size(got)))
+        missing, extra = _size(wanted) - _size(got) - slack, _size(got) - _size(wanted) - slack
+        lacks, adds = list(signs)[0 if is_at_end else 1 :: 2]
+        signs[lacks] = max(signs[lacks], missing / (MISSING_AT_END if is_at_end else MISSING))
+        signs[adds] = max(signs[adds], extra / EXTRA)
+    said, understood = "".join(expected), "".join(heard)
+    unlike = 1 - Indel.normalized_similarity(said, understood)
+    return signs | {"says something else": unlike / UNLIKE * min(1, _size(expected) / LONG_ENOUGH)}
+
+
+def _mismatches(
+    expected: list[str], heard: list[str]
+) -> Iterator[tuple[list[str], list[str], bool]]:
+    """The stretches that differ, and whether each is at the end. A short word does not part two."""
+    blocks = SequenceMatcher(None, expected, heard, autojunk=False).get_matching_blocks()
+    i = j = 0
+    for a, b, count in blocks:
+        is_at_edge = (a, b) == (0, 0) or (a + count, b + count) == (len(expected), len(heard))
+        if is_at_edge or count > 1 or _size(expected[a : a + count]) > 4:
+            yield expected[i:a], heard[j:b], not count
+            i, j = a + count, b + count
+
+
+def _unexplained(piece: Piece, is_sound: NDArray[np.bool_], transcript: Transcript) -> float:
+    """Seconds of sound beyond what the words heard there would take.
+
+    A recogniser passes over babble, and writes a repeated clause once, but their time remains.
+    """
+    words = transcript.words
+    sizes = np.array([_spoken_size(word.text) for word in words] or [_spoken_size(piece.text)])
+    cuts = [0, *(round(word.start / BLOCK_SECONDS) for word in words[1:]), len(is_sound)]
+    seconds = np.array([is_sound[a:b].sum() for a, b in pairwise(cuts)]) * BLOCK_SECONDS
+    pace = min(float(np.median(seconds / sizes)), SLOWEST) if len(words) > 4 else SLOWEST
+    excess = seconds - pace * sizes
+    return float(np.convolve(excess, np.ones(3)).max())
+
+
+def _spoken_size(text: str) -> int:
+    words = _words(text)
+    return 2 * max(1, len(text.split())) + _size(words) + DIGIT * sum(map(str.isdigit, text))

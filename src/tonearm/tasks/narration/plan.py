@@ -1,0 +1,116 @@
+"""A book as the lines to record: what is said, by whom, after what pause, and kept by what key."""
+
+import hashlib
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from tonearm.errors import Error
+from tonearm.models.voice import Voice
+from tonearm.tasks.designed_voice import SAMPLE_SIZE
+from tonearm.tasks.roles import Role, diction_of, language_of
+from tonearm.text.books.outline import CHAPTER, PART, Book, Chapter
+from tonearm.text.numbers import ROMAN, roman_value
+from tonearm.text.pieces import SENTENCE_PAUSE, Piece, Splitter, split
+from tonearm.text.saying import Diction
+from tonearm.text.script import NARRATOR, Script
+
+# Pauses in seconds. Takes are trimmed, so these are longer than those between a model's own.
+SENTENCE, PARAGRAPH, HEADING, SCENE = 0.3, 0.7, 1.2, 1.8
+
+
+@dataclass(frozen=True)
+class Line:
+    number: int  # from 1, through the whole book
+    piece: Piece
+    key: str
+
+
+def plan(book: Book, roles: Mapping[str, Role]) -> list[tuple[str, list[Line]]]:
+    """Each chapter's title and lines."""
+    identities = {speaker: identity(role) for speaker, role in roles.items()}
+    chapters, count = [], 0
+    for chapter in book.chapters:
+        try:
+            pieces = _pieces(chapter, roles)
+        except Error as error:
+            raise Error(f"In the chapter {chapter.title!r}: {error}") from error
+        lines = [
+            Line(number, piece, digest(identities[piece.speaker], piece.text))
+            for number, piece in enumerate(pieces, count + 1)
+        ]
+        count += len(lines)
+        chapters += [(chapter.title, lines)] if lines else []
+    if not chapters:
+        raise Error("The book has no text to read.")
+    return chapters
+
+
+def sample_line(role: Role, lines: Sequence[Line]) -> Line:
+    """For a designed voice to say. Its key leaves the text out, so that edits keep the voice."""
+    text = " ".join(line.piece.text for line in lines[:SAMPLE_SIZE])
+    piece = split(text, SAMPLE_SIZE, "auto", Diction(normalize=False))[0]
+    return Line(1, piece, digest(identity(role)))
+
+
+def digest(*parts: object) -> str:
+    return hashlib.blake2b(repr(parts).encode(), digest_size=12).hexdigest()
+
+
+def identity(role: Role) -> str:
+    """Of all that decides how a text sounds. Speed does not, being applied to finished takes."""
+    checkpoint, request = role.checkpoint, role.request
+    model: list[object] = [checkpoint.repo, checkpoint.revision, checkpoint.files]
+    if checkpoint.folder:  # Its files can change under the same name.
+        found = [path for name in checkpoint.files if (path := checkpoint.folder / name).exists()]
+        model += [(path.stat().st_size, path.stat().st_mtime_ns) for path in found]
+    settings = {
+        option.name: _contents(value) if isinstance(value, Voice) else value
+        for option in fields(request)
+        if option.compare and (value := getattr(request, option.name)) is not None
+    }
+    settings |= {"speed": None, "language": language_of(role.synthesizer, request)}
+    return digest(
+        checkpoint.name, model, role.options.weights, role.options.random_weights, settings
+    )
+
+
+def _contents(voice: Voice) -> list[object]:
+    arrays = voice.audio and voice.audio.samples, voice.codes, voice.embedding
+    sums = [hashlib.sha256(np.asarray(a).tobytes()).hexdigest() for a in arrays if a is not None]
+    return [voice.text, voice.audio and voice.audio.rate, sums]
+
+
+def _pieces(chapter: Chapter, roles: Mapping[str, Role]) -> list[Piece]:
+    narrator, synthesizers = roles[NARRATOR], [role.synthesizer for role in roles.values()]
+    request, size = narrator.request, min(model.piece_size for model in synthesizers)
+    language = language_of(narrator.synthesizer, request)
+    splitter, script = Splitter(size, language, diction_of(request, synthesizers)), Script(roles)
+    pause = 0.0
+    for block in chapter.blocks:
+        turns = script.turns(block.text) if request.cast else [(NARRATOR, block.text)]
+        if block.level:
+            script.speaker, pause = NARRATOR, max(pause, HEADING)
+            turns = [(NARRATOR, _heading(block.text) if request.normalize else block.text)]
+        for speaker, text in turns:
+            if text:
+                splitter.begin(speaker, pause)
+                splitter.add(f"{text}\n\n")
+                pause = HEADING if block.level else PARAGRAPH
+        pause = pause if block.text else SCENE
+    splitter.add("", is_last=True)
+    for piece in splitter.pieces:
+        if piece.pause == SENTENCE_PAUSE and not piece.is_pause_given:
+            piece.pause = SENTENCE
+    return splitter.pieces
+
+
+def _heading(text: str) -> str:
+    """As a sentence: with a full stop, no shouting, and its numeral as a number."""
+    text = re.sub(rf"\A({PART}|{CHAPTER}|{ROMAN})\n", r"\1. ", text).replace("\n", " ")
+    text = re.sub(rf"\A{ROMAN}(?=[.:]|\Z)", lambda match: str(roman_value(match[0])), text)
+    if text.isupper():
+        text = re.sub(rf"\b(?!{ROMAN})\w[\w'’]+", lambda match: match[0].capitalize(), text)
+    return f"{text}." if text[-1].isalnum() and text[-1].isascii() else text

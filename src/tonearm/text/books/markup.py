@@ -1,0 +1,158 @@
+"""HTML as browsers are given it, and Markdown by way of HTML."""
+
+import re
+from contextlib import suppress
+from html.parser import HTMLParser
+
+from tonearm.errors import Error
+from tonearm.text.books.outline import Block, Draft, has_words
+
+_HEADINGS = {f"h{level}": level for level in range(1, 7)}
+_BLOCKS = re.compile(
+    "h[1-6r]|p|div|li|[uod]l|d[dt]|tr|table|caption|blockquote|pre|section|article|header|footer"
+    "|main|body|center|address|aside|nav|figure|figcaption|details|summary"
+)
+_VOID = re.compile("area|base|br|col|embed|hr|img|input|link|meta|source|track|wbr")
+_UNSPOKEN = re.compile(
+    "script|style|template|noscript|nav|svg|math|rt|rp|button|select|textarea|iframe|audio|video"
+    "|figcaption"
+)
+# What a class, a role or an EPUB type calls the things that a reader passes over.
+_FURNITURE = re.compile(
+    r"(?:doc-|x-ebookmaker-)?(?:page-?(?:break|num(?:ber)?|no|list)|(?:foot|end|rear)notes?"
+    r"|(?:note|fn|footnote)-?(?:ref|anchor)|toc|landmarks|linenum|navigation|contentinfo|banner"
+    r"|pg-boilerplate|mw-editsection|sidebar|breadcrumbs?)"
+)
+_MARK = re.compile(r"[\[(]?(?:\d{1,4}|[*†‡§]{1,3})[\])]?|[\[(]\w[\])]|[↩↑¶#]\ufe0e?")
+_FACTS = {"author": "author", "dc.creator": "author", "dc.title": "title"}
+
+
+class Page(HTMLParser):
+    """Keeps no tree, so unclosed and deeply nested tags cost nothing.
+
+    `anchors` gives the index of the block that each id leads to.
+    """
+
+    def __init__(self, html: str) -> None:
+        super().__init__()
+        self.draft, self.anchors = Draft(), dict[str, int]()
+        self._text: list[str] = []
+        self._level = self._linked = 0  # and characters within links to the book itself
+        self._starts: dict[str, int] = {}  # Where in the text an open title, link or sup began.
+        self._skipped, self._depth = "", 0
+        self._is_preformatted = self._has_main = False
+        self._wants_main = bool(re.search(r"<main[\s>]", html))
+        try:
+            self.feed(html)
+            self.close()
+        except (AssertionError, ValueError) as error:
+            raise Error("The book's HTML is too broken to read.") from error
+        self._end_block()
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        values = {name: value or "" for name, value in attrs}
+        if self._skipped in ("p", "li") and _BLOCKS.fullmatch(tag) and self._skipped in ("p", tag):
+            self._skipped = ""  # Their end tags are optional.
+        if _BLOCKS.fullmatch(tag) and not self._skipped:
+            self._end_block()
+        self.anchors.setdefault(values.get("id") or values.get("name", ""), len(self.draft.blocks))
+        if self._skipped:
+            self._depth += tag == self._skipped
+        elif not _VOID.fullmatch(tag) and self._is_unspoken(tag, values):
+            self._skipped, self._depth = tag, 1
+        else:
+            self._open(tag, values)
+
+    def handle_endtag(self, tag: str) -> None:
+        if self._skipped:
+            self._depth -= tag == self._skipped
+            if not self._depth or (self._skipped in ("p", "li") and tag in ("div", "ol", "ul")):
+                self._skipped = ""
+        elif tag in self._starts:
+            self._close_inline(tag, self._starts.pop(tag))
+        elif _BLOCKS.fullmatch(tag):
+            self._end_block()
+            self._level = 0 if tag in _HEADINGS else self._level
+            self._is_preformatted &= tag != "pre"
+            self._has_main &= tag != "main"
+
+    def handle_data(self, data: str) -> None:
+        if not self._skipped:
+            self._text.append(data if self._is_preformatted else re.sub(r"\s+", " ", data))
+
+    def _is_unspoken(self, tag: str, values: dict[str, str]) -> bool:
+        names = " ".join(values.get(name, "") for name in ("class", "role", "epub:type")).lower()
+        is_hidden = "hidden" in values or re.search(r"display: ?none", values.get("style", ""))
+        is_furniture = tag != "html" and any(map(_FURNITURE.fullmatch, names.split()))
+        return bool(_UNSPOKEN.fullmatch(tag) or is_hidden or is_furniture)
+
+    def _open(self, tag: str, values: dict[str, str]) -> None:
+        target = values.get("href")
+        if tag in ("title", "sup") or (tag == "a" and target and ":" not in target):
+            self._starts[tag] = len(self._text)
+        elif tag in _HEADINGS:
+            self._level = _HEADINGS[tag]
+        elif tag == "br":
+            self._text.append("\n")
+        elif tag in ("td", "th") and "".join(self._text[-2:]).strip():
+            self._text.append(", ")
+        elif tag == "hr":
+            self.draft.blocks.append(Block(""))
+        elif tag == "meta" and (fact := _FACTS.get(values.get("name", "").lower())):
+            self.draft.facts[fact] = values.get("content", "")
+        elif tag == "html" and "lang" in values:
+            self.draft.facts["language"] = values["lang"]
+        self._is_preformatted |= tag == "pre"
+        self._has_main |= tag == "main"
+
+    def _close_inline(self, tag: str, start: int) -> None:
+        text, before = "".join(self._text[start:]).strip(), "".join(self._text[start - 1 : start])
+        is_power = tag == "sup" and re.search(r"\b\w{1,2}(?<![aeiost])$", before[-4:])
+        # A mark clings to what it follows, unlike the number in "see page 12".
+        is_mark = _MARK.fullmatch(text) and not (text.isdigit() and before[-1:] in ("", " "))
+        if tag == "title":
+            self.draft.facts.setdefault("title", text)
+        if tag == "title" or (is_mark and not is_power):
+            del self._text[start:]
+        elif tag == "a":
+            self._linked += len(text)
+        elif text.isdigit() and is_power:
+            self._text.insert(start, "^")
+
+    def _end_block(self) -> None:
+        text, self._text = "".join(self._text), []
+        is_navigation = self._linked and self._linked > 0.6 * len(text.strip()) and not self._level
+        is_outside = self._wants_main and not self._has_main and self._level != 1
+        self._linked, self._starts = 0, {}
+        for part in () if is_navigation or is_outside else re.split(r"\n\s*\n", text):
+            if lines := [" ".join(line.split()) for line in part.strip().splitlines()]:
+                words = "\n".join(lines).replace(" ,", ",")
+                self.draft.blocks.append(
+                    Block(words, self._level) if has_words(words) else Block("")
+                )
+
+
+def read_html(html: str) -> Draft:
+    return Page(html).draft
+
+
+def read_markdown(text: str) -> Draft:
+    import yaml
+    from markdown_it import MarkdownIt
+    from mdit_py_plugins.footnote import footnote_plugin
+    from mdit_py_plugins.front_matter import front_matter_plugin
+
+    # Line breaks are kept, because a script's lines name their speakers.
+    parser = MarkdownIt("commonmark", {"breaks": True, "maxNesting": 100})
+    parser.enable(["table", "strikethrough"]).use(front_matter_plugin).use(footnote_plugin)
+    notes: dict[str, object] = {}
+    tokens = parser.parse(re.sub(r"(?m)^(#.*) \{[#.-][^{}\n]{0,99}\}$", r"\1", text), notes)
+    draft = read_html(parser.renderer.render(tokens, parser.options, notes))
+    if tokens and tokens[0].type == "front_matter":
+        with suppress(yaml.YAMLError, AttributeError, RecursionError):
+            for fact, value in yaml.load(tokens[0].content, yaml.BaseLoader).items():
+                names = [
+                    v for v in ([value] if isinstance(value, str) else value) if isinstance(v, str)
+                ]
+                draft.facts["language" if fact == "lang" else fact.lower()] = ", ".join(names[:20])
+    return draft

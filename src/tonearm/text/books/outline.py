@@ -1,0 +1,201 @@
+"""What every format is read into, and the way from there to chapters with only their text."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from tonearm.errors import Error
+from tonearm.text.languages import is_english, language_code
+from tonearm.text.pieces import MAX_CHARACTERS
+
+MAX_CHAPTERS, MAX_TITLE = 5000, 200  # and characters
+_NUMBER_WORDS = (
+    "one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|first|second|third|last"
+    r"|(?:four|fif|six|seven|eigh|nin|ten|eleven|twelf)th|\w{3,5}teen(?:th)?|\w{3,5}t(?:y|ieth)"
+    "|premier|première"
+)
+_COUNT = rf"(?:\d{{1,4}}|[IVXLC]{{1,8}}|(?i:(?:the )?(?:{_NUMBER_WORDS})(?:-\w+)?))\b"
+PART = rf"(?i:part|book|volume|teil|partie|livre|parte|libro|часть|книга) {_COUNT}"
+CHAPTER = (
+    rf"(?i:chapter|act|stave|canto|letter|adventure|kapitel|chapitre|cap[ií]tulo|capitolo"
+    rf"|hoofdstuk|rozdział|глава) {_COUNT}|\d+\. Kapitel"
+    r"|第[\d零〇一二三四五六七八九十百千两]+[章回]"
+)
+_LABEL = re.compile(rf"(?:{PART}|{CHAPTER}|[IVXLC]+\b|\d+\b)\W*")
+_CONTENTS = re.compile(
+    r"(?i)(?:table of )?contents\W*|inhalt(?:sverzeichnis)?|table des matières|[íi]ndice|目[录次]"
+)
+_FURNITURE = re.compile(
+    r"""
+      \[(?:\d{1,3}|[*†‡]{1,3})\] | (?<=\S)\[[A-Z]\]                     # footnote marks
+    | (?:(?<=[.,;:!?”’"])|(?<=[^\W\d]{4}))[⁰¹²³⁴-⁹]+ | [†‡]              # but not m² or 10³
+    | [\[{](?:Pg|Page|p\.)\ ?[\divxlc]{1,8}[\]}]
+    | \[(?:Illustration|Footnote|Sidenote|Transcriber)[^\[\]]{0,5000}\]
+    """,
+    re.VERBOSE,
+)
+_GUTENBERG_START = re.compile(r"\*\*\* ?START OF TH\w+ PROJECT GUTENBERG")
+_GUTENBERG_END = re.compile(r"(?i)(?:\*\*\* ?)?END OF (?:TH\w+ )?PROJECT GUTENBERG")
+_GUTENBERG_CREDIT = re.compile(r"(?:This e-?book was )?(?:Produced|E-?text prepared) by ", re.I)
+
+
+@dataclass(frozen=True)
+class Block:
+    """A paragraph, a heading, or with no text, a break between scenes."""
+
+    text: str
+    level: int = 0  # a heading's, from 1
+    opens: str | None = None  # The title of a chapter that the book says begins here.
+
+
+@dataclass
+class Draft:
+    blocks: list[Block] = field(default_factory=list)
+    facts: dict[str, str] = field(default_factory=dict)  # title, author and language
+    cover: bytes | None = None
+
+
+@dataclass(frozen=True)
+class Chapter:
+    title: str
+    blocks: Sequence[Block]
+
+
+@dataclass(frozen=True)
+class Book:
+    title: str
+    chapters: Sequence[Chapter]
+    author: str | None = None
+    language: str | None = None
+    cover: bytes | None = field(default=None, repr=False)
+
+
+def has_words(text: str) -> bool:
+    return any(map(str.isalnum, text))
+
+
+def finish(draft: Draft, name: str, stand_in_title: str) -> Book:
+    if sum(len(block.text) for block in draft.blocks) > MAX_CHARACTERS:
+        raise Error(f"{name} is longer than the limit of {MAX_CHARACTERS:,} characters.")
+    blocks = _without_gutenberg(draft.blocks, draft.facts)
+    blocks = _without_contents(_without_furniture(blocks))
+    if not any(has_words(block.text) for block in blocks):
+        raise Error(f"{name} has no text to read.")
+    facts = {fact: _one_line(value) for fact, value in draft.facts.items()}
+    title = facts.get("title") or _opening_title(blocks) or _one_line(stand_in_title)
+    if sum(block.opens is not None for block in blocks) < 2:
+        blocks = _opened_at_headings(blocks)
+    chapters = _chapters(blocks, title)
+    if len(chapters) > MAX_CHAPTERS:
+        raise Error(f"{name} has more than the limit of {MAX_CHAPTERS:,} chapters.")
+    language = _language(blocks, language_code(facts.get("language", "")))
+    return Book(title, chapters, facts.get("author") or None, language, draft.cover)
+
+
+def _one_line(text: str) -> str:
+    return " ".join("".join(c if c.isprintable() else " " for c in text[:MAX_TITLE]).split())
+
+
+def _language(blocks: list[Block], stated: str) -> str | None:
+    """Many tools write "en" into every book, so that is believed only if the text agrees."""
+    if len(stated) == 2 and stated != "en":
+        return stated
+    sample = " ".join(block.text[:200] for block in blocks[:: len(blocks) // 50 + 1])
+    return "en" if is_english(sample) else None
+
+
+def _without_gutenberg(blocks: list[Block], facts: dict[str, str]) -> list[Block]:
+    """Project Gutenberg wraps a book in its licence, which also names the title and author."""
+    first = next((i for i, b in enumerate(blocks) if _GUTENBERG_START.search(b.text)), None)
+    if first is not None:
+        header = "\n".join(block.text for block in blocks[: first + 1])
+        for fact, value in re.findall(r"(?m)^(Title|Author|Language): (.+)", header):
+            if fact.lower() not in facts or "Gutenberg" in facts[fact.lower()]:
+                facts[fact.lower()] = value
+        blocks = blocks[first + 1 :]
+        blocks = [b for i, b in enumerate(blocks) if i > 3 or not _GUTENBERG_CREDIT.match(b.text)]
+    return blocks[: next((i for i, b in enumerate(blocks) if _GUTENBERG_END.match(b.text)), None)]
+
+
+def _without_furniture(blocks: list[Block]) -> list[Block]:
+    cleaned = [replace(block, text=_FURNITURE.sub("", block.text).strip()) for block in blocks]
+    return [
+        new
+        for new, old in zip(cleaned, blocks, strict=True)
+        if new.text or new.opens or not old.text
+    ]
+
+
+def _keys(line: str) -> set[str]:
+    """What a line of a table of contents has in common with its heading."""
+    line = re.sub(r"(?:\.\.|\. \.|\s\s)[. ]*\d+$", "", line.strip()[:MAX_TITLE])
+    label = _LABEL.match(line)
+    forms = (line, label[0], line[label.end() :]) if label else (line,)
+    return {"".join(filter(str.isalnum, form.casefold())) for form in forms} - {""}
+
+
+def _without_contents(blocks: list[Block]) -> list[Block]:
+    """Blank those that only list the headings to come."""
+    last = {key: index for index, b in enumerate(blocks) if b.level for key in _keys(b.text)}
+    dropped: set[int] = set()
+    run: list[int] = []
+    seen: list[str] = []
+    for index, block in enumerate([*blocks, Block("The end")]):
+        lines = [line for line in block.text.splitlines() if has_words(line)]
+        listed = [line for line in lines if any(last.get(key, 0) > index for key in _keys(line))]
+        is_entry = 2 * len(listed) > len(lines)
+        if lines and (not is_entry or (seen and _keys(listed[0]) & _keys(seen[0]))):
+            if len(seen) >= 3 or (run and run[0] - 1 in dropped):
+                dropped.update(run)
+            run, seen = [], []
+        if _CONTENTS.fullmatch(block.text):
+            dropped.add(index)
+        elif is_entry:
+            run.append(index)
+            seen += listed
+    return [Block("", 0, b.opens) if i in dropped else b for i, b in enumerate(blocks)]
+
+
+def _opening_title(blocks: list[Block]) -> str:
+    first = next(block for block in blocks if block.text)
+    is_alone = sum(0 < block.level <= first.level for block in blocks) == 1
+    return _one_line(first.text) if is_alone and not _LABEL.match(first.text) else ""
+
+
+def _opened_at_headings(blocks: list[Block]) -> list[Block]:
+    """At the highest level of heading that really divides the book, other than into parts."""
+    total, depth = sum(len(block.text) for block in blocks), 0
+    for level in sorted({block.level for block in blocks} - {0}):
+        sizes, depth = [0], level
+        for block in blocks:
+            sizes += [0] if 0 < block.level <= level else []
+            sizes[-1] += len(block.text)
+        names = [block.text for block in blocks if block.level == level]
+        divides = max(sizes) < 0.9 * total or any(re.match(CHAPTER, name) for name in names)
+        if len(sizes) > 2 and divides and not any(re.match(PART, name) for name in names):
+            break
+    opened = []
+    for block, following in zip(blocks, [*blocks[1:], Block("")], strict=True):
+        name = block.text
+        if following.level > depth and _LABEL.fullmatch(name) and not _LABEL.match(following.text):
+            name = f"{name.rstrip('.:')}: {following.text}"
+        opened.append(replace(block, opens=name if 0 < block.level <= depth else None))
+    return opened
+
+
+def _chapters(blocks: list[Block], title: str) -> list[Chapter]:
+    """Headings with no text of their own, such as a part's, begin the chapter that follows."""
+    chapters: list[Chapter] = []
+    name, body, has_text, has_break = title, list[Block](), False, False
+    for block in blocks:
+        if block.opens is not None:
+            if has_text:
+                chapters.append(Chapter(name, body))
+                body, has_text = [], False
+            name = _one_line(block.opens) or f"{len(chapters) + 1}"
+        if has_words(block.text):
+            body += [Block("")] if has_text and has_break else []
+            body.append(Block(block.text, block.level))
+            has_text |= not block.level
+        has_break = not has_words(block.text)
+    return [*chapters, Chapter(name, body)] if body else chapters

@@ -13,10 +13,12 @@ if TYPE_CHECKING:
     from tonearm.tasks.assistant import Assistant, Chat
     from tonearm.tasks.loading import load
     from tonearm.tasks.music import Composer
+    from tonearm.tasks.narration.narrator import Narration, narrate
     from tonearm.tasks.song import Recipe, Song
     from tonearm.tasks.speech import Speaker
     from tonearm.tasks.transcript import Segment, Transcript, Word
     from tonearm.tasks.transcription import Transcriber
+    from tonearm.text.books import read_book
 
 __version__ = "0.1.0"
 __all__ = [
@@ -27,6 +29,7 @@ __all__ = [
     "Error",
     "Event",
     "ModelError",
+    "Narration",
     "Plan",
     "Recipe",
     "RunawayError",
@@ -38,6 +41,8 @@ __all__ = [
     "Voice",
     "Word",
     "load",
+    "narrate",
+    "read_book",
 ]
 
 # Imported on first use, so that `tonearm --help` answers at once.
@@ -57,6 +62,9 @@ _HOMES = {
     "Recipe": "tasks.song",
     "Song": "tasks.song",
     "load": "tasks.loading",
+    "Narration": "tasks.narration.narrator",
+    "narrate": "tasks.narration.narrator",
+    "read_book": "text.books",
 }
 
 

@@ -12,12 +12,13 @@ from tonearm.cli.chat import chat
 from tonearm.cli.compose import compose
 from tonearm.cli.console import StandardErrorHandler
 from tonearm.cli.models import models
+from tonearm.cli.narrate import narrate
 from tonearm.cli.speak import speak
 from tonearm.cli.transcribe import transcribe
 
 
 @click.group(
-    commands=[speak, transcribe, compose, chat, models, bench],
+    commands=[speak, narrate, transcribe, compose, chat, models, bench],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="tonearm")

@@ -9,6 +9,7 @@ from tonearm.errors import Error
 
 SILENCE = 1e-3  # A stretch whose loudest 20 ms or so stay under -60 dB is silent.
 BLOCK = 320  # samples
+RUMBLE_BINS = 3  # up to 150 Hz, at 16 kHz
 
 
 def at_rate(chunks: Iterable[Audio], rate: int) -> Iterator[Samples]:
@@ -31,7 +32,7 @@ def at_rate(chunks: Iterable[Audio], rate: int) -> Iterator[Samples]:
 
 
 class Meter:
-    """The loudness of each whole block of a stream."""
+    """The loudness of each whole block of a stream, without its rumble and hum."""
 
     def __init__(self) -> None:
         self._rest = np.zeros(0, np.float32)
@@ -41,7 +42,8 @@ class Meter:
         """Passes the samples on."""
         joined = np.concatenate([self._rest, samples])
         whole, self._rest = np.split(joined, [len(joined) // BLOCK * BLOCK])
-        self._levels.append(loudness(whole))
+        spectra = np.fft.rfft(whole.reshape(-1, BLOCK) * np.hanning(BLOCK))[:, RUMBLE_BINS:]
+        self._levels.append(np.linalg.norm(spectra, axis=1).astype(np.float32) * 2.3 / BLOCK)
         return samples
 
     @property

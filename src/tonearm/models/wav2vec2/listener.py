@@ -1,0 +1,97 @@
+"""The loaded network on its device's scheduler, hearing a recording of any length in windows."""
+
+import logging
+import threading
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import torch
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from tonearm import kernels
+from tonearm.audio.clip import Samples
+from tonearm.audio.pauses import BLOCK, loudness
+from tonearm.errors import Error
+from tonearm.models.catalog import Checkpoint, LoadOptions
+from tonearm.models.options import refuse
+from tonearm.models.wav2vec2.network import HOP, REACH, Network
+from tonearm.runtime.device import (
+    choose_device,
+    finish_uploads,
+    memory_errors,
+    release_memory,
+)
+from tonearm.runtime.jobs import Jobs
+from tonearm.runtime.precision import choose_precision
+from tonearm.runtime.stage import Pause
+from tonearm.runtime.waits import Work
+
+log = logging.getLogger(__name__)
+STRIDE, MARGIN = 650, 50  # frames: a window's own 13 s, and a second to each side for context
+LEVELLING, MOST_GAIN = 25, 100  # blocks to each side, half a second; and 40 dB
+
+
+class Listener:
+    def __init__(self, checkpoint: Checkpoint, options: LoadOptions) -> None:
+        refuse(options, "wav2vec2", "kv_cache", "planner", "lora", "lora_strength")
+        if options.random_weights:
+            raise Error("wav2vec2 runs only on its own weights.")
+        self._checkpoint, self._device = checkpoint, choose_device(options.device)
+        self._dtype, self._bits, _ = choose_precision(self._device, options.weights, None)
+        self._jobs, self._lock = Jobs(self._device), threading.Lock()
+        self._network: Network | None = None
+
+    def load(self) -> Network:
+        with self._lock:
+            self._jobs.check_open()
+            if self._network is None:
+                folder = self._checkpoint.fetch()
+                self._jobs.make_room()
+                with memory_errors(self._device):
+                    self._network = Network(folder, self._device, self._dtype, self._bits)
+                finish_uploads(self._device)
+                self._ops = kernels.best_for(self._device, self._dtype)
+                log.info("Using %s on %s.", self._checkpoint.name, self._device)
+            return self._network
+
+    def hear(self, chunks: Iterable[Samples]) -> Iterator[NDArray[np.float32]]:
+        """Log-probabilities as [frames, labels], a window at a time."""
+        held, count, before = [np.zeros(0, np.float32)], 0, 0
+        for chunk in chunks:
+            held.append(chunk)
+            count += len(chunk)
+            while count >= (size := (before + STRIDE + MARGIN) * HOP + REACH):
+                samples = np.concatenate(held) if len(held) > 1 else held[0]
+                yield self.run(_levelled(samples[:size]))[before : before + STRIDE]
+                held, before = [samples[(before + STRIDE - MARGIN) * HOP :]], MARGIN
+                count = len(held[0])
+        if count >= REACH:
+            yield self.run(_levelled(np.concatenate(held)))[before:]
+
+    def close(self) -> None:
+        with self._lock:
+            self._jobs.close()
+            self._network = None
+        release_memory(self._device)
+
+    def run(self, samples: Samples) -> NDArray[np.float32]:
+        network = self.load()
+
+        def work() -> Work[NDArray[np.float32]]:
+            uploaded = torch.tensor(samples, device=self._device)
+            return (yield from network(self._ops, uploaded, Pause(self._device))).cpu().numpy()
+
+        return self._jobs.run([work()])[0]
+
+
+def _levelled(samples: Samples) -> Samples:
+    """The network scales a window as a whole, so it would not hear a quiet voice by a loud one."""
+
+    def around(values: Samples) -> Samples:
+        return sliding_window_view(np.pad(values, LEVELLING, "edge"), 2 * LEVELLING + 1)
+
+    peaks = around(loudness(samples)).max(1)
+    gains = around(1 / np.maximum(peaks, peaks.max() / MOST_GAIN + 1e-6)).mean(1)
+    gains = np.interp(np.arange(len(samples)) / BLOCK, np.arange(len(gains)), gains)
+    return np.asarray((samples - samples.mean()) * gains, np.float32)

@@ -1,0 +1,204 @@
+"""Word times for a text that is known: `tonearm.align`, and what `load` returns for wav2vec2."""
+
+import logging
+import re
+import unicodedata
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import Any, Self
+
+import numpy as np
+
+from tonearm.audio.clip import Samples
+from tonearm.audio.pauses import Meter
+from tonearm.errors import Error
+from tonearm.files import PathLike
+from tonearm.models.catalog import WAV2VEC2, Checkpoint, LoadOptions, resolve
+from tonearm.models.options import string
+from tonearm.models.wav2vec2.listener import Listener
+from tonearm.models.wav2vec2.network import HOP, RATE
+from tonearm.models.wav2vec2.trellis import Trellis
+from tonearm.tasks.cues import one_line
+from tonearm.tasks.edges import fill_in, fit_to_sound
+from tonearm.tasks.loading import load
+from tonearm.tasks.transcript import Segment, Transcript, Word
+from tonearm.tasks.windows import Recording, Sound
+from tonearm.tasks.word_times import WORD
+from tonearm.text import english
+from tonearm.text.languages import english_evidence, is_mostly_latin, language_code
+from tonearm.text.pieces import MAX_CHARACTERS
+from tonearm.text.words import check_text
+
+log = logging.getLogger(__name__)
+DOUBTFUL = 0.5  # A text whose confidence is lower is probably not what is said.
+LONGEST_SENTENCE = 400  # words
+_LINE_END = re.compile(r"\r\n|[\r\x85\u2028\u2029]")
+# A line that the next one does not continue in lower case is a heading, a verse or a turn.
+_BREAK = re.compile(r"\n(?![ \t]*[a-z])")
+
+
+def align(
+    audio: Recording,
+    text: str,
+    *,
+    language: str | None = None,
+    model: PathLike | None = None,
+    device: str | None = None,
+    weights: str | None = None,
+    progress: Callable[[float], None] | None = None,
+) -> Transcript:
+    """When each word of `text` is said. To align many, `load` a model and use its `align`."""
+    text = _checked(text)
+    model = model or model_for(text, language)
+    if resolve(model).family not in ("wav2vec2", "whisper"):
+        raise Error(f"{model} cannot align a text; choose wav2vec2 or whisper.")
+    with load(model, device=device, weights=weights) as aligner:
+        transcript: Transcript = aligner.align(audio, text, language=language, progress=progress)
+    if (transcript.confidence or 0) < DOUBTFUL:
+        log.warning(
+            "The text does not seem to be what is said: its confidence is only %.2f.",
+            transcript.confidence or 0,
+        )
+    return transcript
+
+
+def model_for(text: str, language: str | None = None) -> str:
+    """wav2vec2 for English, and Whisper for the rest."""
+    if (code := _language(language)) != "auto":
+        return WAV2VEC2.name if code == "en" else "whisper"
+    evidence = sum(map(english_evidence, text[:10_000].split()))
+    return WAV2VEC2.name if is_mostly_latin(text) and evidence >= 0 else "whisper"
+
+
+class Aligner:
+    """Safe to share among threads."""
+
+    def __init__(self, checkpoint: Checkpoint, options: LoadOptions) -> None:
+        self.name, self._model = checkpoint.name, Listener(checkpoint, options)
+        self._model.load()
+
+    def align(
+        self,
+        audio: Recording,
+        text: str,
+        *,
+        language: str | None = None,
+        progress: Callable[[float], None] | None = None,
+    ) -> Transcript:
+        """A segment for each sentence, with its words as they are written in `text`."""
+        if _language(language) not in ("auto", "en"):
+            raise Error(f"{self.name} aligns only English; choose whisper for {language}.")
+        network, sound, meter = self._model.load(), Sound(audio), Meter()
+        sentences = list(_sentences(_checked(text)))
+        owners, spellings = [], []  # of each word that is said; "$5" is two of them
+        for owner, said in enumerate(said for words in sentences for said in _as_said(words)):
+            for word in re.findall(r"[A-Z]+(?:'[A-Z]+)*", _plain_capitals(said)):
+                owners.append(owner)
+                spellings.append([network.letters[c] for c in word if c in network.letters])
+        if not spellings:
+            raise Error(f"The text has no English words for {self.name}; choose whisper.")
+        trellis = Trellis(spellings, network.blank, network.gap)
+
+        def check_fit(seconds: float) -> None:
+            if seconds * RATE < trellis.fewest_frames * HOP:
+                raise Error(f"{sound.name} is too short for its text of {len(spellings):,} words.")
+
+        def chunks() -> Iterator[Samples]:
+            for index, samples in enumerate(sound.samples()):
+                if not index and sound.length:
+                    check_fit(sound.length + 1)  # Before the work, by the length that it states.
+                yield meter.add(samples)
+
+        frames = 0
+        for log_probabilities in self._model.hear(chunks()):
+            trellis.add(log_probabilities)
+            frames += len(log_probabilities)
+            if progress:
+                progress(frames * HOP / RATE / max(sound.length, sound.duration))
+        check_fit(frames * HOP / RATE)
+        trellis.finish()
+        if progress:
+            progress(1)
+        segments = _segments(sentences, np.array(owners), trellis, meter.levels)
+        return Transcript(list(segments), "en", sound.duration)
+
+    def close(self) -> None:
+        self._model.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def _language(name: str | None) -> str:
+    return language_code(string("language", name or "auto"))
+
+
+def _checked(text: str) -> str:
+    if len(string("text", text)) > MAX_CHARACTERS:
+        raise Error(f"The text is longer than the limit of {MAX_CHARACTERS:,} characters.")
+    check_text(text, keeps_markers=True)
+    if not re.search(r"[^\W_]", text):
+        raise Error("The text has no words to align.")
+    return text.removeprefix("\ufeff")
+
+
+def _sentences(text: str) -> Iterator[list[str]]:
+    """Each as its words, which keep the space before them. Lines of symbols alone are left out."""
+    import sentencex
+
+    for paragraph in map(one_line, _BREAK.split(_LINE_END.sub("\n", text))):
+        for sentence in sentencex.segment("en", paragraph):
+            words = (match[0] for match in WORD.finditer(sentence.strip()))
+            while re.search(r"[^\W_]", sentence) and (
+                some := list(islice(words, LONGEST_SENTENCE))
+            ):
+                yield some
+
+
+def _as_said(words: list[str]) -> list[str]:
+    """With numbers and abbreviations spelt out. Words that are read as one share the reading."""
+    text, edges = "".join(words), np.cumsum([len(word) for word in words]).tolist()
+    said, place = [""] * len(words), 0
+    for atom in re.finditer(r"\w+|\W", text):
+        if atom.start() < place:
+            continue
+        first = bisect_right(edges, atom.start())
+        if atom[0] == " " or not (reading := english.reading_at(text, atom.start())):
+            said[first] += atom[0]
+            continue
+        place, count = reading[0], bisect_right(edges, reading[0] - 1) - first + 1
+        for owner, share in enumerate(np.array_split(reading[1].split(), count), first):
+            said[owner] += f" {' '.join(share)} "
+    return said
+
+
+def _plain_capitals(text: str) -> str:
+    """With no accents, soft hyphens or curly apostrophes."""
+    decomposed = unicodedata.normalize("NFKD", text.replace("’", "'").upper())
+    return "".join(c for c in decomposed if unicodedata.category(c) not in ("Mn", "Cf"))
+
+
+def _segments(
+    sentences: list[list[str]], owners: Any, trellis: Trellis, levels: Samples
+) -> Iterator[Segment]:
+    sizes = np.array([len(word) for words in sentences for word in words])
+    is_heard = trellis.starts >= 0
+    spans = np.tile([np.inf, -np.inf], (len(sizes), 1))
+    np.minimum.at(spans[:, 0], owners[is_heard], trellis.starts[is_heard])
+    np.maximum.at(spans[:, 1], owners[is_heard], trellis.ends[is_heard])
+    is_placed = np.isfinite(spans[:, 0])
+    spans[is_placed] = fit_to_sound(spans[is_placed].astype(int), levels)
+    fill_in(spans, is_placed, sizes, len(levels))
+    sums, counts = (np.bincount(owners, w, len(sizes)) for w in (trellis.confidences, None))
+    confidences = (sums / np.maximum(counts, 1)).tolist()
+    figures = zip((spans * HOP / RATE).round(3).tolist(), confidences, strict=True)
+    for texts in sentences:
+        words = tuple(
+            Word(start, end, text.strip(), confidence)
+            for text, ((start, end), confidence) in zip(texts, figures, strict=False)
+        )
+        yield Segment(words[0].start, words[-1].end, "".join(texts).strip(), words)

@@ -1,0 +1,179 @@
+"""`tonearm.voices`: saved voices, which the library, the command and the server share.
+
+Each is one JSON file that holds its audio, so it works with every model that clones.
+"""
+
+import base64
+import builtins
+import io
+import logging
+import re
+import unicodedata
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from tonearm.audio.clip import Audio
+from tonearm.audio.decode import Encoded
+from tonearm.audio.encode import FORMATS, Encoder
+from tonearm.errors import Error
+from tonearm.files import check_writable, data_folder, write_errors
+from tonearm.models import voice
+from tonearm.models.documents import read_document, write_document
+from tonearm.models.options import string
+from tonearm.tasks.cloning import Voice
+
+log = logging.getLogger(__name__)
+MAX_NOTES = 4000  # characters
+# No dot or slash, so no way out of the folder; and none of the names that Windows keeps.
+_NAME = re.compile(r"(?!(?:con|prn|aux|nul|com\d|lpt\d)$)\w(?:[\w -]{0,46}\w)?")
+
+
+@dataclass(frozen=True)
+class Saved:
+    name: str
+    voice: Voice
+    created: datetime
+    description: str | None  # that it was designed from
+    notes: str | None
+
+
+def check_name(name: str) -> str:
+    """The name as it is stored, which ignores case."""
+    if not _NAME.fullmatch(key := _key(string("voice's name", name))):
+        raise Error(
+            f"{name[:60]!r} cannot name a voice; use up to 48 letters, digits, spaces and hyphens."
+        )
+    return key
+
+
+def add(
+    name: str,
+    source: Encoded | Audio | voice.Voice,
+    text: str | None = None,
+    *,
+    notes: str | None = None,
+    description: str | None = None,
+    replace: bool = False,
+    **options: Any,
+) -> Voice:
+    """Save a `Voice`, or one made by `Voice.from_audio` with these arguments."""
+    about = {"description": description, "notes": notes}
+    _claim(name, replace, about)
+    if not isinstance(source, voice.Voice):
+        source = Voice.from_audio(source, text, **options)
+    elif text is not None or options:
+        raise Error("A Voice is saved as it is; leave out the transcript and other options.")
+    if source.audio is None:
+        raise Error("Only a voice that has its audio can be saved.")
+    audio, file = Voice.from_clip(source.audio).audio, io.BytesIO()
+    assert audio
+    with Encoder(file, FORMATS["flac"]) as encoder:
+        encoder.write(audio.samples, audio.rate)
+    created = datetime.now(UTC).isoformat(timespec="seconds")
+    flac = base64.b64encode(file.getvalue()).decode()
+    values = {"created": created, **about, "text": source.text, "flac": flac}
+    write_document(_claim(name, replace, about), "voice", values)
+    return get(name)
+
+
+def design(
+    name: str,
+    description: str,
+    text: str | None = None,
+    *,
+    notes: str | None = None,
+    replace: bool = False,
+    **options: Any,
+) -> Voice:
+    """Save a voice made by `Voice.design` with these arguments."""
+    _claim(name, replace, {"description": description, "notes": notes})
+    designed = Voice.design(description, text, **options)
+    return add(name, designed, notes=notes, description=description, replace=replace)
+
+
+def get(name: str) -> Voice:
+    """The same object each time while it is unchanged, so that models encode it once."""
+    if found := find(check_name(name)):
+        return found.voice
+    raise _missing(name)
+
+
+def find(name: str) -> Saved | None:
+    if not _NAME.fullmatch(key := _key(name)):
+        return None
+    with suppress(OSError):
+        status = _path(key).stat()
+        return _read(_path(key), (status.st_mtime_ns, status.st_size, status.st_ino))
+    return None
+
+
+def resolve(name: str | voice.Voice | None) -> str | voice.Voice | None:
+    """What a request's `voice` means. A saved voice wins over a model's own of that name."""
+    return found.voice if isinstance(name, str) and (found := find(name)) else name
+
+
+def names() -> builtins.list[str]:
+    stems = (path.stem for path in _path("any").parent.glob("*.json"))
+    return sorted(stem for stem in stems if _NAME.fullmatch(stem) and stem == _key(stem))
+
+
+def list() -> builtins.list[Saved]:
+    """In order of name. A damaged one is reported and left out."""
+    found = []
+    for name in names():
+        try:
+            found.append(find(name))
+        except Error as error:
+            log.warning("%s", error)
+    return [saved for saved in found if saved]
+
+
+def remove(name: str) -> None:
+    path = _path(check_name(name))
+    with write_errors(path):
+        try:
+            path.unlink()
+        except FileNotFoundError:
+            raise _missing(name) from None
+
+
+def _key(name: str) -> str:
+    return unicodedata.normalize("NFC", name.strip().lower())
+
+
+def _path(key: str) -> Path:
+    return data_folder() / "voices" / f"{key}.json"
+
+
+def _missing(name: str) -> Error:
+    others = f"choose from {', '.join(saved)}" if (saved := names()) else "there are none yet"
+    return Error(f"There is no saved voice {name!r}; {others}.")
+
+
+def _claim(name: str, replace: bool, about: dict[str, str | None]) -> Path:
+    """Fail if the voice could not be saved: before the slow work, and again after it."""
+    path = _path(check_name(name))
+    for field, value in about.items():
+        if len(string(field, value or "")) > MAX_NOTES:
+            raise Error(f"The voice's {field} is over the limit of {MAX_NOTES:,} characters.")
+    with write_errors(path.parent):
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    check_writable(path)
+    if path.exists() and not replace:
+        raise Error(f"There is already a voice {path.stem!r}; remove it, or ask to replace it.")
+    return path
+
+
+@lru_cache(maxsize=256)
+def _read(path: Path, version: object) -> Saved:
+    values = read_document(path, "voice")
+    try:
+        clone = Voice.from_clip(base64.b64decode(values["flac"]), values["text"])
+        created = datetime.fromisoformat(values["created"])
+        return Saved(path.stem, clone, created, values["description"], values["notes"])
+    except (Error, KeyError, TypeError, ValueError) as error:
+        raise Error(f"The saved voice {path} is damaged; remove it and add it again.") from error

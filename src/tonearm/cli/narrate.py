@@ -50,6 +50,7 @@ LOG_SECONDS = 30  # between lines of progress, where there is no terminal
 @text_options
 @click.option("--check/--no-check", default=True, help="Listen to each piece.  [default: on]")
 @click.option("--check-model", metavar="WHISPER", help="[default: the device's usual one]")
+@click.option("--takes", type=int, default=4, help="At most, of each piece.  [default: 4]")
 @click.option("--redo", metavar="N", type=int, multiple=True, help="Make this piece again.")
 @device_option
 @weights_option
@@ -138,7 +139,7 @@ def _print_summary(report: "Report", was_checked: bool) -> None:
         print(f"  text:  {piece.text}\n  heard: {piece.heard}")
     doubts = f"; {len(report.doubts):,} still doubtful" if was_checked else ""
     log.info(
-        "Length: %s. Chapters: %d. Pieces: %d, of which %d were made now and %d made again%s.",
+        "Length: %s. Chapters: %d. Pieces: %d (%d made in this run, %d of them retaken)%s.",
         *(_clock(report.duration), len(report.chapters), len(report.pieces)),
         *(report.made, report.remade, doubts),
     )

@@ -20,6 +20,11 @@ class Role:
         """Whether the model makes up another voice for each piece."""
         return self.checkpoint.name.lower().endswith("voicedesign")
 
+    @property
+    def has_other_takes(self) -> bool:
+        """Whether a new seed says a piece differently."""
+        return self.request.temperature != 0 and self.checkpoint.family != "kokoro"
+
 
 def language_of(synthesizer: Synthesizer, request: SpeechRequest) -> str:
     return synthesizer.language if request.language == "auto" else request.language

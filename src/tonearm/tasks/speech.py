@@ -16,7 +16,7 @@ from tonearm.files import PathLike
 from tonearm.models.catalog import QWEN_FAMILIES, Checkpoint, LoadOptions, resolve
 from tonearm.models.options import refuse
 from tonearm.models.speech import SpeechRequest, Synthesizer
-from tonearm.tasks import choice
+from tonearm.tasks import choice, voices
 from tonearm.tasks.designed_voice import DesignedVoice
 from tonearm.tasks.roles import Role
 from tonearm.tasks.utterance import Progress, Utterance
@@ -45,6 +45,8 @@ class Speaker:
         self._checkpoint = None if model is None or self._family else resolve(model)
         if self._checkpoint and self._checkpoint.family == "ace_step":
             raise Error(f"{model} makes music and does not speak; use it with compose.")
+        if self._checkpoint and self._checkpoint.family in ("whisper", "wav2vec2"):
+            raise Error(f"{model} listens and does not speak; use it with transcribe or align.")
 
     def load(self) -> None:
         """Fetch and read the checkpoint now. A family's is known only from a request."""
@@ -139,7 +141,8 @@ class Speaker:
             style = request.style if speaker == NARRATOR else None
             wishes[speaker] = replace(request, voice=voice, style=style)
         roles = {}
-        for speaker, wish in wishes.items():
+        for speaker, named in wishes.items():
+            wish = replace(named, voice=voices.resolve(named.voice))
             checkpoint = self._checkpoint_for(wish, sample)
             roles[speaker] = Role(checkpoint, self._options, self._synthesizer(checkpoint), wish)
             roles[speaker].synthesizer.check(wish)

@@ -29,7 +29,7 @@ from tonearm.text.pronunciations import ATOM
 if TYPE_CHECKING:
     from tonearm.tasks.transcription import Transcriber
 
-MISSING, MISSING_AT_END, EXTRA = 7, 4, 7  # letters in one place
+MISSING, MISSING_AT_END, EXTRA = 6, 4, 7  # letters in one place
 RESPELLING = 0.2  # How much longer or shorter another spelling of the same sounds may be.
 DIGIT = 6  # letters that one may take to say
 UNLIKE, LONG_ENOUGH = 0.4, 40  # A share of the letters, and how many it takes for that to tell.
@@ -83,11 +83,11 @@ def measure(piece: Piece, audio: Audio, transcript: Transcript) -> dict[str, flo
     if levels.max() < SILENT:
         return {"is silent": math.inf}
     is_sound = levels > levels.max() * amplitude(QUIET)
-    # A respelled name or an unread number may well be heard as it was written.
-    heard = transcript.text
-    pairs = {(piece.text, heard), (piece.written or piece.text, heard)}
-    pairs.add((piece.text, _as_said(heard, transcript.language)))
-    signs = min((_differences(_words(a), _words(b)) for a, b in sorted(pairs)), key=_sum)
+    # A respelled name may well be heard as it was written.
+    heard = said_words(transcript.text, transcript.language)
+    forms = dict.fromkeys((piece.text, piece.written or piece.text))
+    readings = (_differences(said_words(form, transcript.language), heard) for form in forms)
+    signs = min(readings, key=lambda signs: sum(signs.values()))
     pauses = np.diff(np.flatnonzero(np.r_[True, is_sound, True])) * BLOCK_SECONDS
     signs["falls silent"] = float(pauses.max()) / LONGEST_PAUSE
     signs["has sound that is not its text"] = (
@@ -98,14 +98,11 @@ def measure(piece: Piece, audio: Audio, transcript: Transcript) -> dict[str, flo
     return signs
 
 
-def _sum(signs: dict[str, float]) -> float:
-    return sum(signs.values())
-
-
-def _as_said(heard: str, language: str | None) -> str:
+def said_words(text: str, language: str | None) -> list[str]:
+    """Without case, accents or punctuation, and with English numbers written out."""
     with suppress(Error):
-        return " ".join(piece.text for piece in split(heard, MAX_SIZE, language or "auto"))
-    return heard
+        text = " ".join(piece.text for piece in split(text, MAX_SIZE, language or "auto"))
+    return _words(text)
 
 
 def _words(text: str) -> list[str]:

@@ -27,12 +27,14 @@ from tonearm.tasks.narration.store import VERSION, Record, Store
 from tonearm.tasks.narration.timeline import Timeline
 from tonearm.tasks.roles import ensemble, language_of
 from tonearm.tasks.speech import Speaker
+from tonearm.tasks.takes import ATTEMPTS
 from tonearm.tasks.transcript import Segment, Transcript, format_of
 from tonearm.text.books import read_book
 from tonearm.text.books.outline import Book
 from tonearm.text.script import NARRATOR
 
 log = logging.getLogger(__name__)
+MAX_TAKES = 20
 OnProgress = Callable[[Progress], None]
 
 
@@ -63,7 +65,8 @@ class Narration:
     """Making one reads no weights and writes nothing.
 
     `check` is False, True for the device's default Whisper, a Whisper's name, or a loaded one.
-    `format` is that of a folder's files. Other options are the fields of `SpeechRequest`.
+    A piece is made at most `takes` times. `format` is that of a folder's files. Other options are
+    the fields of `SpeechRequest`.
     """
 
     def __init__(
@@ -73,6 +76,7 @@ class Narration:
         tts: Speaker,
         *,
         check: Any = True,
+        takes: int = ATTEMPTS,
         format: str | None = None,
         subtitles: PathLike | None = None,
         **options: Any,
@@ -81,7 +85,7 @@ class Narration:
         request.refuse("A book", "max_frames")
         self._output, self._tts = Output.parse(output, format), tts
         self._check: Any = "whisper" if check is True else check
-        self._subtitles = subtitles
+        takes, self._subtitles = number("takes", takes, (int, 1, MAX_TAKES)), subtitles
         is_named = self._check and not hasattr(check, "transcribe_each")
         if is_named and resolve(self._check).family != "whisper":
             raise Error(f"The check needs a Whisper model, which {check} is not.")
@@ -97,6 +101,8 @@ class Narration:
         self._narrator = self._roles[NARRATOR]
         if self._narrator.is_designed and tts.is_one_checkpoint:
             raise Error("This checkpoint designs each piece's voice anew; choose qwen3-tts.")
+        self._varies = any(role.has_other_takes for role in self._roles.values())
+        self._takes = takes if self._varies else 1
         self._chapters = plan(self.book, self._roles)
         self._lines = [line for _, lines in self._chapters for line in lines]
         self._store, self.folder = Store(self._output.pieces), self._output.pieces
@@ -129,8 +135,8 @@ class Narration:
         `progress` is called several times a second, and can raise to stop the run.
         """
         redone, tell = {self._line(piece).key for piece in redo}, progress or (lambda _: None)
-        if redone and self._narrator.request.temperature == 0:
-            raise Error("At a temperature of 0, a piece would only come out the same again.")
+        if redone and not self._varies:
+            raise Error("With this voice and temperature, a piece only comes out the same again.")
         self._output.check()
         if self._subtitles is not None:
             check_writable(self._subtitles)
@@ -142,7 +148,9 @@ class Narration:
             stack.enter_context(closing(binder))
             pace = Pace(self._lines, works)
             if reader:
-                recorder = Recorder(reader, self._narrator.request, self._store, checker)
+                recorder = Recorder(
+                    reader, self._narrator.request, self._store, checker, self._takes
+                )
                 for finished in stack.enter_context(closing(recorder.record(works.values()))):
                     self._counts = recorder.made, recorder.remade
                     pace.add(finished)
@@ -198,7 +206,8 @@ class Narration:
         role, sample = self._narrator, self._sample()
         if sample.key not in self._store.records:
             reader = role.synthesizer.prepare(role.request, is_live=False)
-            list(Recorder(reader, role.request, self._store, checker).record([Work(sample, 0)]))
+            recorder = Recorder(reader, role.request, self._store, checker, self._takes)
+            list(recorder.record([Work(sample, 0)]))
         record = self._store.records[sample.key]
         if record.fault:
             log.warning("The designed voice's sample %s; another seed may do better.", record.fault)

@@ -20,7 +20,7 @@ from tonearm.models.speech import Reader, SpeechRequest, Take
 from tonearm.tasks.narration.checking import Checker, Verdict
 from tonearm.tasks.narration.plan import Line
 from tonearm.tasks.narration.store import Record, Store, from_pcm, to_pcm
-from tonearm.tasks.takes import ATTEMPTS, derived_seed
+from tonearm.tasks.takes import derived_seed
 
 MAX_SPEAKING = 256  # Enough to fill an H100. Each reserves about 90 MB on Qwen3-TTS.
 FIRST_SPEAKING = 16  # Until the recogniser has run once, and so has its share of the memory.
@@ -43,11 +43,16 @@ class Work:
 
 class Recorder:
     def __init__(
-        self, reader: Reader, request: SpeechRequest, store: Store, checker: Checker | None
+        self,
+        reader: Reader,
+        request: SpeechRequest,
+        store: Store,
+        checker: Checker | None,
+        takes: int,
     ) -> None:
         self._reader, self._store, self._checker = reader, store, checker
         self._seed = secrets.randbits(64) if request.seed is None else request.seed
-        self._attempts = 1 if request.temperature == 0 else ATTEMPTS  # A greedy take only repeats.
+        self._attempts = takes
         self._events: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._waiting: deque[Work] = deque()
         self._spoken: deque[Work] = deque()

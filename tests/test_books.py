@@ -1,0 +1,238 @@
+"""Books as people save them: their chapters and facts, and none of their furniture."""
+
+import pytest
+from support.books import epub_members, picture, zipped
+
+from tonearm import Error, read_book
+from tonearm.text.books import epub
+
+
+def outline(book):
+    return [
+        (chapter.title, [" ".join(block.text.split()) for block in chapter.blocks])
+        for chapter in book.chapters
+    ]
+
+
+EPUB = [
+    ("../../The Harbour", ["One", "The boats lay still in the harbour.", "The tide was out."]),
+    ("The Sea", ["They sailed at dawn."]),
+    ("Home", ["And they came home."]),
+]
+ENCRYPTION = """<encryption xmlns:e="http://www.w3.org/2001/04/xmlenc#"><e:EncryptedData>
+<e:CipherData><e:CipherReference URI="{}"/></e:CipherData></e:EncryptedData></encryption>"""
+
+
+@pytest.mark.parametrize("form", ["epub 2", "epub 3", "zipped folder", "folder", "locked font"])
+def test_an_epub_keeps_its_chapters_and_facts(form, tmp_path):
+    members, path = epub_members(2 if form == "epub 2" else 3), tmp_path / "book.txt"
+    if form == "zipped folder":
+        members = {f"Book.epub/{name}": data for name, data in members.items()}
+    if form == "locked font":
+        members["META-INF/encryption.xml"] = ENCRYPTION.format("OPS/font.otf")
+    if form == "folder":
+        for name, data in members.items():
+            (path / name).parent.mkdir(parents=True, exist_ok=True)
+            (path / name).write_bytes(data if isinstance(data, bytes) else data.encode())
+    else:
+        path.write_bytes(zipped(members))
+    book = read_book(path)
+    assert outline(book) == EPUB
+    assert (book.title, book.author, book.language) == ("Salt & Rope", "Ann Vale", "en")
+    assert book.cover == picture()
+
+
+def test_an_epub_with_broken_contents_has_a_chapter_for_each_file():
+    book = read_book(zipped(epub_members() | {"OPS/toc": "<ol><li>"}))
+    assert [len(chapter.blocks) for chapter in book.chapters] == [3, 2]
+
+
+LAUGHS = "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 10}">' for n in range(12))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"META-INF/encryption.xml": ENCRYPTION.format("OPS/text/one.xhtml")}, "locked with DRM"),
+        ({"META-INF/container.xml": None}, "an archive, but not an EPUB"),
+        ({"OPS/text/one.xhtml": None}, "lacks its part 'ops/text/one.xhtml'"),
+        ({"OPS/book.opf": "<package>"}, "is not XML"),
+        ({"OPS/book.opf": f'<!DOCTYPE p [<!ENTITY e0 "a">{LAUGHS}]><p>&e12;</p>'}, "no text"),
+        ({"OPS/text/one.xhtml": b" " * 20_000_001}, "expands past the limit of 20 MB"),
+        ({"OPS/text/one.xhtml": "<img/>", "OPS/text/second part.xhtml": "* * *"}, "no text"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_epub_is_refused(change, message):
+    with pytest.raises(Error, match=message):
+        read_book(zipped(epub_members() | change))
+
+
+def test_the_parts_of_an_epub_count_together(monkeypatch):
+    monkeypatch.setattr(epub, "MAX_EXPANDED", 1200)
+    with pytest.raises(Error, match="expands past the limit"):
+        read_book(zipped(epub_members()))
+
+
+def test_a_name_in_a_book_is_never_a_path(tmp_path):
+    (tmp_path / "secret.txt").write_text("A secret.")
+    members = epub_members()
+    package = members["OPS/book.opf"].replace("text/one.xhtml", str(tmp_path / "secret.txt"))
+    with pytest.raises(Error, match="lacks its part"):
+        read_book(zipped(members | {"OPS/book.opf": package}))
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (b"", "no text to read"),
+        (b" \r\n* * *\n", "no text to read"),
+        (zipped(epub_members())[:-40], "broken or unfinished archive"),
+        (b"%PDF-1.7", "is a PDF"),
+        (bytes(60) + b"BOOKMOBI", "is a Kindle book"),
+        (bytes(range(256)) * 9, "is not text"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_is_no_book_is_refused(data, message):
+    with pytest.raises(Error, match=message):
+        read_book(data)
+
+
+HTML = """<!DOCTYPE html><HTML lang=fr-CA><head><title>Le Port</title><style>p {}</style>
+<meta name=author content="A. Vale"></head><body><nav><a href="/">Home</a></nav>
+<h1>Le Port</h1><h2>Contents</h2><p><a href="#a">Un</a><br><a href="#b">Deux</a>
+<h2 id=a>Un</h2><p><b>L</b>es bateaux<sup><a href="#n">12</a></sup> de 5 m<sup>2</sup>.<sup>3</sup>
+<p class="footnote">Une note.<p hidden>Caché.</p><p>Voir la page <a href="#b">9</a> du livre.<hr>
+<script>document.write("<p>x</p>")</script><table><tr><td>Sel</td> <td>Corde</td></table>
+<h2 id=b>Deux</h2><h3>Suite</h3><div class=pagenum><div>[p. 3]</div></div>Fin &amp; retour."""
+
+
+def test_html_is_read_as_a_browser_shows_it():
+    book = read_book(HTML.encode(), name="page.txt")
+    first = ["Les bateaux de 5 m^2.", "Voir la page 9 du livre.", "", "Sel, Corde"]
+    assert outline(book) == [
+        ("Un", ["Le Port", "Un", *first]),
+        ("Deux", ["Deux", "Suite", "Fin & retour."]),
+    ]
+    assert (book.title, book.author, book.language) == ("Le Port", "A. Vale", "fr")
+    deep = read_book(b"<div>" * 20_000 + b"<p>Menu</p><main>Deep.</main><p>Footer</p>")
+    assert outline(deep) == [("Untitled", ["Deep."])]
+
+
+MARKDOWN = """---
+title: "Rope"
+author: [Ann Vale, Bo Oak]
+cover: /etc/passwd
+---
+# Part One
+
+Chapter 1
+---------
+
+Text with **bold**, a [link](https://example.org) and ![an image](a.png) a note.[^n]
+
+<!-- a comment -->
+
+[^n]: The note.
+
+    And more of it.
+
+## Chapter 2 {#second}
+### The End
+- one
+- two
+"""
+
+
+def test_markdown_gives_up_its_marks():
+    book = read_book(MARKDOWN.encode())
+    assert outline(book) == [
+        ("Chapter 1", ["Part One", "Chapter 1", "Text with bold, a link and a note."]),
+        ("Chapter 2: The End", ["Chapter 2", "The End", "one", "two"]),
+    ]
+    assert (book.title, book.author, book.cover) == ("Rope", "Ann Vale, Bo Oak", None)
+
+
+PLAIN = """The Project Gutenberg eBook of Rope
+
+Title: Rope
+
+Author: Ann Vale
+
+*** START OF THE PROJECT GUTENBERG EBOOK ROPE ***
+
+CONTENTS
+
+CHAPTER I. The Harbour . . . . 1
+
+CHAPTER II. The Sea . . . . 9
+
+
+CHAPTER I.
+The Harbour
+
+The boats[1] lay still in the har-
+bour, and the well-
+known men of the town waited there for the
+
+Page 2
+
+tide.² Chapter 2 tells why.
+
+[Footnote 1: Small ones.]
+
+        *       *       *
+
+Part of them slept.
+
+- 8 -
+
+CHAPTER II. The Sea
+
+They sailed.
+
+*** END OF THE PROJECT GUTENBERG EBOOK ROPE ***
+
+The licence.
+"""
+
+
+@pytest.mark.parametrize(
+    ("encoding", "line_end"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r")]
+)
+def test_plain_text_is_told_by_its_looks(encoding, line_end):
+    book = read_book(PLAIN.replace("\n", line_end).encode(encoding))
+    sentence = "The boats lay still in the harbour, and the well-known men of the town waited there"
+    first = [f"{sentence} for the tide. Chapter 2 tells why.", "", "Part of them slept."]
+    assert outline(book) == [
+        ("CHAPTER I. The Harbour", ["CHAPTER I. The Harbour", *first]),
+        ("CHAPTER II. The Sea", ["CHAPTER II. The Sea", "They sailed."]),
+    ]
+    assert (book.title, book.author, book.language) == ("Rope", "Ann Vale", "en")
+
+
+LONG = "It was a long line that nobody had ever wrapped, as word processors save them. " * 2
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (
+            f"Chapter One\n{LONG}\nYes.\nChapter Two\n{LONG}",
+            [("Chapter One", 3), ("Chapter Two", 2)],
+        ),
+        ("1\n\nIt began.\n\n2\n\nIt ended.", [("1", 2), ("2", 2)]),
+        ("ROPE 1\nIt began.\n\fROPE 2\nIt went on.\n\fROPE 3\nIt ended.", [("Untitled", 3)]),
+        ("第一章 雨\n\n雨停了。\n\n第二章 家\n\n走吧！", [("第一章 雨", 2), ("第二章 家", 2)]),
+        ("Just a line.", [("Untitled", 1)]),
+    ],
+    ids=["unwrapped", "numbers", "pages", "chinese", "one line"],
+)
+def test_plain_text_of_other_shapes(text, expected):
+    chapters = read_book(text.encode()).chapters
+    assert [(chapter.title, len(chapter.blocks)) for chapter in chapters] == expected
+
+
+def test_a_stated_english_is_believed_only_if_the_text_agrees():
+    assert read_book(b"<html lang=en><p>Das ist nicht die Sprache, 3 mal.").language is None

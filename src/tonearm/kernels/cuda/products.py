@@ -9,10 +9,11 @@ from torch import Tensor
 
 from tonearm.kernels import reference
 from tonearm.kernels.cuda.launch import launch, start_next_kernel, wait_for_inputs
-from tonearm.kernels.cuda.matrices import load_factors, load_tile, unpack
+from tonearm.kernels.cuda.matrices import load_factors, load_row, load_tile, unpack
 from tonearm.kernels.ops import Activation, Linear, Norm
 
 MAX_FUSED_ROWS = 2
+QUANTISED_TILE = 8192  # weights
 
 
 def norm(x: Tensor, norm: Norm, residual: Tensor | None = None) -> Tensor:
@@ -57,7 +58,9 @@ def linear(
     matrix, layout = unpack(layer.weight)
     if is_fused:
         out = x.new_empty(*x.shape[:-1], width)
-        outputs, warps = _matvec_tile(width, depth, activation == "swiglu")
+        outputs, warps = _matvec_tile(
+            depth, activation == "swiglu", isinstance(layer.weight, Tensor)
+        )
         launch(
             _matvec,
             (triton.cdiv(width, outputs),),
@@ -107,9 +110,10 @@ def linear(
     return y.add_(residual) if gate is None else residual.addcmul_(y, gate)
 
 
-def _matvec_tile(width: int, depth: int, is_gated: bool) -> tuple[int, int]:
+def _matvec_tile(depth: int, is_gated: bool, is_float: bool) -> tuple[int, int]:
     """Outputs and warps for each program. Its weights sit in registers while it waits."""
-    return max(1, 4096 // triton.next_power_of_2(depth) // (2 if is_gated else 1)), 4
+    held = 4096 if is_float else QUANTISED_TILE
+    return max(1, held // triton.next_power_of_2(depth) // (2 if is_gated else 1)), 4
 
 
 def _matmul_tile(rows: int, width: int, is_gated: bool) -> dict[str, int]:
@@ -158,21 +162,20 @@ def _matvec(
 ) -> None:
     start_next_kernel(OVERLAP)
     n = tl.program_id(0) * BLOCK_N + tl.arange(0, BLOCK_N)
-    k = tl.arange(0, BLOCK_K)[None, :]
-    n_ok, k_ok = n < width, k < DEPTH
+    n_ok = n < width
     w, unit = (
-        load_tile(weight, steps, n, n_ok, 0, STRIDE, BLOCK_K),
+        load_tile(weight, steps, n, n_ok, 0, STRIDE, BLOCK_K, 8),
         load_factors(scales, n, n_ok, 1.0),
     )
     if ACTIVATION == "swiglu":
-        w_value = load_tile(weight, steps, width + n, n_ok, 0, STRIDE, BLOCK_K)
+        w_value = load_tile(weight, steps, width + n, n_ok, 0, STRIDE, BLOCK_K, 8)
         value_unit = load_factors(scales, width + n, n_ok, 1.0)
     if norm_weight is not None:
-        gain = tl.load(norm_weight + k, k_ok, 0.0)
+        gain = load_row(norm_weight, steps, DEPTH, BLOCK_K)
     wait_for_inputs(OVERLAP)
 
     for row in tl.static_range(ROWS):
-        x = tl.load(inputs + row * DEPTH + k, k_ok, 0.0).to(tl.float32)
+        x = load_row(inputs + row * DEPTH, steps, DEPTH, BLOCK_K).to(tl.float32)
         if residual is not None:
             skip = tl.load(residual + row * width + n, n_ok, 0.0)
         scale = 1.0

@@ -32,7 +32,7 @@ class Forcing:
     def __getattr__(self, name):
         return getattr(self._ops, name)
 
-    def sample(self, logits, draws, salt, tokens, table):
+    def sample(self, logits, draws, salt, tokens):
         self.logits[draws[:1, Draw.STEP]] = logits[:1]
         tokens.copy_(self.codes[draws[:, Draw.STEP]])
 

@@ -34,7 +34,7 @@ class Forcing:
     def __getattr__(self, name):
         return getattr(self._ops, name)
 
-    def sample(self, logits, draws, salt, out, table, *, seen, owners):
+    def sample(self, logits, draws, salt, out, *, seen, owners):
         steps = draws[:, Draw.STEP]
         if salt == TEXT_SALT:
             self.text[(owners == 1).long(), steps] = logits[:, :4096].float()

@@ -57,7 +57,8 @@ def forced(ops, run, weights="bf16", model="qwen3-tts-1.7b-customvoice"):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(kernels, "best_for", lambda *_: forcing)
         with tonearm.load(model, weights=weights, random_weights=True) as tts:
-            add_outliers(engine_of(tts).networks)
+            if not weights.startswith("int"):
+                add_outliers(engine_of(tts).networks)
             torch.cuda.synchronize()
             samples = run(tts).samples
     return forcing.logits[1, :, 0], forcing.logits[1, :, 1:], samples
@@ -92,6 +93,22 @@ def test_fast_paths_are_as_close_to_fp32_as_plain_bf16_is(model):
         fast = errors(cuda, run)
         print(name, fast)
         assert (fast < 1.25 * plain).all()
+
+
+@pytest.mark.parametrize(("weights", "limit"), [("int8", 0.03), ("int4", 0.03), ("fp32", 1e-4)])
+def test_other_weights_equal_the_plain_path(weights, limit):
+    """Two runs in bf16 are each within 0.02 of fp32."""
+    ops = kernels.best_for(
+        torch.device("cuda"), torch.float32 if weights == "fp32" else torch.bfloat16
+    )
+    assert ops.linear is not reference.linear
+    model = "qwen3-tts-0.6b-customvoice"
+    plain = forced(reference, alone, weights, model)
+    for run in (alone, among(2)):
+        pairs = zip(forced(ops, run, weights, model), plain, strict=True)
+        errors = np.array([relative_error(*pair) for pair in pairs])
+        print(weights, errors)
+        assert (errors < limit).all()
 
 
 def test_graphs_and_overlapping_launches_change_no_bit(monkeypatch):

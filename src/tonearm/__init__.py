@@ -9,19 +9,23 @@ if TYPE_CHECKING:
     from tonearm.audio.clip import Audio
     from tonearm.models.chat import Event
     from tonearm.models.plan import Plan
-    from tonearm.models.voice import Voice
+    from tonearm.tasks import voices
+    from tonearm.tasks.alignment import Aligner, align
     from tonearm.tasks.assistant import Assistant, Chat
+    from tonearm.tasks.cloning import Voice
     from tonearm.tasks.loading import load
     from tonearm.tasks.music import Composer
     from tonearm.tasks.narration.narrator import Narration, narrate
     from tonearm.tasks.song import Recipe, Song
     from tonearm.tasks.speech import Speaker
+    from tonearm.tasks.talk import Talk
     from tonearm.tasks.transcript import Segment, Transcript, Word
     from tonearm.tasks.transcription import Transcriber
     from tonearm.text.books import read_book
 
 __version__ = "0.1.0"
 __all__ = [
+    "Aligner",
     "Assistant",
     "Audio",
     "Chat",
@@ -36,19 +40,25 @@ __all__ = [
     "Segment",
     "Song",
     "Speaker",
+    "Talk",
     "Transcriber",
     "Transcript",
     "Voice",
     "Word",
+    "align",
     "load",
     "narrate",
     "read_book",
+    "voices",
 ]
 
 # Imported on first use, so that `tonearm --help` answers at once.
 _HOMES = {
     "Audio": "audio.clip",
-    "Voice": "models.voice",
+    "Voice": "tasks.cloning",
+    "Aligner": "tasks.alignment",
+    "align": "tasks.alignment",
+    "Talk": "tasks.talk",
     "Speaker": "tasks.speech",
     "Transcriber": "tasks.transcription",
     "Assistant": "tasks.assistant",
@@ -69,6 +79,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "voices":
+        return import_module("tonearm.tasks.voices")
     if name not in _HOMES:
         raise AttributeError(f"module 'tonearm' has no attribute {name!r}")
     return getattr(import_module(f"tonearm.{_HOMES[name]}"), name)

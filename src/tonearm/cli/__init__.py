@@ -7,6 +7,7 @@ import sys
 import click
 
 from tonearm import Error, __version__
+from tonearm.cli.align import align
 from tonearm.cli.bench import bench
 from tonearm.cli.chat import chat
 from tonearm.cli.compose import compose
@@ -15,10 +16,11 @@ from tonearm.cli.models import models
 from tonearm.cli.narrate import narrate
 from tonearm.cli.speak import speak
 from tonearm.cli.transcribe import transcribe
+from tonearm.cli.voices import voices
 
 
 @click.group(
-    commands=[speak, narrate, transcribe, compose, chat, models, bench],
+    commands=[speak, narrate, transcribe, align, compose, chat, voices, models, bench],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="tonearm")

@@ -2,6 +2,8 @@
 
 import logging
 import os
+from types import SimpleNamespace
+from typing import cast
 
 import torch
 
@@ -26,8 +28,8 @@ def best_for(device: torch.device, dtype: torch.dtype) -> Ops:
         from tonearm.kernels import cpu
 
         return cpu
-    is_tuned = device.type == "cuda" and torch.version.hip is None and dtype == torch.bfloat16
-    if choice() == "reference" or not is_tuned:
+    is_tuned = device.type == "cuda" and torch.version.hip is None
+    if choice() == "reference" or not is_tuned or torch.cuda.get_device_capability(device) < (8, 0):
         return reference
     probe = torch.ones(1, 16, device=device, dtype=dtype)
     try:
@@ -38,4 +40,8 @@ def best_for(device: torch.device, dtype: torch.dtype) -> Ops:
     except Exception as error:  # Triton may be absent, or lack the C compiler that it calls.
         log.warning("Triton does not work here, so slower kernels run instead: %s", error)
         return reference
-    return cuda
+    if dtype == torch.bfloat16:
+        return cuda
+    # The others run on tensor cores, which would round fp32.
+    exact = {name: getattr(cuda, name) for name in ("linear", "norm", "sample")}
+    return cast(Ops, SimpleNamespace(**vars(reference) | exact))

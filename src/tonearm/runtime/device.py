@@ -12,7 +12,6 @@ import torch
 
 from tonearm.cores import usable_cores
 from tonearm.errors import Error, ModelError
-from tonearm.runtime.precision import choose_precision
 from tonearm.runtime.scheduler import Scheduler
 
 _schedulers: dict[torch.device, Scheduler] = {}
@@ -91,7 +90,3 @@ def _working_on(device: torch.device) -> Iterator[None]:
     stream = torch.cuda.stream(torch.cuda.Stream(device)) if is_cuda else nullcontext()
     with torch.inference_mode(), stream:
         yield
-
-
-def choose_dtype(device: torch.device, name: str | None) -> torch.dtype:
-    return choose_precision(device, name, None).dtype

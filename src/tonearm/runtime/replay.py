@@ -78,6 +78,8 @@ class TapeRunner(Runner):
         return batch <= MAX_ROWS and length == 1
 
     def run(self, key: Hashable, function: Callable[[Tensor], Outputs], rows: Tensor) -> Outputs:
+        if key is None:
+            return function(rows)
         tape = self._tapes.pop(key, None)
         if tape and tape.is_whole:
             tape.replay(rows)

@@ -39,11 +39,11 @@ class Runner:
         self.device, self.context_bucket = device, context_bucket
 
     def repeats(self, batch: int, length: int) -> bool:
-        """Whether a launch of this shape goes to `run`, to be recorded and replayed."""
+        """Whether a launch of this shape is recorded and replayed, and so has a key."""
         return False
 
     def run(self, key: Hashable, function: Callable[[Tensor], Outputs], rows: Tensor) -> Outputs:
-        raise NotImplementedError
+        return function(rows.to(self.device))
 
     def forget(self) -> None:
         """Drop whatever refers to the addresses of the model's state."""
@@ -139,8 +139,10 @@ class Stage:
             padded[:batch], rows = rows, padded
         else:
             length = int(rows[:, 2].max())
-        if repeats := self.runner.repeats(batch, length):
+        key = None
+        if self.runner.repeats(batch, length):
             context = self.runner.context_bucket(context)
+            key = id(self), rows.shape, length, context
 
         def call(inputs: Tensor) -> Outputs:
             span = Span(inputs[:, :SPAN_COLUMNS], length, context)
@@ -148,12 +150,7 @@ class Stage:
 
         is_cuda = self.runner.device.type == "cuda"
         with memory_errors(self.runner.device):
-            key, inputs = (id(self), rows.shape, length, context), torch.from_numpy(rows)
-            outputs = (
-                self.runner.run(key, call, inputs)
-                if repeats
-                else call(inputs.to(self.runner.device))
-            )
+            outputs = self.runner.run(key, call, torch.from_numpy(rows))
             copies = [output[:batch].to("cpu", non_blocking=is_cuda) for output in outputs]
         return _launched(self.runner.device, copies)
 

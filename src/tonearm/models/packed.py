@@ -15,6 +15,7 @@ from tonearm.models.published import (
     MODEL_FILES,
     QWEN_FILES,
     RENDERER_FILES,
+    WHISPER_FILES,
 )
 from tonearm.weights import hub
 from tonearm.weights.gguf import layouts, lfm3
@@ -126,6 +127,8 @@ def _identify(home: Checkpoint) -> Checkpoint:
         return replace(home, family="qwen3_tts", files=QWEN_FILES)
     if "audio_tokenizer/model.safetensors" in package.tensors:
         return _lfm3(home)
+    if file.architecture == layouts.OURS and "model.safetensors" in package.tensors:
+        return replace(home, family="whisper", files=WHISPER_FILES)
     return _ace_step(home, package, is_whole=file.architecture != layouts.RENDERER)
 
 

@@ -40,6 +40,10 @@ _QUANTISED = {
         rf"model\.safetensors/lfm\..*{_LAYER}",
         rf"model\.safetensors/(.*{_LAYER}|(lfm\.model\.embed_tokens|depth_linear)\.weight)",
     ),
+    "whisper": (
+        r".*layers\.\d+\.(\w+_attn\.\w+|fc\d)\.weight",
+        r".*(embed_tokens|proj_out)\.weight",
+    ),
 }
 
 
@@ -76,7 +80,9 @@ def convert(
 
 def _with_planner(checkpoint: Checkpoint, planner: PathLike | None) -> Checkpoint:
     if checkpoint.family not in _QUANTISED:
-        raise Error(f"{checkpoint.name} has no GGUF form; Qwen3-TTS, ACE-Step and LFM3-Audio do.")
+        raise Error(
+            f"{checkpoint.name} has no GGUF form; Qwen3-TTS, ACE-Step, LFM3-Audio and Whisper do."
+        )
     if checkpoint.family == "ace_step" and not checkpoint.needs:
         raise Error(f"{checkpoint.name} is only a planner; convert a model with it as its planner.")
     if planner is None:

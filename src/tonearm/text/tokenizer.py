@@ -63,7 +63,7 @@ class QwenTokenizer(_Library):
 
     def __init__(self, folder: Place) -> None:
         try:
-            lines = (folder / "merges.txt").read_bytes().decode().splitlines()
+            lines = (folder / "merges.txt").read_bytes().decode("utf-8-sig").splitlines()
             vocabulary = json.loads((folder / "vocab.json").read_bytes())
             self.size = len(vocabulary)
             merges = [line for line in lines if line and not line.startswith("#version")]

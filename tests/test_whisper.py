@@ -95,11 +95,12 @@ def test_tokens_odds_and_attention_are_those_of_transformers(model, folder, beam
     logprobs = forced.logits[0, len(opening) - 1 : -1, : end + 1].log_softmax(1)
     expected_logprobs = logprobs[range(len(ours.tokens)), ours.tokens]
     np.testing.assert_allclose(known.logprobs[:-1], expected_logprobs, atol=1e-4)
-    attention = forced.cross_attentions[1][0, :1, len(opening) - 1 :, :150]
+    attention = forced.cross_attentions[1][0, 0, len(opening) - 1 :, :150]
+    attention = attention / attention.sum(1, keepdim=True)
+    scores = (attention - attention.mean(0)) / attention.std(0, correction=0)
     for hearing in (ours, known):
-        np.testing.assert_allclose(
-            hearing.attention, attention / attention.sum(2, keepdim=True), rtol=1e-3
-        )
+        np.testing.assert_allclose(hearing.attention, scores, atol=2e-3)
+        assert hearing.peaks.tolist() == attention[:-1].argmax(1).tolist()
 
 
 @pytest.mark.slow
@@ -149,7 +150,7 @@ def test_a_failed_text_is_tried_again_warmer_and_the_best_is_kept(model, monkeyp
     request = replace(GREEDY, temperatures=(0, 1, 2))
     (greedy,), (best,) = hear(model, Order(SOUND, GREEDY)), hear(model, Order(SOUND, request))
     assert not greedy.draft.is_good and best.tokens == greedy.tokens
-    np.testing.assert_allclose(best.attention, greedy.attention, rtol=1e-3)
+    np.testing.assert_allclose(best.attention, greedy.attention, atol=2e-3)
 
     monkeypatch.setattr(engine_module.Draft, "is_good", property(lambda d: d.temperature > 0))
     first, again, other = hear(model, *(Order(SOUND, replace(request, seed=n)) for n in (1, 1, 5)))

@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from tonearm.models.transcription import TranscriptionRequest
-from tonearm.models.whisper.engine import MAX_NO_SPEECH, Engine, Hearing, Order
+from tonearm.models.whisper.engine import MAX_NO_SPEECH, MIN_LOGPROB, Engine, Hearing, Order
 from tonearm.runtime.waits import Work
 from tonearm.tasks.cues import LONG_GAP
 from tonearm.tasks.transcript import Segment, Word
@@ -17,6 +17,7 @@ from tonearm.tasks.word_times import STEP, Spoken, timed_words
 
 MAX_UNHEARD = 1.6  # Seconds of speech. Up to 1.2 pass between tokens when none is missing.
 MAX_DEPTH = 3
+DOUBTED_SPEECH = 0.2
 _SENTENCE_END = re.compile(r"(?<!\b[A-Z])(?<!\b[DM][rs])(?<!\bSt)(?<!\bMrs)[.!?…。！？؟।]\W*$")
 
 
@@ -48,6 +49,8 @@ def _whole(
     engine: Engine, window: Window, request: TranscriptionRequest, hearing: Hearing, depth: int = 0
 ) -> Work[list[Segment]]:
     """Whisper can leap over whole sentences, but seldom over those that start a window."""
+    if hearing.draft.logprob < MIN_LOGPROB and hearing.no_speech > DOUBTED_SPEECH:
+        return []  # Such as "Music", for music that the detector took for a voice.
     found = list(segments(timed_words(hearing, window, engine.tokenizer), window, hearing))
     if depth == MAX_DEPTH or not (cuts := _cuts(hearing, window, request)):
         return found
@@ -67,7 +70,7 @@ def _cuts(hearing: Hearing, window: Window, request: TranscriptionRequest) -> li
         return [window.best_cut(length // 3, 2 * length // 3)]
     if not (request.vad and hearing.tokens):
         return []
-    peaks = np.sort(hearing.attention[:, :-1].mean(0).argmax(1)) * STEP / FRAME_SECONDS
+    peaks = np.sort(hearing.peaks) * STEP / FRAME_SECONDS
     places = np.array([0, *peaks, length], int)
     unheard = np.diff(np.append(0, window.is_voiced.cumsum())[places]) * FRAME_SECONDS
     cuts = set()
@@ -89,7 +92,7 @@ def segments(words: Sequence[Spoken], window: Window, hearing: Hearing) -> Itera
     figures = draft.temperature, draft.logprob, draft.compression, hearing.no_speech
     for stop, word in enumerate(timed, 1):
         is_last = stop == len(timed) or timed[stop].start - word.end > LONG_GAP
-        if is_last or _SENTENCE_END.search(word.text):
+        if is_last or (_SENTENCE_END.search(word.text) and not timed[stop].text[0].islower()):
             text = "".join(word.text for word in words[first:stop]).strip()
             own = tuple(timed[first:stop])
             yield WhisperSegment(own[0].start, word.end, text, own, hearing.language, *figures)

@@ -43,7 +43,7 @@ def timed_words(hearing: Hearing, window: Window, tokenizer: Tokenizer) -> list[
     text, offsets = _offsets(hearing.tokens, tokenizer)
     if not re.search(_LETTER, text):
         return []
-    starts, words = _warp(_scores(hearing.attention)) * STEP + LAG, list[Spoken]()
+    starts, words = _warp(hearing.attention) * STEP + LAG, list[Spoken]()
     for match in WORD.finditer(text):
         letters = [m.start() for m in re.finditer(_LETTER, match[0])] or [len(match[0]) - 1]
         first, last = (bisect_right(offsets, match.start() + n) for n in (letters[0], letters[-1]))
@@ -67,11 +67,6 @@ def _offsets(tokens: list[int], tokenizer: Tokenizer) -> tuple[str, list[int]]:
         else:
             part = tokenizer.decode(tokens[first : index + 1])
     return done + part, offsets
-
-
-def _scores(attention: Floats) -> Floats:
-    spread = attention.std(1, keepdims=True) + 1e-9
-    return np.asarray(((attention - attention.mean(1, keepdims=True)) / spread).mean(0))
 
 
 def _warp(scores: Floats) -> NDArray[np.int64]:

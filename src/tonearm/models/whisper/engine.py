@@ -61,7 +61,8 @@ class Draft:
 class Hearing:
     tokens: list[int]
     logprobs: Floats
-    attention: Floats  # [heads, tokens + 1, positions]: where each starts, and then the end
+    attention: Floats  # [tokens + 1, positions]: high where each is said, and then the end
+    peaks: NDArray[np.int64]  # The position that each attended to most.
     language: str
     languages: dict[str, float]  # How likely each is.
     no_speech: float
@@ -128,10 +129,12 @@ class Engine:
         tokens = [*order.said, *draft.tokens[:-1]]
         steps = slice(len(opening) - 1, len(opening) + len(tokens))
         positions = -(-len(order.samples) // POSITION_SAMPLES)
+        attention, peaks = self.stages.attention(window, slot, steps, positions)
         return Hearing(
             tokens,
             self.stages.logprobs[slot, steps].to("cpu", copy=True).numpy(),
-            self.stages.attention(window, slot, steps, positions).cpu().numpy(),
+            attention.cpu().numpy(),
+            peaks[:-1].cpu().numpy(),
             language,
             languages,
             float(no_speech),

@@ -30,11 +30,10 @@ class Encoder:
 
     def features(self, samples: Tensor) -> Tensor:
         """The log-mel [frames, mels] of up to 30 s, followed by silence."""
-        padded = F.pad(samples, (0, min(FFT, FRAMES * HOP - len(samples))))
+        padded = F.pad(samples, (0, FRAMES * HOP - len(samples)))
         spectrum = torch.stft(padded, FFT, HOP, window=self.hann, return_complex=True).T[:FRAMES]
         power = spectrum.real.square() + spectrum.imag.square()
-        mels = F.pad(power @ self.filters.T, (0, 0, 0, FRAMES - len(power)))
-        logs = mels.clamp(min=1e-10).log10()
+        logs = (power @ self.filters.T).clamp(min=1e-10).log10()
         return (logs.maximum(logs.max() - 8) + 4) / 4
 
     def __call__(self, ops: Ops, x: Tensor) -> Tensor:

@@ -106,12 +106,19 @@ class Stages:
         count = len(rows) // len(data)
         return [best.view(len(data), count, -1) for best in logprobs.topk(count + 1)]
 
-    def attention(self, window: int, text: int, steps: slice, positions: int) -> Tensor:
-        """Where each step listened, as [heads, steps, positions]. No stage: its shape varies."""
+    def attention(self, window: int, text: int, steps: slice, positions: int) -> Outputs:
+        """How much more each step listened to each position than the others did, and where most.
+
+        It is not a stage, because its shape varies.
+        """
         heads = self.config.alignment_heads
         keys = torch.stack([self.memories[n][window, 0, head, :positions] for n, head in heads])
         queries = self.queries[text, steps].transpose(0, 1).float() * keys.shape[2] ** -0.5
-        return torch.bmm(queries, keys.float().mT).softmax(2)
+        weights = torch.bmm(queries, keys.float().mT).softmax(2)
+        peaks = weights.sum(0).max(1).indices
+        weights -= weights.mean(1, keepdim=True)
+        weights /= weights.square().mean(1, keepdim=True).sqrt() + 1e-12
+        return [weights.mean(0), peaks]
 
     def _read(self, span: Span, data: Tensor) -> Tensor:
         tokens = data[:, 1 : span.length + 2]

@@ -11,10 +11,10 @@ import numpy as np
 
 from tonearm.errors import Error
 from tonearm.models.transcription import TranscriptionRequest
-from tonearm.models.whisper.engine import MAX_KNOWN_TOKENS, Order
+from tonearm.models.whisper.engine import MAX_KNOWN_TOKENS
 from tonearm.models.whisper.recognizer import Recognizer
 from tonearm.tasks.cues import one_line
-from tonearm.tasks.passages import segments
+from tonearm.tasks.passages import order_for, segments
 from tonearm.tasks.transcript import Segment
 from tonearm.tasks.windows import FRAME_SECONDS, Sound, Window, pack, scored
 from tonearm.tasks.word_times import WORD, timed_words
@@ -42,11 +42,11 @@ def align(
         held += islice(windows, model.max_batch)
         batch, held = held[: model.max_batch], held[model.max_batch :]
         inner = batch if held else batch[:-1]  # The last window takes all that is left.
-        drafts = model.jobs.run([engine.hear(Order(w.samples, request)) for w in inner])
+        drafts = model.jobs.run([engine.hear(order_for(w, request)) for w in inner])
         shares = [script.take(model.tokenizer.decode(draft.tokens)) for draft in drafts]
         shares += [] if held else [script.take_rest(batch[-1])]
         read = [(window, tokens) for window, tokens in zip(batch, shares, strict=True) if tokens]
-        orders = (Order(w.samples, request, tokens, is_known=True) for w, tokens in read)
+        orders = (order_for(w, request, said=tokens, is_known=True) for w, tokens in read)
         hearings = model.jobs.run([engine.hear(order) for order in orders])
         for (window, _), hearing in zip(read, hearings, strict=True):
             yield from segments(timed_words(hearing, window, model.tokenizer), window, hearing)

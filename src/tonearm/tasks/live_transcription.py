@@ -11,9 +11,10 @@ from itertools import pairwise
 
 from tonearm.audio.clip import Samples
 from tonearm.models.transcription import TranscriptionRequest
-from tonearm.models.whisper.engine import MAX_TOKENS, Hearing, Order
+from tonearm.models.whisper.engine import MAX_TOKENS, Hearing
 from tonearm.models.whisper.recognizer import Recognizer
 from tonearm.tasks.cues import join
+from tonearm.tasks.passages import order_for
 from tonearm.tasks.windows import FRAME_SECONDS, PADDING, SHORTEST, Window, scored
 from tonearm.tasks.word_times import Spoken, timed_words
 
@@ -21,6 +22,7 @@ from tonearm.tasks.word_times import Spoken, timed_words
 PHRASE, SENTENCE, FORGET = 10, 30, 90
 # Seconds: between passes, of sound after a word, and of audio that a language is told from.
 HOP, MARGIN, FIRST_LOOK, SURE_LOOK = 1.0, 0.5, 2.0, 5.0
+PATIENCE = 1.5  # The least audio between passes, as a multiple of the time that one takes.
 LONGEST, KEPT, FULL = 22, 12, 29  # Seconds held: when to drop some, down to what, and the most.
 
 
@@ -76,10 +78,10 @@ class _Listener:
     def _hear(self, margin: float | None) -> str:
         """Give out the words that end `margin` before now, or all and their punctuation."""
         model, started = self._model, time.monotonic()
-        order = Order(self._held.samples, self._request, self._said)
+        order = order_for(self._held, self._request, said=self._said)
         (hearing,) = model.jobs.run([model.engine.hear(order)])
         # A slow machine makes fewer passes, or it would fall ever further behind.
-        self._waited, self._hop = 0, max(HOP, 1.5 * (time.monotonic() - started))
+        self._waited, self._hop = 0, max(HOP, PATIENCE * (time.monotonic() - started))
         if self._seconds >= SURE_LOOK and hearing.languages[hearing.language] > 0.8:
             self._request = replace(self._request, language=hearing.language)
         words, count = timed_words(hearing, self._held, model.tokenizer), len(hearing.tokens)

@@ -37,6 +37,10 @@ def load(
         from tonearm.tasks.transcription import Transcriber
 
         return Transcriber(checkpoint, options)
+    if checkpoint and checkpoint.family == "wav2vec2":
+        from tonearm.tasks.alignment import Aligner
+
+        return Aligner(checkpoint, options)
     if checkpoint and checkpoint.family == "ace_step":
         from tonearm.tasks.music import Composer
 

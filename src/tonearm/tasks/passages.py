@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from tonearm.tasks.transcript import Segment, Word
 from tonearm.tasks.windows import FRAME_SECONDS, Window
 from tonearm.tasks.word_times import STEP, Spoken, timed_words
 
-MAX_UNHEARD = 1.6  # Seconds of speech. Up to 1.2 pass between tokens when none is missing.
+MAX_UNHEARD = 1.8  # Seconds of speech. Up to 1.7 pass between tokens when none is missing.
 MAX_DEPTH = 3
 DOUBTED_SPEECH = 0.2
 _SENTENCE_END = re.compile(r"(?<!\b[A-Z])(?<!\b[DM][rs])(?<!\bSt)(?<!\bMrs)[.!?…。！？؟।]\W*$")
@@ -39,8 +40,13 @@ class Passage:
     logprob: float
 
 
+def order_for(window: Window, request: TranscriptionRequest, **known: Any) -> Order:
+    """With no voice detection, the model hears the sound as it is."""
+    return Order(window.levelled() if request.vad else window.samples, request, **known)
+
+
 def hear(engine: Engine, window: Window, request: TranscriptionRequest) -> Work[Passage]:
-    hearing = yield from engine.hear(Order(window.samples, request))
+    hearing = yield from engine.hear(order_for(window, request))
     found = yield from _whole(engine, window, replace(request, language=hearing.language), hearing)
     return Passage(found, hearing.language, hearing.languages, hearing.draft.logprob)
 
@@ -56,7 +62,7 @@ def _whole(
         return found
     again: list[Segment] = []
     for part in (window[start:stop] for start, stop in pairwise([0, *cuts, len(window)])):
-        heard = yield from engine.hear(Order(part.samples, request))
+        heard = yield from engine.hear(order_for(part, request))
         if heard.no_speech <= MAX_NO_SPEECH:  # It may have passed over this with good reason.
             again += yield from _whole(engine, part, request, heard, depth + 1)
     before, after = (sum(len(segment.text) for segment in each) for each in (found, again))

@@ -21,6 +21,7 @@ VOICED = 0.3
 # In frames: the shortest speech, what is kept on each side of it, and the pause to look for.
 SHORTEST, PADDING, PAUSE = 3, 16, 15
 BLOCK = 256  # frames
+LEVEL = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +53,11 @@ class Window:
     @property
     def spoken_seconds(self) -> float:
         return int(self.is_voiced.sum()) * FRAME_SECONDS
+
+    def levelled(self) -> Samples:
+        """Its samples, with the speech at one loudness. Whisper mishears more of quiet speech."""
+        voiced = self.frames[self.is_voiced]
+        return self.samples * (LEVEL / max(float(voiced.std()) if len(voiced) else 1, SILENCE / 10))
 
     def time(self, seconds: float, is_end: bool = False) -> float:
         """In the recording, of a time in the window. An end on a join stays before the join."""

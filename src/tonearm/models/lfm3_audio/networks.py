@@ -124,7 +124,7 @@ class DepthDecoder:
         x = (F.rms_norm(x.float(), x.shape[2:], eps=self.norm.eps) * self.gains[books]).to(x.dtype)
         # A batch's rows want different heads, and all of them are only a pass's worth of weights.
         every = ops.linear(x, self.heads).unflatten(2, (self.config.codebooks, -1))
-        return every.take_along_dim(places[..., None], 2).flatten(0, 2)
+        return torch.take_along_dim(every, places[..., None], 2).flatten(0, 2)
 
     def __call__(
         self, ops: Ops, hidden: Tensor, order: Tensor, draws: Tensor, seen: Tensor, slots: Tensor

@@ -86,7 +86,7 @@ def test_a_seed_repeats_alone_under_load_streamed_and_live(piper):
 def test_without_noise_the_speech_is_that_of_piper_tts(name):
     from piper import PiperVoice, SynthesisConfig
 
-    peer = PiperVoice.load(checkpoints.pull(name) / resolve(name).files[1])
+    peer = PiperVoice.load(resolve(name).fetch() / resolve(name).files[1])
     text, quiet = "Good evening, everyone.", SynthesisConfig(noise_scale=0, noise_w_scale=0)
     (expected,) = peer.synthesize(text, quiet)
     with tonearm.load(name) as tts:
@@ -97,7 +97,7 @@ def test_without_noise_the_speech_is_that_of_piper_tts(name):
 
 
 def test_a_speaker_reaches_the_vocoder_whatever_the_nodes_are_called(tmp_path):
-    model = onnx.load(checkpoints.pull(DEFAULT_PIPER) / resolve(DEFAULT_PIPER).files[1])
+    model = onnx.load(resolve(DEFAULT_PIPER).fetch() / resolve(DEFAULT_PIPER).files[1])
     graph, random = model.graph, np.random.default_rng(0)
     embedding = next(tensor for tensor in graph.initializer if tensor.name == "sid")
     embedding.name = "phonemes"  # The export of a single speaker gives this the spare name.
@@ -162,7 +162,7 @@ def test_what_piper_cannot_do_is_refused(piper, options, message):
 def test_a_voice_in_a_folder_survives_a_damaged_cache_and_never_uses_a_stale_one(piper, tmp_path):
     for name in resolve(DEFAULT_PIPER).files:
         graph = tmp_path / name.rpartition("/")[2]
-        shutil.copyfile(checkpoints.pull(DEFAULT_PIPER) / name, graph)
+        shutil.copyfile(resolve(DEFAULT_PIPER).fetch() / name, graph)
     expected = piper.speak("Hello.", seed=1).samples
     for source in (tmp_path, graph):
         with tonearm.load(source) as tts:
@@ -180,3 +180,11 @@ def test_only_piper_needs_the_phonemiser(monkeypatch, load):
     assert len(load().speak("Hello.", max_frames=2).codes) == 2
     with pytest.raises(tonearm.Error, match="piper-tts"):
         tonearm.load(DEFAULT_PIPER)
+
+
+def test_dashes_and_ellipses_are_pauses_and_an_initial_is_a_letter(piper):
+    def said(text):
+        return piper.speak(text, temperature=0, normalize=False).samples.tobytes()
+
+    assert said("Well… fine.") == said("Well—fine.") == said("Well, fine.") != said("Well fine.")
+    assert said("John A Vale") != said("John a Vale")

@@ -15,6 +15,12 @@ from tonearm.cli.console import (
     refuse_overwriting,
     weights_option,
 )
+from tonearm.cli.speech_options import (
+    resolve_clone,
+    resolve_text_options,
+    script_line,
+    text_options,
+)
 
 
 @click.command()
@@ -28,9 +34,9 @@ from tonearm.cli.console import (
     help="A .wav, .flac, .mp3, .opus or .m4a file, or - for WAV on standard output.",
 )
 @click.option("-m", "--model", help="A name from `tonearm models list`, a hub id or a path.")
-@click.option("--voice", help="One of the model's voices, such as ryan.")
+@click.option("--voice", help="A saved voice or one of the model's, such as ryan.")
 @click.option("--clone", metavar="AUDIO", help="Speak in the voice of this recording.")
-@click.option("--clone-text", help="The words in that recording, for a closer likeness.")
+@click.option("--clone-text", help="The words in that recording.  [default: transcribed]")
 @click.option("--style", help="How to speak. Without --voice, it describes the voice.")
 @click.option("--language", help="A code or name, such as en or German.  [default: auto]")
 @click.option("--speed", type=float, help="From 0.25 to 4, at the same pitch.  [default: 1]")
@@ -44,6 +50,7 @@ from tonearm.cli.console import (
 @click.option("--predictor-top-p", type=float, help="For a frame's later codes.")
 @click.option("--feed", metavar="whole|streamed", help="How the model is given the text.")
 @click.option("--max-frames", type=int, help="Cut the speech after this many 80 ms frames.")
+@text_options
 @device_option
 @weights_option
 @kv_cache_option
@@ -53,8 +60,7 @@ def speak(
     encoding: str | None,
     output: str | None,
     model: str | None,
-    clone: str | None,
-    clone_text: str | None,
+    dry_run: bool,
     device: str | None,
     weights: str | None,
     kv_cache: str | None,
@@ -62,16 +68,13 @@ def speak(
 ) -> None:
     """Speak TEXT, a file, or standard input (-). Without -o, play it aloud."""
     text = _read(text, file, encoding)
-    if clone_text is not None and clone is None:
-        raise tonearm.Error("--clone-text needs the recording that it belongs to, in --clone.")
-    if clone is not None:
-        if options["voice"] is not None:
-            raise tonearm.Error("Give either --voice or --clone, not both.")
-        options["voice"] = tonearm.Voice.from_audio(clone, clone_text)
+    inputs = [file, options["clone"], options["pronunciations"]]
+    resolve_text_options(options)
     if output == "-" and sys.stdout.isatty():
         raise tonearm.Error("Standard output is a terminal; pipe it, or name a file with -o.")
     if output:
-        refuse_overwriting(output, [file, clone])
+        refuse_overwriting(output, inputs)
+    resolve_clone(options)
 
     from tonearm.models.catalog import LoadOptions
 
@@ -80,6 +83,10 @@ def speak(
         tonearm.Speaker(model, LoadOptions(device, weights, kv_cache=kv_cache)) as tts,
         progress_bars() as bars,
     ):
+        if dry_run:
+            for piece in tts.preview(text, **options):
+                print(script_line(piece, bool(options["cast"])))
+            return None
         progress = partial(bars, "speaking")
         if output is not None:
             target = sys.stdout.buffer if output == "-" else output

@@ -12,6 +12,7 @@ from tonearm.models.catalog import (
     LoadOptions,
     resolve,
 )
+from tonearm.models.kokoro.voices import NAME as KOKORO_VOICE
 from tonearm.models.speech import SpeechRequest
 from tonearm.models.voice import Voice
 from tonearm.text.languages import is_mostly_latin
@@ -30,6 +31,8 @@ def default_for(request: SpeechRequest, options: LoadOptions, sample: str) -> Ch
     """Qwen3-TTS with CUDA. Elsewhere Piper, unless the request or the text needs more."""
     if isinstance(request.voice, str) and PIPER_NAME.fullmatch(request.voice):
         return resolve(request.voice)
+    if isinstance(request.voice, str) and KOKORO_VOICE.fullmatch(request.voice.lower()):
+        return resolve("kokoro")
     if options.device.startswith("cuda") if options.device else has_cuda():
         return variant_for("qwen3-tts", request)
     plain = SpeechRequest(

@@ -1,7 +1,6 @@
 """Running a voice in ONNX Runtime. Its rewritten, optimised graphs are cached for later starts."""
 
 import hashlib
-import os
 import platform
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -13,11 +12,13 @@ import numpy as np
 import onnxruntime
 
 from tonearm.audio.clip import Samples
+from tonearm.cores import usable_cores
 from tonearm.errors import Error
 from tonearm.files import cache_folder, write_atomically
+from tonearm.models.phonemic import session_options
 
 FORMAT = 2  # Raise this when `graph.rewrite` changes.
-THREADS = {"head": 0, "tail": 1}  # 0 is one for each core.
+PARTS = "head", "tail"
 SLICE_SIZE = 384  # columns, about half a second: a slice's tensors stay in the CPU's cache.
 
 
@@ -28,7 +29,7 @@ class Session:
         self._head, self._tail = head, tail
         self._cut = tail.get_inputs()[0].name
         self._halo = int(tail.get_modelmeta().custom_metadata_map["halo"])
-        self._workers = ThreadPoolExecutor(os.cpu_count(), "tonearm")
+        self._workers = ThreadPoolExecutor(usable_cores(), "tonearm")
 
     def run(self, inputs: dict[str, Any], options: Any = None) -> Samples:
         (features,) = self._head.run(None, inputs, options)
@@ -45,16 +46,16 @@ class Session:
 
 def open_session(path: Path) -> Session:
     stem = _cache_path(path)
-    cached = {part: stem.with_suffix(f".{part}.onnx") for part in THREADS}
+    cached = {part: stem.with_suffix(f".{part}.onnx") for part in PARTS}
     with suppress(Exception):  # A missing or damaged cache is made again.
-        return Session(*(_open(cached[part], THREADS[part]) for part in THREADS))
+        return Session(*(_open(cached[part], part) for part in PARTS))
 
     from tonearm.models.piper.graph import rewrite
 
     with tempfile.TemporaryDirectory() as folder:
         try:
-            parts = zip(THREADS, rewrite(path), strict=True)
-            session = Session(*(_open(m, THREADS[part], Path(folder, part)) for part, m in parts))
+            parts = zip(PARTS, rewrite(path), strict=True)
+            session = Session(*(_open(m, part, Path(folder, part)) for part, m in parts))
         except Error:
             raise
         except Exception as error:  # Protobuf and ONNX Runtime share no base class.
@@ -83,14 +84,9 @@ def _cache_path(path: Path) -> Path:
     return cache_folder() / "piper" / voice / version
 
 
-def _open(model: Path | bytes, threads: int, save_to: Path | None = None) -> Any:
+def _open(model: Path | bytes, part: str, save_to: Path | None = None) -> Any:
     """Optimise `model` and save that, or with nowhere to save it, take it as optimised."""
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4  # Failures arrive as exceptions.
-    options.intra_op_num_threads = threads
-    options.enable_mem_pattern = False  # A pattern serves one length, and lengths seldom repeat.
-    # Threads that spin while they wait would take the cores from the slices.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options = session_options(usable_cores() if part == "head" else 1)
     if save_to:
         options.optimized_model_filepath = str(save_to)
     else:

@@ -1,0 +1,97 @@
+"""Kokoro on its real weights, with Whisper as the listener."""
+
+import re
+import shutil
+import subprocess
+import tarfile
+
+import numpy as np
+import pytest
+
+import tonearm
+from tonearm.models.catalog import KOKORO, LoadOptions
+from tonearm.models.kokoro import voices
+from tonearm.models.kokoro.spelling import respell
+from tonearm.models.kokoro.synthesizer import Synthesizer
+from tonearm.models.speech import SpeechRequest
+from tonearm.tasks import choice
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """The model with its makers' npm package of voices, as a user would put them together."""
+    if not shutil.which("npm"):
+        pytest.skip("needs npm, to fetch the voices")
+    home, files = tmp_path_factory.mktemp("kokoro"), ["config.json", *KOKORO.files[:2]]
+    subprocess.run(["npm", "pack", "--silent", "kokoro-js@1.2.1"], cwd=home, check=True)
+    with tarfile.open(next(home.glob("*.tgz"))) as archive:
+        archive.extractall(home, filter="data")
+    for name in ("config.json", "tokenizer.json", "onnx"):
+        (home / "package" / name).symlink_to(KOKORO.fetch(files) / name)
+    return home / "package"
+
+
+@pytest.fixture(scope="module")
+def kokoro(folder):
+    with tonearm.load(folder) as tts:
+        yield tts
+
+
+def test_a_listener_understands_each_accent(kokoro):
+    with tonearm.load("whisper-base") as whisper:
+        for options, language, text in [
+            ({}, "en", "The bottle is on the kitchen floor."),
+            ({"voice": "BM_George"}, "en", "Where is the boat?"),
+            ({"language": "Italian"}, "it", "Grazie, ci vediamo domani."),
+        ]:
+            audio = kokoro.speak(text, **options)
+            heard = whisper.transcribe(audio, language=language).text
+            assert re.findall(r"\w+", heard.lower()) == re.findall(r"\w+", text.lower())
+            assert audio.rate == 24_000 and np.abs(audio.samples[:3600]).max() > 0.01
+
+
+def test_the_named_voices_are_the_published_ones(folder, kokoro):
+    files = {path.stem for path in folder.glob("voices/*.bin") if path.stem[0] not in "jz"}
+    assert set(voices.PUBLISHED) == files == set(kokoro.voices) and len(files) == 41
+    assert choice.default_for(SpeechRequest(voice="bf_emma"), LoadOptions(), "") == KOKORO
+
+
+def test_phonemes_are_spelt_as_in_training():
+    assert respell("ðə bˈɜːd tʃˈoʊz maɪ wˈɔːɾɚ", "en-us") == "ðə bˈɜɹd ʧˈOz mI wˈɔTəɹ"
+    assert respell("ðˈeə ðeɪ ɡˈəʊ", "en") == "ðˈɛː ðA ɡˈQ"
+
+
+def test_a_sentence_with_too_many_phonemes_loses_none(kokoro, monkeypatch):
+    parts = []
+    monkeypatch.setattr(
+        Synthesizer, "_run_graph", lambda _, spelt, *__: parts.append(spelt) or np.ones(999, "f4")
+    )
+    kokoro.speak("7777777 " * 20, normalize=False)
+    assert len(parts) > 2 and max(map(len, parts)) <= voices.MAX_PHONEMES
+    assert "".join(parts).count("mˈɪli") == 20
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        ("Hi.", dict(voice="../af_heart"), "choose from af_alloy"),
+        ("Hi.", dict(voice="jf_alpha"), "Unknown voice"),
+        ("Hi.", dict(language="de"), "choose from auto, en, es"),
+        ("Hi.", dict(voice="af_heart", language="fr"), "choose from ff_siwis"),
+        ("Hi.", dict(temperature=1), "has no temperature"),
+        ("你好，世界。", {}, "cannot read the script"),
+    ],
+)
+def test_what_kokoro_cannot_do_is_refused(kokoro, text, options, message):
+    with pytest.raises(tonearm.Error, match=message):
+        kokoro.speak(text, **options)
+
+
+def test_the_users_folder_comes_first_and_a_damaged_voice_is_named(kokoro, tmp_path, monkeypatch):
+    monkeypatch.setattr(voices, "data_folder", lambda: tmp_path)
+    (tmp_path / "kokoro").mkdir()
+    (tmp_path / "kokoro" / "af_heart.bin").write_bytes(bytes(5000))
+    with pytest.raises(tonearm.Error, match=r"kokoro.af_heart\.bin is truncated"):
+        kokoro.speak("Hi.")

@@ -57,13 +57,15 @@ def test_an_argument_a_file_and_standard_input_give_one_wav(tmp_path):
     assert read_audio(piped, 60).duration == read_audio(tmp_path / "a.wav", 60).duration
 
 
-def test_a_clone_gives_what_the_library_gives(checkpoint, load, tmp_path):
+def test_a_saved_voice_gives_what_the_library_gives(checkpoint, load, tmp_path):
     clip, out = tmp_path / "me.flac", tmp_path / "out.wav"
     Audio(voiced(1), 24000).save(clip)
-    options = ["--clone", clip, "--clone-text", "Ah.", "--seed", 3, "--max-frames", 4, "--top-k", 9]
+    run_cli("voices", "add", "cli voice", clip, "--text", "Ah.", "--as-is", check=True)
+    options = ["--voice", "CLI voice", "--seed", 3, "--max-frames", 4, "--top-k", 9]
     model = ["-m", checkpoint("0.6B-Base"), "--weights", "fp32"]
     run_cli("speak", "Hello.", *model, *options, "-o", out, check=True)
-    voice = tonearm.Voice.from_audio(clip, "Ah.")
+    voice = tonearm.Voice.from_clip(clip, "Ah.")
+    tonearm.voices.remove("cli voice")
     audio = load("0.6B-Base").speak("Hello.", voice=voice, seed=3, max_frames=4, top_k=9)
     assert read_audio(out, 1).samples == pytest.approx(audio.samples, abs=1e-4)
 

@@ -47,10 +47,6 @@ class Voice:
         return cls(audio=Audio(audio.samples.copy(), audio.rate), text=text)
 
     @classmethod
-    def from_audio(cls, source: Encoded | Audio, text: str | None = None) -> Self:
-        return cls.from_clip(source, text)
-
-    @classmethod
     def from_codes(cls, codes: ArrayLike, text: str, embedding: ArrayLike | None = None) -> Self:
         """From [frames, codebooks] codes, such as a result's, and the words that they say."""
         vector = None if embedding is None else _array(embedding, "embedding", 1, np.float32)

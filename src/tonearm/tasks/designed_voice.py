@@ -9,6 +9,7 @@ from dataclasses import replace
 from tonearm.audio.clip import Audio
 from tonearm.models.speech import Reader, SpeechRequest, Synthesizer
 from tonearm.models.voice import Voice
+from tonearm.tasks.cloning import SAMPLE
 from tonearm.tasks.utterance import Utterance
 from tonearm.text.pieces import Piece, split
 
@@ -22,10 +23,12 @@ class DesignedVoice:
         self._designer, self._cloner = designer, cloner
         # The text's own opening, as one piece: it is in the right language.
         opening = " ".join(piece.text for piece in pieces[:SAMPLE_SIZE])
-        self._sample = split(opening, SAMPLE_SIZE, cloner.language)[0].text
+        self._is_own = bool(opening)  # Text that is still arriving has none yet.
+        self._sample = split(opening or SAMPLE, SAMPLE_SIZE, cloner.language)[0].text
 
     def prepare(self, request: SpeechRequest, is_live: bool) -> Reader:
-        sample = Utterance(self._designer, replace(request, speed=1.0), [self._sample])
+        design = replace(request, speed=1.0, language=request.language if self._is_own else "en")
+        sample = Utterance(self._designer, design, [self._sample])
         audio = Audio.join([chunk for _, chunk in sample.chunks(is_streamed=False)])
         voice = Voice(audio=audio, text=self._sample, codes=audio.codes)
         return self._cloner.prepare(replace(request, voice=voice, style=None), is_live)

@@ -11,9 +11,9 @@ import numpy as np
 from tonearm.audio.clip import Audio
 from tonearm.errors import Error
 from tonearm.files import PathLike, user_path
-from tonearm.models.catalog import ACE_PLANNERS, CATALOG, Checkpoint, LoadOptions
+from tonearm.models.catalog import Checkpoint, LoadOptions
 from tonearm.models.music import PLANNER_DEFAULTS, SOURCE_TASKS, Progress, SongRequest
-from tonearm.models.options import given, number, refuse
+from tonearm.models.options import Limits, given, number, refuse
 from tonearm.models.plan import CODES_PER_SECOND, MIN_SECONDS, PLAN_FIELDS, Plan
 from tonearm.tasks.song import Input, Recipe, Song
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 Recording = PathLike | bytes | Audio
-MAX_TAKES = 32
+TAKES: Limits = (int, 1, 32)
 UNPLANNED_SECONDS = 120  # The length of a song for which neither user nor planner chooses one.
 METADATA = ("bpm", "duration", "key", "time_signature", "language")
 MUSICAL = ("lyrics", "bpm", "key", "time_signature", "language")  # What codes are written to fit.
@@ -81,30 +81,20 @@ class Composer:
         **options: Any,
     ) -> list[Song]:
         """Several takes, planned in one batch, whose seeds count up from `seed`."""
-        sources = given({task: options.pop(task, None) for task in SOURCE_TASKS}, SOURCE_TASKS)
-        if len(sources) > 1 or "task" in options:
-            raise Error(f"Choose a task by giving a recording as one of {', '.join(SOURCE_TASKS)}.")
-        task = next(iter(sources), "song")
-        start = _for_source(caption, sources) if sources else caption
-        plan, request = _parse(start, lyrics, options | {"task": task})
-        if sources and plan.duration:
-            raise Error(
-                f"The {task} task takes its length from its source; leave the duration out."
-            )
-        if isinstance(start, Plan) and start.codes:
-            refuse(request, "A plan that has its codes", *PLANNER_DEFAULTS)
-            _refuse_stale_codes(start, plan)
-        _refuse_unused_limits(request)
-        request = self._studio.settle(request)
-        is_planned = bool(request.use_planner) and not plan.codes
-        if not (is_planned or sources or plan.duration):
-            plan = replace(plan, duration=UNPLANNED_SECONDS)
-        source = Input.read(sources[task], "source") if sources else None
-        timbre = None if reference is None else Input.read(reference, "reference")
-        request = request.with_defaults(PLANNER_DEFAULTS if is_planned else {})
-        return self._make(
-            Recipe(self.model, plan, request, source, timbre), takes, is_planned, progress
-        )
+        recipe, is_planned = self._settle(_read_order(caption, lyrics, takes, reference, options))
+        return self._make(recipe, takes, is_planned, progress)
+
+    def check(
+        self,
+        caption: str | Plan = "",
+        lyrics: str | None = None,
+        *,
+        takes: int = 1,
+        reference: Recording | None = None,
+        **options: Any,
+    ) -> None:
+        """Refuse now whatever `compose_many` would refuse before it starts its work."""
+        self._check(*self._settle(_read_order(caption, lyrics, takes, reference, options)))
 
     def plan(
         self,
@@ -217,14 +207,26 @@ class Composer:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _settle(self, order: Recipe) -> tuple[Recipe, bool]:
+        """With this model and its defaults, and whether the planner has work to do."""
+        plan, request = order.plan, self._studio.settle(order.settings)
+        is_planned = bool(request.use_planner) and not plan.codes
+        if not (is_planned or order.source or plan.duration):
+            plan = replace(plan, duration=UNPLANNED_SECONDS)
+        request = request.with_defaults(PLANNER_DEFAULTS if is_planned else {})
+        return replace(order, model=self.model, plan=plan, settings=request), is_planned
+
+    def _check(self, recipe: Recipe, is_planned: bool) -> None:
+        if recipe.source and recipe.source.audio:
+            self._studio.check_source(recipe.source.audio, recipe.settings)
+        self._studio.check(recipe.plan, recipe.settings, is_planned)
+
     def _make(self, recipe: Recipe, takes: int, is_planned: bool, progress: Progress) -> list[Song]:
         studio, requests = self._studio, _seeded(recipe.settings, takes)
         source, reference = (
             item.audio if item else None for item in (recipe.source, recipe.reference)
         )
-        if source:
-            studio.check_source(source, recipe.settings)
-        studio.check(recipe.plan, recipe.settings, is_planned)
+        self._check(recipe, is_planned)
         plans = (
             studio.plan(recipe.plan, requests, progress) if is_planned else [recipe.plan] * takes
         )
@@ -242,9 +244,47 @@ class Composer:
         ]
 
 
+def check_request(
+    caption: str | Plan = "",
+    lyrics: str | None = None,
+    *,
+    takes: int = 1,
+    reference: Recording | None = None,
+    **options: Any,
+) -> None:
+    """The part of `Composer.check` that needs no model."""
+    _read_order(caption, lyrics, takes, reference, options)
+
+
+def _read_order(
+    caption: str | Plan,
+    lyrics: str | None,
+    takes: int,
+    reference: Recording | None,
+    options: dict[str, Any],
+) -> Recipe:
+    """A recipe that has no model and no defaults yet."""
+    number("number of takes", takes, TAKES)
+    sources = given({task: options.pop(task, None) for task in SOURCE_TASKS}, SOURCE_TASKS)
+    if len(sources) > 1 or "task" in options:
+        raise Error(f"Choose a task by giving a recording as one of {', '.join(SOURCE_TASKS)}.")
+    task = next(iter(sources), "song")
+    start = _for_source(caption, sources) if sources else caption
+    plan, request = _parse(start, lyrics, options | {"task": task})
+    if sources and plan.duration:
+        raise Error(f"The {task} task takes its length from its source; leave the duration out.")
+    if isinstance(start, Plan) and start.codes:
+        refuse(request, "A plan that has its codes", *PLANNER_DEFAULTS)
+        _refuse_stale_codes(start, plan)
+    _refuse_unused_limits(request)
+    source = Input.read(sources[task], "source") if sources else None
+    timbre = None if reference is None else Input.read(reference, "reference")
+    return Recipe({}, plan, request, source, timbre)
+
+
 def _name(checkpoint: Checkpoint) -> str:
     """One that finds it again from any folder."""
-    if checkpoint in (*CATALOG, *ACE_PLANNERS.values()) or not checkpoint.folder:
+    if checkpoint.packed or not checkpoint.folder:
         return checkpoint.name
     return str(checkpoint.folder)
 
@@ -295,7 +335,7 @@ def _parse_writing(
 
 def _seeded(request: SongRequest, takes: int) -> list[SongRequest]:
     """A request for each take. Retakes share their seed, and differ in the other one."""
-    number("number of takes", takes, (int, 1, MAX_TAKES))
+    number("number of takes", takes, TAKES)
     names = ["seed"] if request.retake is None else ["seed", "retake_seed"]
     request = request.with_defaults({name: secrets.randbits(32) for name in names})
     first = getattr(request, names[-1])

@@ -6,13 +6,19 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import tonearm
-from tonearm.cli.console import device_option, progress_bars, refuse_overwriting, weights_option
+from tonearm.cli.console import (
+    device_option,
+    kv_cache_option,
+    progress_bars,
+    refuse_overwriting,
+    weights_option,
+)
 
 if TYPE_CHECKING:
     from tonearm.models.music import Progress
     from tonearm.tasks.music import Composer
 
-MODEL_OPTIONS = ("model", "planner", "lora", "lora_strength", "device", "weights")
+MODEL_OPTIONS = ("model", "planner", "lora", "lora_strength", "device", "weights", "kv_cache")
 SOURCES = ("cover", "repaint", "extend", "extract", "lego", "complete")
 RECORDINGS = (*SOURCES, "reference", "source", "understand")
 
@@ -104,6 +110,7 @@ def _interval(context: click.Context, option: click.Parameter, text: str | None)
 @click.option("--lora-strength", type=float, help="[default: 1]")
 @device_option
 @weights_option
+@kv_cache_option
 def compose(output: str, **options: Any) -> None:
     """Make a song from CAPTION, or edit one. Each take's recipe is saved as OUT.json."""
     from tonearm.files import check_writable

@@ -52,7 +52,7 @@ class Composer:
             "planner": _name(self._studio.parts.planner_checkpoint),
             "lora": options.lora and str(user_path(options.lora).absolute()),
             "lora_strength": options.lora_strength,
-            "weights": "bf16" if self._studio.dtype.itemsize == 2 else "fp32",
+            **self._studio.precision.options(),
             "random_weights": options.random_weights,
         }
 

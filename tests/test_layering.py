@@ -5,7 +5,7 @@ from pathlib import Path
 
 import tonearm
 
-ORDER = ["cli", "tasks", "models", "runtime", "nn", "kernels", "weights", "audio", "text"]
+ORDER = ["cli", "server", "tasks", "models", "runtime", "nn", "kernels", "weights", "audio", "text"]
 SOURCE = Path(tonearm.__file__).parent
 
 

@@ -1,0 +1,93 @@
+"""The ASGI application, and what runs beside it."""
+
+import asyncio
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import NoReturn
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
+
+import tonearm
+from tonearm.errors import Error
+from tonearm.server import (
+    chat,
+    jobs,
+    live_speech,
+    operation,
+    realtime,
+    songs,
+    speech,
+    transcription,
+    voices,
+)
+from tonearm.server.casting import Delivery, check, speak
+from tonearm.server.errors import Refusal
+from tonearm.server.exchange import exchanges
+from tonearm.server.residents import ON_CPU
+from tonearm.server.service import Service
+
+PROTOCOLS = (speech, live_speech, voices, transcription, chat, realtime, songs, operation)
+MAKERS = {songs.KIND: songs.make}
+# The event loop and the scheduler take turns at the interpreter. At Python's usual 5 ms, the
+# device would sit idle while the scheduler waited for its turn.
+SWITCH_SECONDS = 0.0005
+
+
+def create_app(service: Service) -> FastAPI:
+    # The pages that show the schema would run another site's scripts with this server's origin.
+    app = FastAPI(title="tonearm", version=tonearm.__version__, docs_url=None, redoc_url=None)
+    for router in (*(protocol.router for protocol in PROTOCOLS), *map(jobs.routes_for, MAKERS)):
+        app.include_router(router)
+    app.add_exception_handler(HTTPException, _as_refusal)
+    app.add_exception_handler(RequestValidationError, _as_refusal)
+    app.add_middleware(exchanges, service)
+    if origins := service.access.origins:
+        shown = ["x-request-id", "x-ignored-fields", "retry-after", "location"]
+        anything = dict(allow_methods=["*"], allow_headers=["*"])
+        app.add_middleware(CORSMiddleware, allow_origins=origins, expose_headers=shown, **anything)  # type: ignore[arg-type]
+    return app
+
+
+async def _as_refusal(request: Request, error: Exception) -> NoReturn:
+    """FastAPI's own errors take the shape of all the others."""
+    if isinstance(error, HTTPException):
+        raise Refusal(f"{error.detail.rstrip('.')}.", error.status_code)
+    assert isinstance(error, RequestValidationError)
+    name = str(error.errors()[0]["loc"][-1])
+    raise Refusal(f"The {name} is not valid.", param=name)
+
+
+@asynccontextmanager
+async def running(service: Service) -> AsyncIterator[None]:
+    sys.setswitchinterval(SWITCH_SECONDS)
+    works = [
+        jobs.work(service, MAKERS) for _ in range(min(jobs.WORKERS, service.settings.max_jobs))
+    ]
+    tasks = [asyncio.create_task(work) for work in (*works, service.models.unload_idle_models())]
+    try:
+        yield
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+        await service.models.close()
+
+
+async def prepare(service: Service) -> None:
+    """Load the operator's models. A first word compiles the kernels before any client waits."""
+    for name, model in service.directory.named.items():
+        async with service.models.hold(model):
+            if "speech" in model.tasks:
+                with suppress(Error):  # Some speak only given a reference or a description.
+                    frames = None if model.checkpoint.family in ON_CPU else 2
+                    async for _ in speak(
+                        service, Delivery(model=name, max_frames=frames), "It is 1."
+                    ):
+                        pass
+    for name in service.settings.voices:
+        await check(service, Delivery(voice=name))
+    service.is_ready = True

@@ -1,0 +1,171 @@
+"""Reading a request's fields, from JSON or from a form alike.
+
+The classes say only which fields exist and what other servers call them. The library checks the
+values.
+"""
+
+import base64
+import io
+import json
+import re
+from collections.abc import Collection
+from functools import cache
+from typing import TYPE_CHECKING, Annotated, Any, BinaryIO, TypeVar, get_origin
+
+from pydantic import (
+    AliasChoices,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    WithJsonSchema,
+)
+from starlette.datastructures import UploadFile
+from starlette.requests import HTTPConnection, Request
+
+from tonearm.server.errors import Refusal, too_large
+from tonearm.server.replies import Json
+from tonearm.server.settings import MAX_CLIP, MEGABYTE
+
+if TYPE_CHECKING:
+    from tonearm.server.exchange import Exchange
+
+B = TypeVar("B", bound="Body")
+MAX_FILES, MAX_FIELDS = 8, 256
+MAX_VALUES = 200_000  # in a JSON text, where each takes many times its bytes once parsed
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="allow", allow_inf_nan=False)
+
+    def pick(self, names: Collection[str]) -> Json:
+        """Those of these fields that were given."""
+        values = {name: getattr(self, name) for name in names if name in self.model_fields_set}
+        return {name: value for name, value in values.items() if value is not None}
+
+
+def also(*names: str) -> Any:
+    """An optional field that has several names."""
+    return Field(None, validation_alias=AliasChoices(*names))
+
+
+def exchange_of(connection: HTTPConnection) -> "Exchange":
+    exchange: Exchange = connection.scope["exchange"]
+    return exchange
+
+
+def from_base64(text: Any) -> bytes:
+    try:
+        return base64.b64decode("".join(text.split()), validate=True)
+    except (AttributeError, ValueError):
+        raise ValueError(
+            "audio must be an upload, base64 or a data URL; paths and addresses are never read"
+        ) from None
+
+
+def _recording(value: Any) -> BinaryIO:
+    if isinstance(value, UploadFile):
+        return value.file
+    if isinstance(value, dict):  # As OpenAI's input_audio and audio.cpp's voice_ref hold it.
+        value = value.get("data")
+    if isinstance(value, str) and value.startswith("data:"):
+        value = value.partition(";base64,")[2]
+    return io.BytesIO(from_base64(value))
+
+
+# An open binary file.
+Recording = Annotated[
+    Any, BeforeValidator(_recording), WithJsonSchema({"type": "string", "format": "binary"})
+]
+
+
+def read_clip(file: BinaryIO, param: str) -> bytes:
+    if file.seek(0, 2) > MAX_CLIP:
+        raise too_large(param, f"{MAX_CLIP // MEGABYTE} MB", param)
+    file.seek(0)
+    return file.read()
+
+
+def parse_json(text: str | bytes) -> Json:
+    marks: Any = ",[{" if isinstance(text, str) else b",[{"
+    if len(text) > MAX_VALUES and sum(map(text.count, marks)) > MAX_VALUES:
+        raise too_large("JSON", f"{MAX_VALUES:,} values")
+    try:
+        values = json.loads(text)
+    except (ValueError, RecursionError):
+        values = None
+    if not isinstance(values, dict):
+        raise Refusal("This is not a JSON object.", code="invalid_json")
+    return values
+
+
+def parse(kind: type[B], values: Any) -> B:
+    """A null is the same as a missing field."""
+    if isinstance(values, dict):
+        values = {name: value for name, value in values.items() if value is not None}
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        param = ".".join(map(str, first["loc"])) or "body"
+        if first["type"] == "missing":
+            raise Refusal(f"The {param} is missing.", param=param) from None
+        reason = first["msg"].removeprefix("Value error, ")
+        raise Refusal(f"Invalid {param}: {reason[0].lower()}{reason[1:]}.", param=param) from None
+
+
+async def read(request: Request, kind: type[B]) -> B:
+    """Unknown fields are ignored, as other servers do, but the reply's headers name them."""
+    exchange = exchange_of(request)
+    if request.headers.get("content-type", "").lower().startswith("multipart/"):
+        form = await request.form(max_files=MAX_FILES, max_fields=MAX_FIELDS)
+        exchange.held.push_async_callback(form.close)
+        values = _gather(form.multi_items(), _lists(kind))
+    else:
+        values = parse_json(await request.body())
+    body = parse(kind, values)
+    if names := [re.sub(r"[^\w-]", "?", name[:40], flags=re.A) for name in body.model_extra or ()]:
+        exchange.headers["x-ignored-fields"] = ", ".join(names[:20])
+    return body
+
+
+def _gather(items: list[tuple[str, Any]], lists: set[str]) -> Json:
+    """`a[]` adds to a list, as `a` does if it is one, and `a[b]` to an object."""
+    values: Json = {}
+    for key, value in items:
+        name, _, inner = key.removesuffix("]").partition("[")
+        if value == "":  # What a page's form sends for a box that was left blank.
+            continue
+        if name in lists:
+            values.setdefault(name, []).append(value)
+        elif inner and isinstance(values.setdefault(name, {}), dict):
+            values[name][inner] = value
+        elif name in values:
+            raise Refusal(f"The {name} is given twice.", param=name)
+        else:
+            values[name] = value
+    return values
+
+
+@cache
+def _lists(kind: type[Body]) -> set[str]:
+    return {name for name, f in kind.model_fields.items() if get_origin(f.annotation) is list}
+
+
+def documented(kind: type[Body]) -> Json:
+    """The OpenAPI entry of a route that calls `read`."""
+    schema = kind.model_json_schema()
+    parts = schema.pop("$defs", {})
+
+    def inline(value: Any) -> Any:
+        if isinstance(value, dict) and "$ref" in value:
+            return inline(parts[value["$ref"].rpartition("/")[2]])
+        if isinstance(value, dict):
+            return {key: inline(item) for key, item in value.items()}
+        return list(map(inline, value)) if isinstance(value, list) else value
+
+    content = {
+        type: {"schema": inline(schema)} for type in ("application/json", "multipart/form-data")
+    }
+    return {"requestBody": {"required": True, "content": content}}

@@ -1,0 +1,230 @@
+"""From the fields that ask for speech, on any protocol, to a model and a voice that speak it."""
+
+from collections.abc import AsyncGenerator, AsyncIterable
+from contextlib import aclosing
+from dataclasses import fields
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import field_validator, model_validator
+
+from tonearm.audio.clip import Audio
+from tonearm.models.catalog import DEFAULT_PIPER, PIPER_NAME, LoadOptions
+from tonearm.models.speech import SpeechRequest
+from tonearm.models.voice import Voice
+from tonearm.server import store
+from tonearm.server.bodies import Body, Recording, also, read_clip
+from tonearm.server.directory import Model
+from tonearm.server.errors import Refusal, blaming
+from tonearm.server.replies import Json
+from tonearm.server.service import Service
+from tonearm.server.threads import in_thread
+from tonearm.tasks import choice
+from tonearm.tasks.speech import Speaker
+
+SHORT_TEXT = 1000  # characters; splitting a longer one would hold up the event loop
+# OpenAI's voices, each as a Qwen3-TTS speaker and a Kokoro voice, whose name tells its gender.
+STOCK_VOICES = {
+    "alloy": ("serena", "af_alloy"),
+    "ash": ("ryan", "am_michael"),
+    "ballad": ("aiden", "bm_george"),
+    "cedar": ("ryan", "am_fenrir"),
+    "coral": ("vivian", "af_bella"),
+    "echo": ("aiden", "am_echo"),
+    "fable": ("dylan", "bm_fable"),
+    "marin": ("serena", "af_heart"),
+    "nova": ("vivian", "af_nova"),
+    "onyx": ("uncle_fu", "am_onyx"),
+    "sage": ("sohee", "af_sarah"),
+    "shimmer": ("ono_anna", "af_aoede"),
+    "verse": ("eric", "am_puck"),
+}
+PIPER_MAN = "en_US-john-medium"
+_OPTIONS = [field.name for field in fields(SpeechRequest)]
+
+
+class Delivery(Body):
+    model: str | None = None
+    voice: str | None = also("voice", "speaker")
+    style: str | None = also("instructions", "instruct", "style")
+    language: str | None = also("language", "lang_code")
+    speed: float | None = None
+    seed: int | None = None
+    max_frames: int | None = also("max_frames", "max_new_tokens", "max_tokens")
+    temperature: float | None = None
+    top_k: int | None = None
+    top_p: float | None = None
+    repetition_penalty: float | None = None
+    predictor_temperature: float | None = None
+    predictor_top_k: int | None = None
+    predictor_top_p: float | None = None
+    feed: str | None = None
+    normalize: bool | None = None
+    pronunciations: dict[str, str] | None = None
+    cast: dict[str, str] | None = None
+    non_streaming_mode: bool | None = None
+    task_type: Literal["CustomVoice", "VoiceDesign", "Base"] | None = None
+    ref_audio: Recording = also("ref_audio", "voice_ref")
+    ref_text: str | None = also("ref_text", "reference_text")
+    x_vector_only_mode: bool = False
+    speaker_embedding: list[float] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _flatten(cls, values: Any) -> Any:
+        """vLLM-Omni, audio.cpp and Kokoro-FastAPI put some settings in an object."""
+        for name in ("extra_params", "options", "normalization_options"):
+            if isinstance(values, dict) and isinstance(values.get(name), dict):
+                values = values[name] | {key: v for key, v in values.items() if key != name}
+        return values
+
+    @field_validator("voice", mode="before")
+    @classmethod
+    def _name(cls, voice: Any) -> Any:
+        return voice.get("id", voice) if isinstance(voice, dict) else voice
+
+
+async def speak(
+    service: Service, delivery: Delivery, text: str | AsyncIterable[str]
+) -> AsyncGenerator[Audio, None]:
+    """The request is checked before any weights are fetched or loaded."""
+    sample = text if isinstance(text, str) else ""
+    service.check_length(len(sample), "input")
+    model, options = await cast(service, delivery, sample)
+
+    async def start(speaker: Speaker) -> AsyncGenerator[Audio, None]:
+        begin = partial(speaker.astream, text, **options)
+        return begin() if len(sample) <= SHORT_TEXT else await in_thread(begin)
+
+    if not service.models.is_loaded(model):
+        await (await start(await service.models.blank(model))).aclose()
+    spoken = service.metrics.spoken.labels(model.name)
+    async with service.models.hold(model) as speaker, aclosing(await start(speaker)) as chunks:
+        async for chunk in chunks:
+            spoken.inc(chunk.duration)
+            yield chunk
+
+
+async def check(service: Service, delivery: Delivery) -> None:
+    """Refuse now what `speak` would refuse, whatever the text."""
+    model, options = await cast(service, delivery, "")
+    await (await service.models.blank(model)).astream("Hi.", **options).aclose()
+
+
+async def cast(service: Service, delivery: Delivery, sample: str) -> tuple[Model, Json]:
+    """The model, and the options for its `Speaker`."""
+    options = delivery.pick(_OPTIONS)
+    if delivery.non_streaming_mode is not None:
+        options.setdefault("feed", "whole" if delivery.non_streaming_mode else "streamed")
+    request = SpeechRequest.parse(options | {"voice": None})
+    voice = await _voice(service, delivery)
+    stock = _stock(voice)
+    # A style alone designs a voice, but not beside a stock name.
+    is_designed = not delivery.voice or delivery.task_type == "VoiceDesign"
+    wanted = SpeechRequest(
+        None if stock else voice, request.language, request.style if is_designed else None
+    )
+    model = _model(service, delivery.model, wanted, sample, _is_man(stock))
+    if delivery.task_type == "VoiceDesign" and not _is_kind(model, "design"):
+        raise Refusal(f"{model.name} cannot design a voice; choose qwen3-tts.", param="model")
+
+    async def own(voice: str | Voice | None) -> str | Voice | None:
+        """The model's voice that is most like a stock one, if it has any."""
+        if not (stock := _stock(voice)):
+            return voice
+        wishes = [stock, *STOCK_VOICES[stock]]
+        if request.language in ("auto", "en"):
+            wishes.append(f"american_english_{'male' if _is_man(stock) else 'female'}")
+        voices = (await service.models.blank(model)).voices
+        return next((wish for wish in wishes if wish in voices), None)
+
+    if request.cast:
+        cast = {who: await _named(service, str(name)) for who, name in request.cast.items()}
+        options["cast"] = {who: await own(voice) for who, voice in cast.items()}
+    return model, options | {"voice": await own(voice), "pronunciations": request.pronunciations}
+
+
+async def _named(service: Service, name: str) -> str | Voice | None:
+    name = service.settings.voices.get(name.lower(), name)
+    return await store.find(service, name) or (None if name.lower() == "default" else name)
+
+
+async def _voice(service: Service, delivery: Delivery) -> str | Voice | None:
+    name, task = (delivery.voice or "default").strip(), delivery.task_type
+    is_cloned = delivery.ref_audio is not None or delivery.speaker_embedding is not None
+    if delivery.ref_text and delivery.ref_audio is None:
+        raise Refusal("The ref_text needs the ref_audio that it belongs to.", param="ref_audio")
+    if (is_cloned or task == "VoiceDesign") and name.lower() not in ("default", *STOCK_VOICES):
+        raise Refusal("Give a voice, a reference or a design, but only one.", param="voice")
+    if task == "VoiceDesign" and not delivery.style:
+        raise Refusal("VoiceDesign needs instructions that describe it.", param="instructions")
+    voice: str | Voice | None = None
+    if is_cloned:
+        voice = await _clone(service, delivery)
+    elif task != "VoiceDesign":
+        voice = await _named(service, name)
+    if task and (task == "Base") != isinstance(voice, Voice):
+        needs = "needs" if task == "Base" else "cannot take"
+        raise Refusal(f"The {task} task {needs} a ref_audio or a saved voice.", param="ref_audio")
+    return voice
+
+
+async def _clone(service: Service, delivery: Delivery) -> Voice:
+    if delivery.speaker_embedding is not None and delivery.ref_audio is not None:
+        raise Refusal("Give a ref_audio or a speaker_embedding, not both.", param="ref_audio")
+    if delivery.speaker_embedding is not None:
+        with blaming("speaker_embedding"):
+            return Voice.from_embedding(delivery.speaker_embedding)
+    with blaming("ref_audio"):
+        clip = read_clip(delivery.ref_audio, "ref_audio")
+        return await store.from_clip(service, clip, delivery.ref_text, delivery.x_vector_only_mode)
+
+
+def _model(
+    service: Service, name: str | None, request: SpeechRequest, sample: str, is_man: bool
+) -> Model:
+    """The choice is the library's, by voice, language and design alone: no other setting may
+    start a large download.
+    """
+    directory, voice = service.directory, request.voice
+    if directory.is_stock(name, "speech"):
+        is_piper = isinstance(voice, str) and PIPER_NAME.fullmatch(voice)
+        name = str(voice) if is_piper else _named_default(service, request)
+    if name is None:
+        checkpoint = choice.default_for(request, LoadOptions(service.settings.device), sample)
+        name = PIPER_MAN if is_man and checkpoint.name == DEFAULT_PIPER else checkpoint.name
+        name = "qwen3-tts" if name.endswith("voicedesign") else name
+    if family := directory.family(name):
+        checkpoint = choice.variant_for(family, request)
+        if checkpoint.name.endswith("voicedesign"):  # The family keeps it one through a long text.
+            return Model(family, family, checkpoint)
+        name = checkpoint.name
+    return directory.find(name, "speech")
+
+
+def _named_default(service: Service, request: SpeechRequest) -> str | None:
+    """The first of the operator's speech models that is the kind of model needed."""
+    directory, names = service.directory, service.directory.defaults("speech")
+
+    def is_kind(name: str, kind: str) -> bool:
+        return _is_kind(directory.get(name), kind)
+
+    if isinstance(request.voice, Voice):
+        return next((n for n in names if directory.family(n) or is_kind(n, "base")), None)
+    is_designed = request.voice is None and bool(request.style)
+    ranked = sorted(names, key=lambda n: (is_kind(n, "base"), is_kind(n, "design") != is_designed))
+    return next(iter(ranked), None)
+
+
+def _is_kind(model: Model, kind: str) -> bool:
+    """Qwen3-TTS checkpoints say what they are in their names."""
+    return kind in Path(model.checkpoint.name).name.lower()
+
+
+def _stock(voice: str | Voice | None) -> str | None:
+    return voice.lower() if isinstance(voice, str) and voice.lower() in STOCK_VOICES else None
+
+
+def _is_man(stock: str | None) -> bool:
+    return stock is not None and STOCK_VOICES[stock][1][1] == "m"

@@ -1,0 +1,201 @@
+"""OpenAI's chat completions, with audio in and out."""
+
+import io
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import fields
+from functools import partial
+from typing import Any, Literal
+
+from fastapi import APIRouter, Request, Response
+from pydantic import field_validator
+
+from tonearm.audio.packing import Packer
+from tonearm.models.chat import ChatRequest
+from tonearm.server.bodies import Body, Recording, also, documented, exchange_of, read
+from tonearm.server.dialogue import Dialogue, Line, check_voice, limits, refuse_tools
+from tonearm.server.directory import Model
+from tonearm.server.errors import Refusal
+from tonearm.server.exchange import Exchange
+from tonearm.server.replies import Json, event_stream, json_reply, new_id, to_base64
+from tonearm.server.service import Service
+from tonearm.server.speech import RATE
+from tonearm.server.threads import ENCODERS, in_thread
+
+router = APIRouter(tags=["chat"])
+MAX_MESSAGES = 2000
+
+
+class Part(Body):
+    type: Literal["text", "input_audio"]
+    text: str = ""
+    input_audio: Recording = None
+
+
+class EarlierAudio(Body):
+    id: str
+
+
+class Message(Body):
+    role: Literal["system", "developer", "user", "assistant"]
+    content: list[Part] | None = None
+    audio: EarlierAudio | None = None
+
+    @field_validator("content", mode="before", json_schema_input_type=str | list[Part] | None)
+    @classmethod
+    def _as_parts(cls, content: Any) -> Any:
+        return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+class AudioWish(Body):
+    voice: str | Json | None = None
+    format: Literal["wav", "aac", "mp3", "flac", "opus", "pcm16"] = "wav"
+
+
+class StreamOptions(Body):
+    include_usage: bool = False
+
+
+class Completion(Body):
+    model: str | None = None
+    messages: list[Message]
+    modalities: list[Literal["text", "audio"]] = ["text"]  # noqa: RUF012
+    audio: AudioWish | None = None
+    stream: bool = False
+    stream_options: StreamOptions = StreamOptions()
+    n: Literal[1] = 1
+    tools: list[Any] | None = also("tools", "functions")
+    limit: int | None = also("max_completion_tokens", "max_tokens")
+    max_frames: int | None = None
+    context: int | None = None
+    seed: int | None = None
+    text_temperature: float | None = also("temperature")
+    text_top_p: float | None = also("top_p")
+    text_top_k: int | None = also("top_k")
+
+
+@router.post("/v1/chat/completions", openapi_extra=documented(Completion))
+async def create_completion(request: Request) -> Response:
+    """A reply in text, or in speech with its transcript."""
+    exchange, body = exchange_of(request), await read(request, Completion)
+    service, wish = exchange.service, body.audio or AudioWish()
+    refuse_tools(body.tools)
+    check_voice(wish.voice, "audio.voice")
+    if body.audio and "audio" not in body.modalities:
+        raise Refusal('The audio settings need "audio" among the modalities.', param="modalities")
+    model = service.directory.find(body.model, "conversation")
+    system, lines = await _history(service, model.name, body.messages)
+    options = {"system": system or None, **limits(body.limit, "audio" in body.modalities)}
+    options |= body.pick([field.name for field in fields(ChatRequest)])
+    reply = _Reply(exchange, model, lines, options, wish.format.removesuffix("16"))
+    head = {"id": new_id("chatcmpl"), "created": int(time.time()), "model": model.name}
+    if body.stream:
+        return event_stream(_chunks(reply, head, body.stream_options.include_usage), exchange.id)
+    choice = {"index": 0, "message": await reply.whole(), "finish_reason": reply.ending}
+    return json_reply(
+        head | {"object": "chat.completion", "choices": [choice], "usage": reply.usage}
+    )
+
+
+async def _history(service: Service, model: str, messages: list[Message]) -> tuple[str, list[Line]]:
+    if len(messages) > MAX_MESSAGES:
+        raise Refusal(f"There are over {MAX_MESSAGES:,} messages.", 413, "messages")
+    if not messages or messages[-1].role != "user":
+        raise Refusal("The last message must be the user's.", param="messages")
+    ids = [message.audio.id for message in messages if message.audio]
+    kept = await service.home(lambda board: {id: board.reply(id) for id in ids}) if ids else {}
+    system, lines = list[str](), []
+    for message in messages:
+        parts = [p.input_audio.read() if p.input_audio else p.text for p in message.content or ()]
+        if message.role != "user" and not all(isinstance(part, str) for part in parts):
+            raise Refusal("Only the user's messages can hold input_audio.", param="messages")
+        if message.role in ("system", "developer"):
+            system += parts
+        elif message.role == "assistant" and message.audio:
+            maker, slots = kept[message.audio.id] or (None, None)
+            if maker != model:
+                problem = f"The audio {message.audio.id!r} has expired, or is not this model's."
+                raise Refusal(problem, param="messages")
+            lines.append(Line("assistant", parts, slots))
+        else:
+            lines.append(Line(message.role, parts))
+    return "\n".join(system), lines
+
+
+class _Reply:
+    def __init__(
+        self, exchange: Exchange, model: Model, lines: list[Line], options: Json, format: str
+    ) -> None:
+        self._service, self._model, self._format = exchange.service, model, format
+        self._id, self._line = new_id("audio"), Line("assistant", [""])
+        self._is_spoken, dialogue = options["speech"], Dialogue(exchange.service)
+        exchange.held.push_async_callback(dialogue.aclose)
+        self._events = dialogue.reply(model, lines, options, self._line)
+
+    @property
+    def ending(self) -> str:
+        return "length" if self._line.was_cut else "stop"
+
+    @property
+    def usage(self) -> Json:
+        used = self._line.usage
+        return {
+            "prompt_tokens": used.taken,
+            "completion_tokens": used.made,
+            "total_tokens": used.taken + used.made,
+            "prompt_tokens_details": {"audio_tokens": used.heard},
+            "completion_tokens_details": {"audio_tokens": used.spoken},
+        }
+
+    async def deltas(self) -> AsyncGenerator[Json, None]:
+        with Packer(self._format, RATE) as packer:
+            async with aclosing(self._events) as events:
+                async for event in events:
+                    if not self._is_spoken:
+                        yield {"content": event.text}
+                    elif event.text:
+                        yield {"audio": {"id": self._id, "transcript": event.text}}
+                    elif event.audio:
+                        data = await in_thread(partial(packer.add, event.audio), pool=ENCODERS)
+                        yield {"audio": {"id": self._id, "data": to_base64(data)}}
+            if self._is_spoken:
+                if data := await in_thread(packer.finish, pool=ENCODERS):
+                    yield {"audio": {"id": self._id, "data": to_base64(data)}}
+                yield {"audio": {"expires_at": await self._keep()}}
+
+    async def whole(self) -> Json:
+        async with aclosing(self._events) as stream:
+            events = [event async for event in stream]
+        text, file = "".join(event.text for event in events), io.BytesIO()
+        if not self._is_spoken:
+            return {"role": "assistant", "content": text}
+
+        def encode() -> None:
+            with Packer(self._format, RATE, file) as packer:
+                for chunk in filter(None, (event.audio for event in events)):
+                    packer.add(chunk)
+                packer.finish()
+
+        await in_thread(encode, pool=ENCODERS)
+        audio = {"id": self._id, "data": to_base64(file.getvalue()), "transcript": text}
+        audio_with_end = audio | {"expires_at": await self._keep()}
+        return {"role": "assistant", "content": None, "audio": audio_with_end}
+
+    async def _keep(self) -> int:
+        id, kept = self._id, (self._model.name, self._line.slots)
+        return await self._service.home(lambda board: board.keep_reply(id, kept))
+
+
+async def _chunks(reply: _Reply, head: Json, has_usage: bool) -> AsyncGenerator[Json, None]:
+    def chunk(delta: Json, ending: str | None = None) -> Json:
+        return head | {"choices": [{"index": 0, "delta": delta, "finish_reason": ending}]}
+
+    head, opening = head | {"object": "chat.completion.chunk"}, {"role": "assistant"}
+    async with aclosing(reply.deltas()) as deltas:
+        async for delta in deltas:
+            yield chunk(opening | delta)
+            opening = {}
+    yield chunk(opening, reply.ending)
+    if has_usage:
+        yield head | {"choices": [], "usage": reply.usage}

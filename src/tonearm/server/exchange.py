@@ -1,0 +1,151 @@
+"""The life of every request and socket: its id, limits, cancelling, errors and record."""
+
+import asyncio
+import logging
+import time
+from contextlib import AsyncExitStack
+
+from starlette.datastructures import Headers
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.websockets import WebSocketDisconnect
+
+from tonearm.server.access import PROBES
+from tonearm.server.errors import Refusal, explain, too_large
+from tonearm.server.replies import new_id, refusal_reply
+from tonearm.server.service import Service
+from tonearm.server.settings import MAX_JSON, MEGABYTE, STALL_SECONDS
+
+log = logging.getLogger(__name__)
+GONE = 499  # What the log and the metrics call a client that left early.
+_STARTS = ("http.response.start", "websocket.http.response.start", "websocket.accept")
+
+
+class BrokenOff(Exception):
+    """Makes the web server drop the connection, so that half a reply cannot pass for a whole."""
+
+
+def exchanges(app: ASGIApp, service: Service) -> ASGIApp:
+    async def middleware(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            return await app(scope, receive, send)
+        return await Exchange(service, scope, receive, send).run(app)
+
+    return middleware
+
+
+class Exchange:
+    """A handler finds it in its scope. What it puts on `held` lasts until the reply has ended."""
+
+    def __init__(self, service: Service, scope: Scope, receive: Receive, send: Send) -> None:
+        self.service, self.id, self.held = service, new_id("req"), AsyncExitStack()
+        self.headers = {"x-request-id": self.id}
+        self._scope, self._receive, self._send = scope, receive, send
+        self._request_headers = Headers(scope=scope)
+        is_upload = self._request_headers.get("content-type", "").lower().startswith("multipart/")
+        self.max_body = service.settings.max_upload * MEGABYTE if is_upload else MAX_JSON
+        self._started, self._status, self._received = time.perf_counter(), 0, 0
+        self._is_complete = False
+        self._patience = asyncio.timeout(None)  # It runs out when the client leaves.
+        self._watcher: asyncio.Task[None] | None = None
+        scope["exchange"] = self
+
+    async def run(self, app: ASGIApp) -> None:
+        try:
+            async with self.held:
+                self._admit()
+                await self._serve(app)
+        except (ClientDisconnect, WebSocketDisconnect):
+            self._status = self._status if self._status == 101 else GONE
+        except Exception as error:
+            refusal, has_started = explain(error, self.id), bool(self._status)
+            if not has_started:
+                await self._refuse(refusal)
+            self._status = refusal.status
+            if has_started:
+                raise BrokenOff from None
+        finally:
+            self._record()
+
+    def _admit(self) -> None:
+        scope, service = self._scope, self.service
+        service.access.check(scope, self._request_headers)
+        if scope["path"] in (*PROBES, "/metrics"):
+            return
+        if service.draining.is_set() and scope.get("method") not in ("GET", "DELETE"):
+            raise Refusal("The server is shutting down.", 503, code="shutting_down")
+        self.held.enter_context(service.admit("requests" if "method" in scope else "sockets"))
+
+    async def _serve(self, app: ASGIApp) -> None:
+        receive = self._receive_body if self._scope["type"] == "http" else self._receive
+        try:
+            async with self._patience:
+                await app(self._scope, receive, self._send_reply)
+        except TimeoutError:
+            if self._patience.expired():
+                raise ClientDisconnect from None
+            raise
+        finally:
+            if self._watcher:
+                self._watcher.cancel()
+
+    async def _receive_body(self) -> Message:
+        self._check_size(int(self._request_headers.get("content-length", 0)))
+        try:
+            async with asyncio.timeout(STALL_SECONDS):
+                message = await self._receive()
+        except TimeoutError:
+            raise Refusal("The request's body stopped arriving.", 408) from None
+        self._received += len(message.get("body", b""))
+        self._check_size(self._received)
+        if message["type"] == "http.request" and not message.get("more_body"):
+            self._watcher = asyncio.create_task(self._watch())
+        return message
+
+    def _check_size(self, size: int) -> None:
+        if size > self.max_body:
+            raise too_large("request's body", f"{self.max_body // MEGABYTE:,} MB")
+
+    async def _watch(self) -> None:
+        """Left alone, a handler would run to its end for a client that has gone."""
+        await self._receive()
+        if not self._is_complete:
+            self._patience.reschedule(0)
+
+    async def _send_reply(self, message: Message) -> None:
+        if message["type"] in _STARTS:
+            self._status = message.get("status", 101)
+            added = [(name.encode(), value.encode()) for name, value in self.headers.items()]
+            message["headers"] = [*message.get("headers", ()), *added]
+            waited = time.perf_counter() - self._started
+            self.service.metrics.first_byte.labels(self._route).observe(waited)
+        elif message["type"] == "http.response.body":
+            self._is_complete = not message.get("more_body")
+        try:
+            async with asyncio.timeout(STALL_SECONDS):
+                await self._send(message)
+        except TimeoutError:
+            raise Refusal("The client stopped reading.", 408) from None
+
+    async def _refuse(self, refusal: Refusal) -> None:
+        can_explain = "websocket.http.response" in self._scope.get("extensions", {})
+        if self._scope["type"] == "websocket" and not can_explain:
+            return await self._send({"type": "websocket.close", "code": 1008})
+        return await refusal_reply(refusal)(self._scope, self._receive, self._send_reply)
+
+    @property
+    def _route(self) -> str:
+        """Its pattern, since the path itself is the client's text."""
+        return getattr(self._scope.get("route"), "path", "other")
+
+    def _record(self) -> None:
+        seconds, metrics, route = (
+            time.perf_counter() - self._started,
+            self.service.metrics,
+            self._route,
+        )
+        metrics.requests.labels(route, self._status).inc()
+        metrics.duration.labels(route).observe(seconds)
+        if route not in (*PROBES, "/metrics"):
+            method = self._scope.get("method", "SOCKET")
+            log.info("%s %s %s %d %.0f ms", self.id, method, route, self._status, 1000 * seconds)

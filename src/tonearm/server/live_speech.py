@@ -1,0 +1,115 @@
+"""A socket that takes text while it is being written, and gives audio. The messages are
+vLLM-Omni's: each text, up to its `input.done`, becomes one stream.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+from functools import partial
+
+from fastapi import APIRouter, WebSocket
+
+from tonearm.server.bodies import Body, parse
+from tonearm.server.casting import check, speak
+from tonearm.server.errors import Refusal
+from tonearm.server.replies import Json
+from tonearm.server.service import Service
+from tonearm.server.sockets import Socket
+from tonearm.server.speech import AudioFormat, Output, packed
+
+router = APIRouter()
+
+
+class Config(Output):
+    response_format: AudioFormat = "pcm"
+
+
+class Fragment(Body):
+    text: str
+
+
+class OpenText:
+    """Written by one task and read by another. A slow reader gets the fragments joined."""
+
+    def __init__(self, service: Service) -> None:
+        self._service, self._length, self._has_ended = service, 0, False
+        self._unread: list[str] = []
+        self._changed = asyncio.Event()
+
+    def add(self, text: str) -> None:
+        self._service.check_length(self._length + len(text), "text")
+        self._length += len(text)
+        self._unread += filter(None, [text])
+        self._changed.set()
+
+    def end(self) -> None:
+        self._has_ended = True
+        self._changed.set()
+
+    async def __aiter__(self) -> AsyncIterator[str]:
+        while self._unread or not self._has_ended:
+            await self._changed.wait()
+            self._changed.clear()
+            text, self._unread = "".join(self._unread), []
+            yield text
+
+
+@router.websocket("/v1/audio/speech/stream")
+async def stream_speech(websocket: WebSocket) -> None:
+    await websocket.accept()
+    await _Session(websocket).run()
+
+
+class _Session(Socket):
+    def __init__(self, websocket: WebSocket) -> None:
+        super().__init__(websocket)
+        self._config = Config()
+        self._text: OpenText | None = None
+
+    async def handle(self, event: Json) -> None:
+        match event.get("type"):
+            case "session.config":
+                config = parse(Config, event)
+                await check(self.service, config)
+                self._config = config
+            case "input.text":
+                fragment, text = parse(Fragment, event).text, self._text or OpenText(self.service)
+                text.add(fragment)
+                if self._text is None:
+                    self.lanes[0].add(partial(self._speak, self._config, text))
+                self._text = text
+            case "input.done" if self._text is None:
+                raise Refusal("There is no text to speak.")
+            case "input.done":
+                self._end_text()
+            case "input.cancel":
+                self._end_text()
+                await self.lanes[0].cancel()
+                await self.send("session.done", cancelled=True)
+            case "session.close":
+                self._end_text()
+                self.is_closing = True
+            case other:
+                raise Refusal(f"Unknown message type {other!r}.", param="type")
+
+    async def send_refusal(self, refusal: Refusal, event: Json) -> None:
+        await self.send("error", message=refusal.describe()["message"], error=refusal.describe())
+
+    def _end_text(self) -> None:
+        if self._text:
+            self._text.end()
+        self._text = None
+
+    async def _speak(self, config: Config, text: OpenText) -> None:
+        format, rate, size, has_failed = config.response_format, config.sample_rate, 0, False
+        await self.send("audio.start", sentence_index=0, format=format, sample_rate=rate)
+        try:
+            async with aclosing(packed(speak(self.service, config, text), format, rate)) as blocks:
+                async for block in blocks:
+                    size += len(block)
+                    await self.send_bytes(block)
+        except Exception as error:
+            has_failed = True
+            await self.send_error(error)
+        await self.send("audio.done", sentence_index=0, total_bytes=size, error=has_failed)
+        await self.send("session.done", total_sentences=1)

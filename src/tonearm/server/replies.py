@@ -1,0 +1,89 @@
+"""Replies: JSON, and streams that fail with a status if they can, and visibly if they cannot."""
+
+import base64
+import json
+import secrets
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
+from typing import Any, BinaryIO
+
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from tonearm.server.errors import Refusal, explain
+from tonearm.server.settings import MEGABYTE
+from tonearm.server.threads import in_thread
+
+Json = dict[str, Any]
+Chunks = AsyncGenerator[bytes, None]
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}_{secrets.token_hex(12)}"
+
+
+def to_base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()
+
+
+def json_reply(value: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    """In ASCII, which can also carry the stray surrogate that an error may quote."""
+    return Response(json.dumps(value), status, headers, "application/json")
+
+
+def refusal_reply(refusal: Refusal) -> Response:
+    headers = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}}.get(refusal.status)
+    if refusal.code == "model_unavailable":
+        headers = {"x-should-retry": "false"}
+    return json_reply({"error": refusal.describe()}, refusal.status, headers)
+
+
+class Stream(Response):
+    """The status waits for the first bytes, so that a failure before them is not a 200."""
+
+    def __init__(self, chunks: Chunks, media_type: str, length: int | None = None) -> None:
+        self._chunks, self.media_type, self.background = chunks, media_type, None
+        # The second header keeps nginx from holding audio back.
+        headers = {"cache-control": "no-store", "x-accel-buffering": "no"}
+        self.init_headers(headers | ({} if length is None else {"content-length": str(length)}))
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async with aclosing(self._chunks) as chunks:
+            first = await anext(chunks, b"")
+            await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+            await send({"type": "http.response.body", "body": first, "more_body": True})
+            async for chunk in chunks:
+                await send({"type": "http.response.body", "body": chunk, "more_body": True})
+        await send({"type": "http.response.body"})
+
+
+def file_reply(file: BinaryIO, media_type: str) -> Stream:
+    async def blocks() -> Chunks:
+        while block := await in_thread(lambda: file.read(MEGABYTE)):
+            yield block
+
+    length = file.seek(0, 2)
+    file.seek(0)
+    return Stream(blocks(), media_type, length)
+
+
+def event_stream(events: AsyncGenerator[Json, None], request_id: str) -> Stream:
+    async def lines() -> Chunks:
+        has_started = False
+        try:
+            async with aclosing(events):
+                async for event in events:
+                    has_started = True
+                    yield _line(event)
+        except Exception as error:
+            refusal = explain(error, request_id)
+            if has_started:
+                yield _line({"type": "error", "error": refusal.describe()})
+            raise refusal from None  # LiveKit ignores the event, so the connection breaks too.
+        yield b"data: [DONE]\n\n"
+
+    return Stream(lines(), "text/event-stream")
+
+
+def _line(event: Json) -> bytes:
+    return f"data: {json.dumps(event)}\n\n".encode()

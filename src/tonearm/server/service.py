@@ -1,0 +1,66 @@
+"""One replica's state, which every protocol works on."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Protocol, TypeVar
+
+from tonearm.server.access import Access
+from tonearm.server.board import Board
+from tonearm.server.directory import Directory
+from tonearm.server.errors import too_large, too_many
+from tonearm.server.metrics import Metrics
+from tonearm.server.residents import Residents
+from tonearm.server.settings import Settings
+from tonearm.server.threads import in_thread
+from tonearm.tasks.cloning import Voice
+
+T = TypeVar("T")
+
+
+class Home(Protocol):
+    """Runs a function in the one process that holds the board and the voice store.
+
+    That may be on another machine, so the function must capture only plain values.
+    """
+
+    async def __call__(self, work: Callable[[Board], T], /) -> T: ...
+
+
+def at_home(board: Board) -> Home:
+    async def call(work: Callable[[Board], T], /) -> T:
+        return await in_thread(partial(work, board))
+
+    return call
+
+
+class Service:
+    def __init__(self, settings: Settings, home: Home) -> None:
+        self.settings, self.home = settings, home
+        self.access, self.metrics = Access(settings), Metrics()
+        self.directory = Directory(settings)
+        self.models = Residents(settings, self.directory, self.metrics)
+        self.is_ready = False
+        self.draining, self.has_new_job = asyncio.Event(), asyncio.Event()
+        self.active = Counter[str]()
+        self.voices: dict[Hashable, tuple[object, Voice]] = {}  # lately used, with their versions
+
+    @contextmanager
+    def admit(self, kind: str) -> Iterator[None]:
+        """Counts one of the requests, sockets or jobs in progress."""
+        if self.active[kind] >= (limit := getattr(self.settings, f"max_{kind}")):
+            raise too_many(kind, limit)
+        gauge = self.metrics.active.labels(kind)
+        self.active[kind] += 1
+        gauge.inc()
+        try:
+            yield
+        finally:
+            self.active[kind] -= 1
+            gauge.dec()
+
+    def check_length(self, characters: int, param: str) -> None:
+        if characters > self.settings.max_text:
+            raise too_large("text", f"{self.settings.max_text:,} characters", param)

@@ -1,0 +1,96 @@
+"""OpenAI's speech route."""
+
+import tempfile
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from functools import partial
+from typing import Any, BinaryIO, Literal
+
+from fastapi import APIRouter, Request, Response
+from pydantic import Field
+
+from tonearm.audio.clip import Audio
+from tonearm.audio.packing import MEDIA_TYPES, Packer
+from tonearm.server.bodies import documented, exchange_of, read
+from tonearm.server.casting import Delivery, speak
+from tonearm.server.errors import too_large
+from tonearm.server.replies import Chunks, Json, Stream, event_stream, file_reply, to_base64
+from tonearm.server.threads import ENCODERS, in_thread
+
+router = APIRouter(tags=["speech"])
+RATE = 24_000  # Clients take this for granted, whatever the model's own rate.
+FRAME_SECONDS = 0.08  # what `usage` counts as a token of audio
+MAX_WHOLE_SECONDS = 4 * 3600  # of speech that waits on disk because it is not streamed
+AudioFormat = Literal["mp3", "opus", "aac", "flac", "wav", "pcm"]
+
+
+class Output(Delivery):
+    response_format: AudioFormat = "mp3"
+    sample_rate: int = Field(default=RATE, ge=8000, le=48_000)
+
+
+class Speech(Output):
+    input: str
+    stream_format: Literal["audio", "sse"] | None = None
+    stream: bool | None = None
+
+
+@router.post("/v1/audio/speech", openapi_extra=documented(Speech))
+async def create_speech(request: Request) -> Response:
+    """Audio as it is made, in bytes or in server-sent events."""
+    exchange, body = exchange_of(request), await read(request, Speech)
+    chunks = speak(exchange.service, body, body.input)
+    format, rate = body.response_format, body.sample_rate
+    if body.stream_format == "sse":
+        return event_stream(_events(chunks, body), exchange.id)
+    media_type = MEDIA_TYPES[format] + (f";rate={rate}" if format == "pcm" and rate != RATE else "")
+    # Many readers fail on a FLAC with no length, so that format streams only when asked to.
+    if body.stream is False or (format == "flac" and not (body.stream or body.stream_format)):
+        file: Any = exchange.held.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        async for _ in packed(_within(chunks, MAX_WHOLE_SECONDS), format, rate, file):
+            pass
+        return file_reply(file, media_type)
+    return Stream(packed(chunks, format, rate), media_type)
+
+
+async def packed(
+    chunks: AsyncGenerator[Audio, None], format: str, rate: int, file: BinaryIO | None = None
+) -> Chunks:
+    async def run(work: Callable[[], bytes]) -> bytes:
+        """Plain samples cost less than the way to a thread and back."""
+        return work() if format == "pcm" else await in_thread(work, pool=ENCODERS)
+
+    with Packer(format, rate, file) as packer:
+        async with aclosing(chunks):
+            async for chunk in chunks:
+                if data := await run(partial(packer.add, chunk)):
+                    yield data
+        if data := await run(packer.finish):
+            yield data
+
+
+async def _within(chunks: AsyncGenerator[Audio, None], seconds: int) -> AsyncGenerator[Audio, None]:
+    made = 0.0
+    async with aclosing(chunks):
+        async for chunk in chunks:
+            if (made := made + chunk.duration) > seconds:
+                raise too_large("speech", f"{seconds:,} seconds for one file; stream it", "input")
+            yield chunk
+
+
+async def _events(chunks: AsyncGenerator[Audio, None], body: Speech) -> AsyncGenerator[Json, None]:
+    seconds = 0.0
+
+    async def counted() -> AsyncGenerator[Audio, None]:
+        nonlocal seconds
+        async with aclosing(chunks):
+            async for chunk in chunks:
+                seconds += chunk.duration
+                yield chunk
+
+    async with aclosing(packed(counted(), body.response_format, body.sample_rate)) as blocks:
+        async for block in blocks:
+            yield {"type": "speech.audio.delta", "audio": to_base64(block)}
+    taken, made = len(body.input), round(seconds / FRAME_SECONDS)
+    usage = {"input_tokens": taken, "output_tokens": made, "total_tokens": taken + made}
+    yield {"type": "speech.audio.done", "usage": usage}

@@ -1,0 +1,77 @@
+"""Calling the library's blocking functions from the event loop, and stopping them."""
+
+import asyncio
+import os
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
+
+from tonearm.errors import Error
+
+T = TypeVar("T")
+# These mostly wait for a scheduler, and start only as needed. The request limits bound them.
+WAITERS = ThreadPoolExecutor(8192, "tonearm-request")
+ENCODERS = ThreadPoolExecutor(os.cpu_count(), "tonearm-encoder")
+
+
+class Brake:
+    """A `progress` callback that notes how far the work is, and ends it once `stop` is called."""
+
+    def __init__(self) -> None:
+        self.told: tuple[Any, ...] = ()
+        self.is_stopped = False
+
+    def __call__(self, *told: Any) -> None:
+        self.told = told
+        if self.is_stopped:
+            raise Error("The request was cancelled.")
+
+    def stop(self) -> None:
+        self.is_stopped = True
+
+
+async def in_thread(
+    work: Callable[[], T],
+    stop: Callable[[], None] = lambda: None,
+    pool: ThreadPoolExecutor = WAITERS,
+) -> T:
+    """If cancelled, this waits for the work to stop, so that what it uses can then be closed."""
+    future = pool.submit(work)
+    try:
+        return await asyncio.wrap_future(future)
+    except asyncio.CancelledError:
+        stop()
+        with suppress(Exception):
+            await asyncio.wrap_future(future)
+        raise
+
+
+async def with_brake(work: Callable[..., T], *arguments: Any, **options: Any) -> T:
+    """For a function that takes `progress`."""
+    brake = Brake()
+    return await in_thread(partial(work, *arguments, progress=brake, **options), brake.stop)
+
+
+async def from_thread(
+    items: Generator[T, None, None], stop: Callable[[], None]
+) -> AsyncGenerator[T, None]:
+    try:
+        while (item := await in_thread(partial(next, items, None), stop)) is not None:
+            yield item
+    finally:
+        await in_thread(items.close)
+
+
+async def first_of(*works: Awaitable[object]) -> None:
+    """Ends when one of them does, once the others have been cancelled and have stopped."""
+    tasks = [asyncio.ensure_future(work) for work in works]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    for task in done:
+        task.result()

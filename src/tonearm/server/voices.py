@@ -1,0 +1,127 @@
+"""Listing, uploading, designing and deleting voices."""
+
+from contextlib import suppress
+from functools import partial
+from typing import Literal
+
+from fastapi import APIRouter, Request, Response
+
+from tonearm.errors import Error
+from tonearm.models.catalog import CATALOG, PIPER_NAME
+from tonearm.server import store
+from tonearm.server.bodies import Body, Recording, also, documented, exchange_of, read, read_clip
+from tonearm.server.casting import STOCK_VOICES, Delivery, cast, check
+from tonearm.server.errors import Refusal, blaming, too_large
+from tonearm.server.replies import Json, json_reply
+from tonearm.server.service import Service
+from tonearm.server.threads import in_thread, with_brake
+from tonearm.tasks import voices
+from tonearm.tasks.cloning import Voice
+from tonearm.text.languages import NAMES
+
+router = APIRouter(prefix="/v1/audio/voices", tags=["voices"])
+MAX_SAVED = 1000
+
+
+class NewVoice(Body):
+    name: str
+    type: Literal["audio_sample", "prompt"] | None = None
+    audio_sample: Recording = also("audio_sample", "file")
+    prompt: str | None = also("prompt", "description")
+    text: str | None = also("text", "ref_text", "script_hint")  # that is said, or is to be
+    consent: str | None = None
+    language: str | None = None
+    model: str | None = None
+    seed: int | None = None
+
+
+@router.get("")
+async def get_voices(request: Request, model: str | None = None) -> Response:
+    """A speech model's own voices, the saved ones, and OpenAI's names."""
+    return json_reply({"voices": await list_voices(exchange_of(request).service, model)})
+
+
+@router.post("", openapi_extra=documented(NewVoice))
+async def create_voice(request: Request) -> Response:
+    """Save a voice from a recording, or design one from a description."""
+    service, body = exchange_of(request).service, await read(request, NewVoice)
+    kind = body.type or ("prompt" if body.prompt else "audio_sample")
+    if list(body.pick(["audio_sample", "prompt"])) != [kind]:
+        raise Refusal(f"This voice needs its {kind}, and only that.", param=kind)
+    with blaming("name"):
+        name = voices.check_name(body.name)
+    if name in (names := await service.home(lambda _: voices.names())):
+        raise Refusal(f"There is already a voice {name!r}; delete it first.", param="name")
+    if len(names) >= MAX_SAVED:
+        raise too_large("number of saved voices", f"{MAX_SAVED:,}")
+    with blaming(kind):
+        voice = await (_design if kind == "prompt" else _listen)(service, body)
+    about: Json = {"notes": body.consent, "description": body.prompt}
+
+    def save(_: object) -> Json:
+        voices.add(name, voice, **about)
+        return _describe(voices.find(name))
+
+    return json_reply(await service.home(save))
+
+
+@router.delete("/{id}")
+async def delete_voice(request: Request, id: str) -> Response:
+    def remove(_: object) -> None:
+        if id.strip().lower() not in voices.names():
+            raise Refusal(f"There is no saved voice {id!r}.", 404, "id")
+        voices.remove(id)
+
+    await exchange_of(request).service.home(remove)
+    return json_reply({"id": id, "object": "audio.voice.deleted", "deleted": True})
+
+
+async def list_voices(service: Service, name: str | None) -> list[Json]:
+    directory = service.directory
+    if directory.is_stock(name, "speech") and not (
+        directory.has_gpu or directory.defaults("speech")
+    ):
+        own = [checkpoint.name for checkpoint in CATALOG if checkpoint.family == "piper"]
+    else:
+        model, _ = await cast(service, Delivery(model=name), "")
+        own = (await service.models.blank(model)).voices
+    saved = await service.home(lambda _: list(map(_describe, voices.list())))
+    kinds = dict.fromkeys(own, "built_in") | dict.fromkeys(STOCK_VOICES, "stock")
+    kinds |= dict.fromkeys(service.settings.voices, "stock")
+    listed = {
+        id: {"id": id, "name": id, "object": "audio.voice", "type": k} for id, k in kinds.items()
+    }
+    return list((listed | {voice["id"]: voice for voice in saved}).values())
+
+
+async def languages_of(service: Service, voice: str) -> list[str]:
+    """Those that a request for this voice may give."""
+    if match := PIPER_NAME.fullmatch(voice):
+        return [f"{match[1]}_{match[2]}"]
+    languages = []
+    for language in NAMES:
+        with suppress(Error):
+            await check(service, Delivery(voice=voice, language=language))
+            languages.append(language)
+    return languages
+
+
+async def _listen(service: Service, body: NewVoice) -> Voice:
+    clip = await in_thread(partial(read_clip, body.audio_sample, "audio_sample"))
+    return await store.listen_to(service, clip, body.text, body.language)
+
+
+async def _design(service: Service, body: NewVoice) -> Voice:
+    options = body.pick(["language", "seed"])
+    delivery = Delivery(model=body.model, style=body.prompt, task_type="VoiceDesign", **options)
+    await check(service, delivery)
+    model, _ = await cast(service, delivery, "")
+    async with service.models.hold(model) as speaker:
+        return await with_brake(Voice.design, body.prompt, body.text, speaker=speaker, **options)
+
+
+def _describe(saved: voices.Saved | None) -> Json:
+    assert saved
+    facts = {"id": saved.name, "name": saved.name, "object": "audio.voice", "consent": saved.notes}
+    kind = {"type": "prompt" if saved.description else "audio_sample", "prompt": saved.description}
+    return facts | kind | {"created_at": int(saved.created.timestamp())}

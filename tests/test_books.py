@@ -88,6 +88,8 @@ def test_a_name_in_a_book_is_never_a_path(tmp_path):
         (b"", "no text to read"),
         (b" \r\n* * *\n", "no text to read"),
         (zipped(epub_members())[:-40], "broken or unfinished archive"),
+        (b"<p>Text<!--" + b" lost" * 99, "never closes '<!-- lost"),
+        (b"# Title\n" + b"[^" * 9999, "limit of 1,000 brackets"),
         (b"%PDF-1.7", "is a PDF"),
         (bytes(60) + b"BOOKMOBI", "is a Kindle book"),
         (bytes(range(256)) * 9, "is not text"),
@@ -103,7 +105,8 @@ HTML = """<!DOCTYPE html><HTML lang=fr-CA><head><title>Le Port</title><style>p {
 <meta name=author content="A. Vale"></head><body><nav><a href="/">Home</a></nav>
 <h1>Le Port</h1><h2>Contents</h2><p><a href="#a">Un</a><br><a href="#b">Deux</a>
 <h2 id=a>Un</h2><p><b>L</b>es bateaux<sup><a href="#n">12</a></sup> de 5 m<sup>2</sup>.<sup>3</sup>
-<p class="footnote">Une note.<p hidden>Caché.</p><p>Voir la page <a href="#b">9</a> du livre.<hr>
+<p class="footnote">Une note.<p hidden>Caché.</p>
+<p>Voir la page <a href="#b">9</a> du livre.<span class=pageno>2<hr>
 <script>document.write("<p>x</p>")</script><table><tr><td>Sel</td> <td>Corde</td></table>
 <h2 id=b>Deux</h2><h3>Suite</h3><div class=pagenum><div>[p. 3]</div></div>Fin &amp; retour."""
 

@@ -20,13 +20,13 @@ READINGS = """
 Agent 007 | Agent zero zero seven
 in 1905, 2000 and 2024 | in nineteen oh five, two thousand and twenty twenty-four
 some 1250 soldiers | some one thousand two hundred fifty soldiers
-the 1980s, the '90s | the nineteen eighties, the nineties
+the 1980s, the '90s, '05. | the nineteen eighties, the nineties, oh five.
 her 21st and 100th | her twenty-first and one hundredth
 $1, $3.50, $0.01 | one dollar, three dollars and fifty cents, one cent
 £2.05 or 7 € | two pounds and five pence or seven euros
 a $5 bill for $3bn | a five dollar bill for three billion dollars
 $5-10 or US$2k | five to ten dollars or two thousand US dollars
-only 4s. 6d. a week | only four shillings and six pence a week
+only 4s. 6d. a week | only four shillings six pence a week
 May 3, 1999 | May third, nineteen ninety-nine
 by the 2nd June 1815 | by the second of June eighteen fifteen
 Jan. 5 or 9 Feb. We go | January fifth or the ninth of February. We go
@@ -36,7 +36,7 @@ on 2024-02-29 | on February twenty-ninth, twenty twenty-four
 at 7 a.m. sharp, 9:30 P.M. Then | at seven AM sharp, nine thirty PM. Then
 6:00, 18:00, 23:09 | six o'clock, eighteen hundred, twenty-three oh nine
 5% of 1 km at -3°C | five percent of one kilometer at minus three degrees Celsius
-a 10 kg bag, 2-3 ft | a ten kilogram bag, two to three feet
+a 10 kg bag, 2-3 ft. high | a ten kilogram bag, two to three feet high
 1/2, 2 3/4, 1½ and 24/7 | one half, two and three quarters, one and a half and twenty-four seven
 pp. 10–12 of 1914-18 | pages ten to twelve of nineteen fourteen to eighteen
 call 555-0142 | call five five five, zero one four two

@@ -40,7 +40,7 @@ ENDINGS = _table(  # Their full stop may also be the sentence's.
 )
 LINKS = _table(
     """e.g=for example, E.g=For example, i.e=that is, I.e=That is, vs=versus, cf=compare,
-    viz=namely, approx=approximately"""
+    viz=namely, sq=square, approx=approximately"""
 )
 COUNTED = _table(  # These stand before a number.
     """no=number, nos=numbers, p=page, pp=pages, vol=volume, ch=chapter, chap=chapter, fig=figure,
@@ -208,17 +208,19 @@ def _money(match: Match) -> str:
     return low + (said or _count("0", names))
 
 
-@rule(r"(1?\d)s\.,? (1?\d)d\.?")
-def _shillings(match: Match) -> str:
-    pence = _count(match[2], ["penny", "pence"])
-    return f"{_count(match[1], ['shilling'])} and {pence}{_stop(match)}"
+@rule(r"(\d\d?)([sd])\.")
+def _old_money(match: Match) -> str | None:
+    is_decade = match[0].endswith("0s.") and not re.match("£|pounds", _before(match))
+    if is_decade and not re.fullmatch(r"\d+d", _after(match)):
+        return None
+    return _count(match[1], ["shilling"] if match[2] == "s" else ["penny", "pence"]) + _stop(match)
 
 
-@rule(rf"(?:({NUMBER})[-–])?({NUMBER})([ -]?)({_any(UNITS)})")
+@rule(rf"(?:({NUMBER})[-–])?({NUMBER})([ -]?)({_any(UNITS)})(?:(?<=ft|lb|bs|oz)\.)?")
 def _measure(match: Match) -> str:
     low = f"{cardinal(match[1])} to " if match[1] else ""
     is_adjective = match[3] == "-" or _before(match).lower() in ("a", "an")
-    return low + _count(match[2], UNITS[match[4]].split("/"), is_adjective)
+    return low + _count(match[2], UNITS[match[4]].split("/"), is_adjective) + _stop(match)
 
 
 @rule(r"(\d{1,3}(?:,\d{3}){1,4}|\d{1,15})(?i:st|nd|rd|th)")
@@ -229,6 +231,11 @@ def _ordinal(match: Match) -> str:
 @rule(r"(?:['’](?=\d\d\D))?([12]\d\d0|[1-9]0)['’]?s")
 def _decade(match: Match) -> str:
     return re.sub("ys$", "ies", f"{_plain(match[1])}s")
+
+
+@rule(r"(?<!\S)['’](\d\d)(?![ '’])")
+def _short_year(match: Match) -> str:
+    return pair(match[1])
 
 
 @rule(rf"(?:(\d+)[ -]?)?({VULGAR})|(?:(\d+)[ -])?(\d\d?[/⁄]\d\d?)(?!/)")
@@ -320,7 +327,7 @@ def _counted(match: Match) -> str:
     return COUNTED[match[1].lower()]
 
 
-@rule(r"(?<![&.'’])(?:[A-Z]\. ?)*[A-Z]\.")
+@rule(r"(?<![&.])(?<!\w['’])(?:[A-Z]\. ?)*[A-Z]\.")
 def _initials(match: Match) -> str | None:
     """Without the last full stop, at which a voice would pause."""
     letters, after = re.findall(r"\w", match[0]), _after(match)

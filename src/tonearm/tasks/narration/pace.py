@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from tonearm.tasks.narration.plan import Line
 
 ENCODING = 0.05  # Its share of the whole job.
+EARLIEST = 0.005  # of a run's work; before that, its pace is mostly that of starting up.
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,9 @@ class Pace:
         # A resumed book's kept parts are encoded at once, which says nothing of the pace.
         gained = (self._share(0) if self.unmade else share) - self._first_share
         elapsed = time.monotonic() - self._started
-        left = (1 - share) * elapsed / gained if gained else None
+        left = (
+            (1 - share) * elapsed / gained if gained > EARLIEST * (1 - self._first_share) else None
+        )
         return Progress(self._done, self._total, share, left)
 
     def _share(self, encoded: float) -> float:

@@ -9,7 +9,7 @@ from typing import BinaryIO
 from tonearm.errors import Error
 from tonearm.files import PathLike, user_path
 from tonearm.text.books import epub, markup, plain
-from tonearm.text.books.outline import Book, Draft, finish
+from tonearm.text.books.outline import Book, Draft, check_size, finish
 from tonearm.text.reading import read_text
 
 _OTHER_FORMATS = {
@@ -52,8 +52,10 @@ def _read(file: BinaryIO, name: str, encoding: str | None) -> Draft:
             raise Error(f"{name} is {kind}; convert it to EPUB, HTML, Markdown or text.")
     text = re.sub(r"\r\n?|[\x85\u2028]", "\n", read_text(file, name, encoding))
     suffix = Path(name).suffix.lower()
-    if suffix in (".md", ".markdown") and "<html" not in text[:1000].lower():
-        return markup.read_markdown(text)
-    if _HTML.match(text) or (suffix in (".html", ".htm", ".xhtml") and "</" in text):
+    is_markdown = suffix in (".md", ".markdown") and "<html" not in text[:1000].lower()
+    is_html = _HTML.match(text) or (suffix in (".html", ".htm", ".xhtml") and "</" in text)
+    if is_html and not is_markdown:
         return markup.read_html(text)
-    return markup.read_markdown(text) if _MARKDOWN.search(text) else plain.read_plain(text)
+    check_size(len(text), text.count("\n") // 3)
+    is_markdown |= bool(_MARKDOWN.search(text))
+    return markup.read_markdown(text) if is_markdown else plain.read_plain(text)

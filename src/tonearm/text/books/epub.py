@@ -105,7 +105,8 @@ class _Package:
             if member not in unspoken or len(spine) == 1:
                 page, start = Page(self._decode(member)), len(draft.blocks)
                 anchors[member] = {id: start + at for id, at in (page.anchors | {"": 0}).items()}
-                draft.blocks += page.draft.blocks
+                for block in page.draft.blocks:
+                    draft.add(block)
 
         tables = having("properties", "nav") + having("media-type", "application/x-dtbncx+xml")
         entries = next(filter(None, map(self._contents, tables)), [])

@@ -7,11 +7,14 @@ from html.parser import HTMLParser
 from tonearm.errors import Error
 from tonearm.text.books.outline import Block, Draft, has_words
 
+MAX_LEFT_OPEN = 100  # characters at the end of a page
+MAX_BRACKETS = 1000  # in a line of Markdown, whose parser slows with each one left open
 _HEADINGS = {f"h{level}": level for level in range(1, 7)}
 _BLOCKS = re.compile(
     "h[1-6r]|p|div|li|[uod]l|d[dt]|tr|table|caption|blockquote|pre|section|article|header|footer"
     "|main|body|center|address|aside|nav|figure|figcaption|details|summary"
 )
+_IN_BLOCK = ("p", "span", "a", "sup", "rt", "rp")  # If left open, these end with their block.
 _VOID = re.compile("area|base|br|col|embed|hr|img|input|link|meta|source|track|wbr")
 _UNSPOKEN = re.compile(
     "script|style|template|noscript|nav|svg|math|rt|rp|button|select|textarea|iframe|audio|video"
@@ -42,17 +45,19 @@ class Page(HTMLParser):
         self._skipped, self._depth = "", 0
         self._is_preformatted = self._has_main = False
         self._wants_main = bool(re.search(r"<main[\s>]", html))
+        # Not `close`, which takes quadratic time over a tag or comment that never ends.
         try:
-            self.feed(html)
-            self.close()
+            self.feed(f"{html}<br>")
         except (AssertionError, ValueError) as error:
             raise Error("The book's HTML is too broken to read.") from error
+        if len(self.rawdata) > MAX_LEFT_OPEN:
+            raise Error(f"The book's HTML never closes {self.rawdata[:30]!r}.")
         self._end_block()
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         values = {name: value or "" for name, value in attrs}
-        if self._skipped in ("p", "li") and _BLOCKS.fullmatch(tag) and self._skipped in ("p", tag):
-            self._skipped = ""  # Their end tags are optional.
+        if self._skipped == tag == "li" or (self._skipped in _IN_BLOCK and _BLOCKS.fullmatch(tag)):
+            self._skipped = ""
         if _BLOCKS.fullmatch(tag) and not self._skipped:
             self._end_block()
         self.anchors.setdefault(values.get("id") or values.get("name", ""), len(self.draft.blocks))
@@ -66,7 +71,8 @@ class Page(HTMLParser):
     def handle_endtag(self, tag: str) -> None:
         if self._skipped:
             self._depth -= tag == self._skipped
-            if not self._depth or (self._skipped in ("p", "li") and tag in ("div", "ol", "ul")):
+            is_outer = self._skipped in _IN_BLOCK and (tag == "ruby" or _BLOCKS.fullmatch(tag))
+            if not self._depth or is_outer or (self._skipped == "li" and tag in ("ol", "ul")):
                 self._skipped = ""
         elif tag in self._starts:
             self._close_inline(tag, self._starts.pop(tag))
@@ -83,8 +89,8 @@ class Page(HTMLParser):
     def _is_unspoken(self, tag: str, values: dict[str, str]) -> bool:
         names = " ".join(values.get(name, "") for name in ("class", "role", "epub:type")).lower()
         is_hidden = "hidden" in values or re.search(r"display: ?none", values.get("style", ""))
-        is_furniture = tag != "html" and any(map(_FURNITURE.fullmatch, names.split()))
-        return bool(_UNSPOKEN.fullmatch(tag) or is_hidden or is_furniture)
+        is_furniture = is_hidden or any(map(_FURNITURE.fullmatch, names.split()))
+        return bool(_UNSPOKEN.fullmatch(tag) or (is_furniture and tag not in ("html", "body")))
 
     def _open(self, tag: str, values: dict[str, str]) -> None:
         target = values.get("href")
@@ -97,7 +103,7 @@ class Page(HTMLParser):
         elif tag in ("td", "th") and "".join(self._text[-2:]).strip():
             self._text.append(", ")
         elif tag == "hr":
-            self.draft.blocks.append(Block(""))
+            self.draft.add(Block(""))
         elif tag == "meta" and (fact := _FACTS.get(values.get("name", "").lower())):
             self.draft.facts[fact] = values.get("content", "")
         elif tag == "html" and "lang" in values:
@@ -127,9 +133,7 @@ class Page(HTMLParser):
         for part in () if is_navigation or is_outside else re.split(r"\n\s*\n", text):
             if lines := [" ".join(line.split()) for line in part.strip().splitlines()]:
                 words = "\n".join(lines).replace(" ,", ",")
-                self.draft.blocks.append(
-                    Block(words, self._level) if has_words(words) else Block("")
-                )
+                self.draft.add(Block(words, self._level) if has_words(words) else Block(""))
 
 
 def read_html(html: str) -> Draft:
@@ -142,9 +146,13 @@ def read_markdown(text: str) -> Draft:
     from mdit_py_plugins.footnote import footnote_plugin
     from mdit_py_plugins.front_matter import front_matter_plugin
 
+    if any(line.count("[") > MAX_BRACKETS for line in text.splitlines()):
+        raise Error(f"A line of the book has more than the limit of {MAX_BRACKETS:,} brackets.")
     # Line breaks are kept, because a script's lines name their speakers.
-    parser = MarkdownIt("commonmark", {"breaks": True, "maxNesting": 100})
-    parser.enable(["table", "strikethrough"]).use(front_matter_plugin).use(footnote_plugin)
+    parser = MarkdownIt("commonmark", {"breaks": True, "maxNesting": 40})
+    parser.enable(["table", "strikethrough"]).use(front_matter_plugin).use(
+        footnote_plugin, inline=False
+    )
     notes: dict[str, object] = {}
     tokens = parser.parse(re.sub(r"(?m)^(#.*) \{[#.-][^{}\n]{0,99}\}$", r"\1", text), notes)
     draft = read_html(parser.renderer.render(tokens, parser.options, notes))

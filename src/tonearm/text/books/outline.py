@@ -8,7 +8,8 @@ from tonearm.errors import Error
 from tonearm.text.languages import is_english, language_code
 from tonearm.text.pieces import MAX_CHARACTERS
 
-MAX_CHAPTERS, MAX_TITLE = 5000, 200  # and characters
+MAX_CHAPTERS, MAX_BLOCKS = 5000, 300_000
+MAX_TITLE = 200  # characters
 _NUMBER_WORDS = (
     "one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|first|second|third|last"
     r"|(?:four|fif|six|seven|eigh|nin|ten|eleven|twelf)th|\w{3,5}teen(?:th)?|\w{3,5}t(?:y|ieth)"
@@ -53,6 +54,20 @@ class Draft:
     blocks: list[Block] = field(default_factory=list)
     facts: dict[str, str] = field(default_factory=dict)  # title, author and language
     cover: bytes | None = None
+    size: int = 0  # characters
+
+    def add(self, block: Block) -> None:
+        self.blocks.append(block)
+        self.size += len(block.text)
+        check_size(self.size, len(self.blocks))
+
+
+def check_size(characters: int, blocks: int = 0) -> None:
+    if characters > MAX_CHARACTERS or blocks > MAX_BLOCKS:
+        raise Error(
+            f"The book is over the limit of {MAX_CHARACTERS:,} characters "
+            f"or {MAX_BLOCKS:,} paragraphs."
+        )
 
 
 @dataclass(frozen=True)
@@ -75,8 +90,6 @@ def has_words(text: str) -> bool:
 
 
 def finish(draft: Draft, name: str, stand_in_title: str) -> Book:
-    if sum(len(block.text) for block in draft.blocks) > MAX_CHARACTERS:
-        raise Error(f"{name} is longer than the limit of {MAX_CHARACTERS:,} characters.")
     blocks = _without_gutenberg(draft.blocks, draft.facts)
     blocks = _without_contents(_without_furniture(blocks))
     if not any(has_words(block.text) for block in blocks):

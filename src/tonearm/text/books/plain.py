@@ -30,12 +30,13 @@ def read_plain(text: str) -> Draft:
         whole = match[1] + match[2]
         return whole if whole.lower() in words else f"{match[1]}-{match[2]}"
 
-    blocks = [_block(_BROKEN_WORD.sub(mend, "\n".join(p))) for p in _paragraphs(lines)]
-    facts = {
-        fact.lower(): value for fact, value in re.findall(r"(?m)^(Title|Author): +(.+)", text[:300])
-    }
-    opening = re.match(r"\s*(\S.{0,79})\n\s*(?i:by)\s+([A-Z].{0,59})\n\s*\n", text[:300])
-    return Draft(blocks, {"title": opening[1], "author": opening[2]} if opening else facts)
+    facts = re.findall(r"(?m)^(Title|Author): +(.+)", text[:300])
+    if opening := re.match(r"\s*(\S.{0,79})\n\s*(?i:by)\s+([A-Z].{0,59})\n\s*\n", text[:300]):
+        facts = [("title", opening[1]), ("author", opening[2])]
+    draft = Draft(facts={fact.lower(): value for fact, value in facts})
+    for paragraph in _paragraphs(lines):
+        draft.add(_block(_BROKEN_WORD.sub(mend, "\n".join(paragraph))))
+    return draft
 
 
 def _level(line: str) -> int:

@@ -240,7 +240,8 @@ def test_a_second_run_on_one_output_is_refused(narrate):
         (dict(output="book.pdf"), "Unknown format 'pdf'"),
         (dict(format="mp3"), "format is for a folder"),
         (dict(output="missing/book.m4b"), "Cannot write"),
-        (dict(subtitles="book.doc"), "Cannot tell the format"),
+        (dict(subtitles="book.doc"), "Subtitles are srt or vtt"),
+        (dict(book="Das ist nicht die Sprache, und sie ist schön."), "not seem to be in English"),
         (dict(max_frames=9), "has no max_frames setting"),
         (dict(check="qwen3-tts"), "needs a Whisper model"),
         (dict(redo=[1], temperature=0), "the same again"),
@@ -250,6 +251,13 @@ def test_a_bad_request_is_refused_before_anything_is_made(narrate, tmp_path, opt
     with pytest.raises(Error, match=message):
         narrate(**options)
     assert not list(tmp_path.iterdir())
+
+
+def test_each_chapters_file_can_have_its_own_subtitles(narrate, tmp_path):
+    narrate(output="out", format="wav", subtitles="srt")
+    first, second = ((tmp_path / "out" / f"0{n}.srt").read_text() for n in (1, 2))
+    assert "flowerpot" in first and "flowerpot" not in second
+    assert second.startswith("1\n00:00:00,")
 
 
 def test_a_cover_that_is_no_picture_is_left_out(narrate, caplog):

@@ -33,7 +33,9 @@ LOG_SECONDS = 30  # between lines of progress, where there is no terminal
 @click.argument("book")
 @click.option("-o", "--output", metavar="OUT", help="An .m4b, or a folder for a file a chapter.")
 @click.option("--format", help="Of a folder's files: mp3, m4a, opus, flac or wav.  [default: mp3]")
-@click.option("--subtitles", metavar="FILE", help="Also write an .srt or .vtt file.")
+@click.option(
+    "--subtitles", metavar="FILE", help="An .srt or .vtt file; or srt or vtt, for one each."
+)
 @click.option("--title", help="[default: the book's own]")
 @click.option("--author", help="[default: the book's own]")
 @click.option("--cover", metavar="IMAGE", help="A JPEG or PNG.  [default: the book's own]")
@@ -68,7 +70,7 @@ def narrate(book: str, output: str | None, dry_run: bool, **options: Any) -> Non
         options["check"] = check_model
     contents = _read(book, *map(options.pop, ("encoding", "title", "author", "cover")))
     resolve_text_options(options)
-    resolve_clone(options)
+    resolve_clone(options, options["device"])
     model, redo, device, weights = map(options.pop, ("model", "redo", "device", "weights"))
     with tonearm.Speaker(model, LoadOptions(device, weights)) as tts:
         narration = tonearm.Narration(contents, output or "book.m4b", tts, **options)

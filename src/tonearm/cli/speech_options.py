@@ -49,7 +49,7 @@ def script_line(piece: Any, has_cast: bool) -> str:
     return f"{piece.speaker.title()}: {pause}{piece.text}" if has_cast else pause + piece.text
 
 
-def resolve_clone(options: dict[str, Any]) -> None:
+def resolve_clone(options: dict[str, Any], device: str | None = None) -> None:
     """Turn `--clone` and `--clone-text` into a voice."""
     clone, text = options.pop("clone"), options.pop("clone_text")
     if clone is None:
@@ -58,4 +58,4 @@ def resolve_clone(options: dict[str, Any]) -> None:
     elif options["voice"] is not None:
         raise Error("Give either --voice or --clone, not both.")
     else:
-        options["voice"] = tonearm.Voice.from_audio(clone, text)
+        options["voice"] = tonearm.Voice.from_audio(clone, text, device=device)

@@ -179,7 +179,7 @@ class Speaker:
         checkpoint, synthesizer = narrator.checkpoint, narrator.synthesizer
         utterance = Utterance(synthesizer, narrator.request, texts, others=others, **how)
         is_designed = narrator.is_designed and not request.max_frames
-        if is_designed and (pieces := utterance.pieces_of_a_long_text()):
+        if is_designed and ((pieces := utterance.pieces_of_a_long_text()) or "fragments" in how):
             if self._checkpoint:
                 log.warning(
                     "This checkpoint designs each paragraph's voice anew; qwen3-tts keeps one."

@@ -75,5 +75,10 @@ def english_evidence(word: str) -> int:
     return int(word in _SHARED)
 
 
+def is_foreign(text: str) -> bool:
+    """Plainly not English, which is more than not being plainly English."""
+    return sum(map(english_evidence, text[:10_000].split())) < -6
+
+
 def is_english(text: str) -> bool:
     return is_mostly_latin(text) and sum(map(english_evidence, text[:10_000].split())) > 1

@@ -53,6 +53,13 @@ class Output:
         """Shared by book.m4b, book.mp3 and book/, so that another format costs no speech."""
         return self.path.with_name(f"{self.path.name if self.is_folder else self.path.stem}.pieces")
 
+    def files(self, chapters: int) -> list[Path]:
+        """Chapters are named by number alone, since a title is not to be trusted with a path."""
+        if not self.is_folder:
+            return [self.path]
+        width = max(2, len(str(chapters)))
+        return [self.path / f"{n:0{width}}.{self.extension}" for n in range(1, chapters + 1)]
+
     def check(self) -> None:
         if not self.is_folder or self.path.is_dir():
             check_writable(self.path / "chapter" if self.is_folder else self.path)
@@ -150,12 +157,11 @@ class Binder:
             return shutil.copyfileobj(whole, file)
 
     def _place_chapters(self, parts: list[Path]) -> None:
-        """Files are named by number alone. In a folder that exists, only ours are replaced."""
+        """In a folder that exists, only ours are replaced."""
         path, staging = self._output.path, self._folder / "staging"
         shutil.rmtree(staging, ignore_errors=True)
         staging.mkdir()
-        width, extension = max(2, len(str(len(parts)))), self._output.extension
-        names = [f"{number:0{width}}.{extension}" for number in range(1, len(parts) + 1)]
+        names = [file.name for file in self._output.files(len(parts))]
         for part, name in zip(parts, names, strict=True):
             with write_atomically(staging / name) as file:
                 self._join([part], file)

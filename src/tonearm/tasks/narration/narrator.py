@@ -11,7 +11,7 @@ from typing import Any
 from tonearm.audio.clip import Audio
 from tonearm.audio.encode import open_picture
 from tonearm.errors import Error
-from tonearm.files import PathLike, check_writable, write_atomically, write_errors
+from tonearm.files import PathLike, write_atomically, write_errors
 from tonearm.models.catalog import LoadOptions, resolve
 from tonearm.models.options import number
 from tonearm.models.speech import Reader, SpeechRequest
@@ -24,14 +24,16 @@ from tonearm.tasks.narration.plan import Line, plan, sample_line
 from tonearm.tasks.narration.recording import TICK_SECONDS, Recorder, Work
 from tonearm.tasks.narration.report import ChapterReport, PieceReport, Report
 from tonearm.tasks.narration.store import VERSION, Record, Store
+from tonearm.tasks.narration.subtitles import Subtitles
 from tonearm.tasks.narration.timeline import Timeline
-from tonearm.tasks.roles import ensemble, language_of
+from tonearm.tasks.roles import Role, ensemble, language_of
 from tonearm.tasks.speech import Speaker
 from tonearm.tasks.takes import ATTEMPTS
-from tonearm.tasks.transcript import Segment, Transcript, format_of
 from tonearm.text.books import read_book
 from tonearm.text.books.outline import Book
+from tonearm.text.languages import is_foreign
 from tonearm.text.script import NARRATOR
+from tonearm.text.words import check_text
 
 log = logging.getLogger(__name__)
 MAX_TAKES = 20
@@ -85,19 +87,14 @@ class Narration:
         request.refuse("A book", "max_frames")
         self._output, self._tts = Output.parse(output, format), tts
         self._check: Any = "whisper" if check is True else check
-        takes, self._subtitles = number("takes", takes, (int, 1, MAX_TAKES)), subtitles
+        self._subtitles = None if subtitles is None else Subtitles(subtitles, self._output)
+        takes = number("takes", takes, (int, 1, MAX_TAKES))
         is_named = self._check and not hasattr(check, "transcribe_each")
         if is_named and resolve(self._check).family != "whisper":
             raise Error(f"The check needs a Whisper model, which {check} is not.")
-        if subtitles is not None:
-            format_of(subtitles)
         self.book = _with_usable_cover(book if isinstance(book, Book) else read_book(book))
-        if options.get("language") is None and self.book.language:
-            request = replace(request, language=self.book.language)
-        opening = (
-            block.text for chapter in self.book.chapters[:9] for block in chapter.blocks[:99]
-        )
-        self._roles = tts.roles(request, " ".join(opening))
+        check_text(f"{self.book.title} {self.book.author}", "title or author", keeps_markers=True)
+        self._roles = _roles(tts, request, self.book, has_language=bool(options.get("language")))
         self._narrator = self._roles[NARRATOR]
         if self._narrator.is_designed and tts.is_one_checkpoint:
             raise Error("This checkpoint designs each piece's voice anew; choose qwen3-tts.")
@@ -138,8 +135,8 @@ class Narration:
         if redone and not self._varies:
             raise Error("With this voice and temperature, a piece only comes out the same again.")
         self._output.check()
-        if self._subtitles is not None:
-            check_writable(self._subtitles)
+        if self._subtitles:
+            self._subtitles.check()
         with self._store.locked(self._output.path), ExitStack() as stack:
             works, self._counts = self._works(redone), (0, 0)
             checker = self._checker(stack) if works and self._check else None
@@ -162,6 +159,8 @@ class Narration:
             binder.finish()
             report = self.report()
             self._write_notes(report)
+            if self._subtitles:
+                self._subtitles.write(report)
         return report
 
     def _line(self, piece: int) -> Line:
@@ -220,12 +219,6 @@ class Narration:
         return Timeline(self._chapters, self._store, rate, self._narrator.request.speed)
 
     def _write_notes(self, report: Report) -> None:
-        if self._subtitles is not None:
-            segments = [
-                Segment(piece.start or 0, piece.end or 0, line.piece.written or piece.text)
-                for line, piece in zip(self._lines, report.pieces, strict=True)
-            ]
-            Transcript(segments, self.book.language, report.duration).save(self._subtitles)
         notes = {
             "version": VERSION,
             "chapters": [{"title": c.title, "start": c.start} for c in report.chapters],
@@ -233,6 +226,21 @@ class Narration:
         }
         with write_atomically(self.folder / "report.json") as file, write_errors(self.folder):
             file.write(json.dumps(notes, indent=2, ensure_ascii=False).encode())
+
+
+def _roles(tts: Speaker, request: SpeechRequest, book: Book, has_language: bool) -> dict[str, Role]:
+    """In the book's language, unless the request names one."""
+    opening = " ".join(block.text for chapter in book.chapters[:9] for block in chapter.blocks[:99])
+    if book.language and not has_language:
+        try:
+            return tts.roles(replace(request, language=book.language), opening)
+        except Error as error:
+            tts.roles(request, opening)  # It may have another cause.
+            raise Error(f"The book's language is {book.language!r}. {error}") from error
+    roles = tts.roles(request, opening)
+    if not has_language and roles[NARRATOR].synthesizer.language == "en" and is_foreign(opening):
+        raise Error("The book does not seem to be in English, as the voice is; name its language.")
+    return roles
 
 
 def _with_usable_cover(book: Book) -> Book:
@@ -248,5 +256,11 @@ def _with_usable_cover(book: Book) -> Book:
 def _piece_report(line: Line, record: Record | None, *times: float) -> PieceReport:
     made = (record.takes, record.heard, record.fault) if record else (0, None, None)
     return PieceReport(
-        line.number, line.piece.text, line.piece.speaker, line.piece.pause, *made, *times
+        line.number,
+        line.piece.text,
+        line.piece.written,
+        line.piece.speaker,
+        line.piece.pause,
+        *made,
+        *times,
     )

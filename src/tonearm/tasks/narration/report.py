@@ -7,6 +7,7 @@ from dataclasses import dataclass
 class PieceReport:
     number: int  # from 1, through the whole book
     text: str  # as it is said
+    written: str
     speaker: str
     pause: float  # seconds before it
     takes: int = 0  # 0 until it is made

@@ -82,10 +82,10 @@ def kept(source):
 
 def test_the_next_load_maps_the_file_and_reads_no_tensor(source, monkeypatch):
     first = load(source)
-    monkeypatch.setattr(SafetensorsFile, "tensor", None)
-    assert torch.equal(load(source), first)
     with pytest.raises(tonearm.Error, match="has shape"):
         load(source, rows=5)
+    monkeypatch.setattr(SafetensorsFile, "tensor", None)
+    assert torch.equal(load(source), first)
 
 
 def test_a_kept_file_never_outlives_its_source(source):

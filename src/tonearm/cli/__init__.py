@@ -14,13 +14,14 @@ from tonearm.cli.compose import compose
 from tonearm.cli.console import StandardErrorHandler
 from tonearm.cli.models import models
 from tonearm.cli.narrate import narrate
+from tonearm.cli.serve import serve
 from tonearm.cli.speak import speak
 from tonearm.cli.transcribe import transcribe
 from tonearm.cli.voices import voices
 
 
 @click.group(
-    commands=[speak, narrate, transcribe, align, compose, chat, voices, models, bench],
+    commands=[speak, narrate, transcribe, align, compose, chat, voices, serve, models, bench],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="tonearm")

@@ -39,7 +39,7 @@ class Studio:
         precision = choose_precision(
             self.device, options.weights, options.kv_cache, checkpoint.weights
         )
-        self.precision, self.dtype = precision, precision.dtype
+        self.precision = precision
         self.ops = kernels.best_for(self.device, precision.dtype)
         self.parts = Parts(checkpoint, options, self.ops, options.max_batch or 16, precision.cache)
         self._jobs, self._pause = Jobs(self.device), Pause(self.device)

@@ -33,7 +33,9 @@ class Recognizer:
         refuse(options, "Whisper", "planner", "lora", "lora_strength")
         self.name, self.is_random = checkpoint.name, options.random_weights
         self.device = device = choose_device(options.device)
-        dtype, bits, cache = choose_precision(device, options.weights, options.kv_cache)
+        dtype, bits, cache = choose_precision(
+            device, options.weights, options.kv_cache, checkpoint.weights
+        )
         self.max_batch = options.max_batch or (64 if device.type == "cuda" else 8)
         is_built_in = self.is_random and checkpoint in CATALOG
         folder = None if is_built_in else checkpoint.open()

@@ -17,6 +17,7 @@ from tonearm.text.tokenizer import Tokenizer
 
 STEP = POSITION_SAMPLES / RATE  # seconds
 LAG = 0.04  # Attention reaches a sound this long before it starts.
+HASTE = 0.1  # Before a pause, it moves on to the next word this much earlier still.
 SHORTEST_WORD, SHORTEST_PAUSE, SURE_PAUSE = 0.06, 0.16, 0.4  # A stop consonant is no pause.
 REACH = 0.3  # The most sound that an edge moves across, to reach a pause that may be none.
 UNDER_PEAK, OVER_NOISE, NEARBY = 10 ** (-32 / 20), 10 ** (8 / 20), 100
@@ -109,7 +110,8 @@ def _fit_to_pauses(words: list[Spoken], is_sounding: NDArray[np.bool_]) -> None:
     for first, stop in runs(~is_sounding):
         start, end = first * STEP, stop * STEP
         is_inner = first > 0 and stop < len(is_sounding)
-        costs = np.maximum(lows - heard[first], heard[first] - highs).clip(min=0) - bonus
+        place = heard[first] - (HASTE if is_inner else 0)
+        costs = np.maximum(lows - place, place - highs).clip(min=0) - bonus
         joint = int(costs.argmin())
         if is_inner and end - start < (SHORTEST_PAUSE if costs[joint] < REACH else SURE_PAUSE):
             continue

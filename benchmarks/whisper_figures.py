@@ -1,4 +1,4 @@
-"""Whisper's accuracy, its speed beside faster-whisper, its memory, and how closely live text follows.
+"""Whisper's accuracy, its speed beside faster-whisper, its memory, and the delay of live text.
 
     python benchmarks/whisper_figures.py accuracy
     python benchmarks/whisper_figures.py speed --peer-python VENV/bin/python --peer-model base-ct2

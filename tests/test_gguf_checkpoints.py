@@ -135,6 +135,18 @@ def test_acestep_cpps_variants_and_planners_are_told_apart(parts, tmp_path):
     assert resolve_planner("4b", renderer) == ACE_PLANNERS["4b"]
 
 
+def test_a_planner_in_4_bits_is_refused(parts, ace, tmp_path):
+    folder, kind = ace / "acestep-5Hz-lm-1.7B", gguf.GGMLQuantizationType.Q4_0
+    values = {
+        "general.name": folder.name,
+        "acestep.config_json": (folder / "config.json").read_text(),
+    }
+    tensors = {"model.embed_tokens.weight": (gguf.quantize(np.ones((2, 32), "f4"), kind), kind)}
+    planner = tiny_gguf.write(tmp_path / "planner.gguf", "acestep-lm", values, tensors)
+    with pytest.raises(tonearm.Error, match="4 bits a weight"):
+        tonearm.load(parts, planner=planner)
+
+
 def test_lfm3s_pair_speaks_as_its_source_does(pair, lfm):
     np.testing.assert_allclose(speech(pair.parent), speech(lfm), atol=1e-5)
     assert read_config(resolve(pair).open()).encoder == read_config(lfm).encoder

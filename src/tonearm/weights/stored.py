@@ -140,6 +140,10 @@ class PackedTensors(StoredTensors):
     def dtype(self, name: str) -> torch.dtype:
         return FLOAT_TYPES.get(self._types[name], torch.float32)
 
+    @property
+    def fewest_bits(self) -> int:
+        return min((int(kind[1]) for kind in self._types.values() if kind[0] == "Q"), default=16)
+
     def _fits(self, stored: Shape, wanted: Shape) -> bool:
         """Writers of GGUF drop and add axes of size 1."""
         return [size for size in stored if size != 1] == [size for size in wanted if size != 1]

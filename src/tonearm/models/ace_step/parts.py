@@ -30,7 +30,7 @@ from tonearm.place import Place
 from tonearm.runtime.residency import Part
 from tonearm.text.tokenizer import QwenTokenizer, StandInTokenizer
 from tonearm.weights.lora import Adapted, Adapter
-from tonearm.weights.stored import open_tensors
+from tonearm.weights.stored import PackedTensors, open_tensors
 from tonearm.weights.tensors import RandomTensors, Source, Weights
 
 QWEN_VOCABULARY = 151_643
@@ -72,9 +72,7 @@ class Parts:
             self.config = RendererConfig.read(folder / checkpoint.subfolder)
 
         # Below 8 bits the planner breaks, and no one publishes the text encoder.
-        self.planner = Part(
-            "planner", self._opener(self.planner_checkpoint), self._build_planner, 8
-        )
+        self.planner = Part("planner", self._open_planner, self._build_planner, 8)
         self.text = Part("text encoder", self._opener(self._text), self._build_text, 8)
         self.conditioner = Part(
             "condition encoder",
@@ -113,6 +111,18 @@ class Parts:
         if self._is_random:
             return lambda: RandomTensors(torch.bfloat16)
         return lambda: open_tensors(checkpoint.open() / checkpoint.files[1], keep)
+
+    def _open_planner(self) -> Source:
+        checkpoint = self.planner_checkpoint
+        source = self._opener(checkpoint)()
+        if isinstance(source, PackedTensors):
+            width = LanguageConfig.read(_folder(checkpoint)).transformer.width
+            if source.fewest_bits < (5 if width >= PLANNERS["4b"].transformer.width else 8):
+                raise Error(
+                    f"The planner in {checkpoint.name} has {source.fewest_bits} bits a weight, "
+                    "with which it writes broken songs; choose a Q8_0 file."
+                )
+        return source
 
     def _open_dit(self) -> Source:
         source = self._opener(self._renderer, _is_dit)()

@@ -176,6 +176,7 @@ class Recorder:
         if not take.outputs:
             raise ModelError(f"The model made no sound for {take.piece.excerpt}.")
         audio = Audio.join(list(take.outputs))
+        take.outputs.clear()  # A take and its piece refer to each other, and so are freed late.
         return from_pcm(to_pcm(Audio(trimmed(audio.samples, audio.rate), audio.rate)), audio.rate)
 
     def _settle(self, work: Work, is_final: bool) -> None:

@@ -110,11 +110,11 @@ class Narration:
         """Every chapter and piece, as far as they are made. Any thread may ask during a run."""
         records = dict(self._store.records)
         is_whole = all(line.key in records for line in self._lines)
-        times: Any = self._timeline().times() if is_whole else repeat((None, None, repeat(())))
+        times: Any = self._timeline().times() if is_whole else repeat((None, None, repeat(None)))
         chapters = []
         for (title, lines), (start, end, spans) in zip(self._chapters, times, strict=False):
             pieces = [
-                _piece_report(line, records.get(line.key), *span)
+                _piece_report(line, records.get(line.key), span)
                 for line, span in zip(lines, spans, strict=False)
             ]
             chapters.append(ChapterReport(title, pieces, start, end))
@@ -253,14 +253,14 @@ def _with_usable_cover(book: Book) -> Book:
     return book
 
 
-def _piece_report(line: Line, record: Record | None, *times: float) -> PieceReport:
-    made = (record.takes, record.heard, record.fault) if record else (0, None, None)
-    return PieceReport(
-        line.number,
-        line.piece.text,
-        line.piece.written,
-        line.piece.speaker,
-        line.piece.pause,
-        *made,
-        *times,
-    )
+def _piece_report(
+    line: Line, record: Record | None, span: tuple[float, float] | None
+) -> PieceReport:
+    piece = line.piece
+    planned = PieceReport(line.number, piece.text, piece.written, piece.speaker, piece.pause)
+    if record is None:
+        return planned
+    start, end = span or (None, None)
+    verdict = replace(planned, takes=record.takes, heard=record.heard, fault=record.fault)
+    seconds = record.length / record.rate
+    return replace(verdict, file=record.file, seconds=seconds, start=start, end=end)

@@ -13,6 +13,8 @@ class PieceReport:
     takes: int = 0  # 0 until it is made
     heard: str | None = None  # None unless it was checked
     fault: str | None = None  # What is still doubtful about its best take.
+    file: str | None = None  # That take's WAV file, in the narration's folder.
+    seconds: float | None = None  # That take's length.
     start: float | None = None  # Seconds into the book, once all its pieces are made.
     end: float | None = None
 

@@ -1,6 +1,7 @@
 """The network, from 16 kHz samples to the log-probability of each letter in each frame."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -16,7 +17,7 @@ from tonearm.place import Place
 from tonearm.runtime.waits import Call, Work
 from tonearm.weights.configs import config_errors, read_json
 from tonearm.weights.stored import open_tensors
-from tonearm.weights.tensors import Weights
+from tonearm.weights.tensors import Shape, View, Weights
 
 RATE, HOP, REACH = 16_000, 320, 400  # A frame begins every HOP samples, and reads REACH of them.
 TAPS, STRIDES = [10, 3, 3, 3, 3, 2, 2], [5, 2, 2, 2, 2, 2, 2]
@@ -34,6 +35,17 @@ NAMES = Names(
     up="feed_forward.intermediate_dense",
     down="feed_forward.output_dense",
 )
+
+
+@dataclass
+class _Flattened(View):
+    """Gives a conv's kernel as the matrix for a window of its input, so that it is quantised."""
+
+    taps: int
+
+    def read(self, name: str, shape: Shape, device: torch.device) -> Tensor:
+        kernel = self.source.read(name, (shape[0], shape[1] // self.taps, self.taps), device)
+        return kernel.mT.flatten(1)
 
 
 class Network:
@@ -54,10 +66,10 @@ class Network:
         width, heads = values["hidden_size"], values["num_attention_heads"]
         eps, sizes, own = values["layer_norm_eps"], [1, *values["conv_dim"]], weights / "wav2vec2"
         convs = own / "feature_extractor.conv_layers"
-        self._convs = [
-            Linear(load_conv(convs / n / "conv", sizes[n], sizes[n + 1], taps, bias=False).weight)
-            for n, taps in enumerate(TAPS)
-        ]
+        self._convs = [Linear(load_conv(convs / "0.conv", 1, sizes[1], TAPS[0], bias=False).weight)]
+        for n, taps in enumerate(TAPS[1:], 1):
+            flat = replace(convs.at_least(8), source=_Flattened(weights.source, taps))
+            self._convs.append(load_linear(flat / n / "conv", taps * sizes[n], sizes[n + 1]))
         self._time_norm = load_norm(convs.exact() / "0.layer_norm", sizes[1], 1e-5, centred=True)
         features = own / "feature_projection"
         self._feature_norm = load_norm(features / "layer_norm", sizes[-1], eps, centred=True)

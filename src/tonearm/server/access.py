@@ -34,7 +34,10 @@ class Access:
         if {origin, "*"}.isdisjoint([f"http://{host}", f"https://{host}", *self.origins]):
             message = f"Pages from {origin!r} may not use this server; see --allow-origin."
             raise Refusal(message, 403, code="origin_not_allowed")
-        is_open = scope.get("method") in ("GET", "HEAD") and scope["path"] in self._open
+        is_page = scope["path"] == "/" or scope["path"].startswith("/studio/")  # It asks for it.
+        is_open = scope.get("method") in ("GET", "HEAD") and (
+            is_page or scope["path"] in self._open
+        )
         if self._key and not is_open and not hmac.compare_digest(_key(scope, headers), self._key):
             raise Refusal("The API key is missing or wrong.", 401, code="invalid_api_key")
 

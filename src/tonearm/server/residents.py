@@ -53,6 +53,9 @@ class Residents:
     def is_loaded(self, model: Model) -> bool:
         return model in self._residents and self._residents[model].loading.done()
 
+    def is_loading(self, model: Model) -> bool:
+        return model in self._residents and not self.is_loaded(model)
+
     @asynccontextmanager
     async def hold(self, model: Model, is_patient: bool = False) -> AsyncIterator[Any]:
         """What `tonearm.load` gives. It stays loaded until the block ends.

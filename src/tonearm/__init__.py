@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from tonearm.errors import Error, ModelError, RunawayError
+from tonearm.errors import Error, LimitError, ModelError, RunawayError
 
 if TYPE_CHECKING:
     from tonearm.audio.clip import Audio
@@ -32,6 +32,7 @@ __all__ = [
     "Composer",
     "Error",
     "Event",
+    "LimitError",
     "ModelError",
     "Narration",
     "Plan",

@@ -8,6 +8,10 @@ class Error(Exception):
     """A problem with the input, the model or the machine, told in one sentence."""
 
 
+class LimitError(Error):
+    """The audio is longer than a stated limit."""
+
+
 class ModelError(Error):
     """The model or the machine failed, through no fault of the input."""
 

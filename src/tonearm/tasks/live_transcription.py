@@ -1,11 +1,12 @@
 """Whisper on audio that is still arriving.
 
 The recent audio is heard again and again, each time after the text that has been given out, so
-text is only ever appended. A word is given out at a pause, or once enough sound has followed it.
+text is only ever appended. A phrase is given out soon after it ends. Words within one wait
+longer, because what follows them often changes how they are heard.
 """
 
 import time
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import replace
 from itertools import pairwise
 
@@ -18,10 +19,12 @@ from tonearm.tasks.passages import order_for
 from tonearm.tasks.windows import FRAME_SECONDS, PADDING, SHORTEST, Window, scored
 from tonearm.tasks.word_times import Spoken, timed_words
 
-# Frames of quiet: those that end a phrase, a sentence, and what is worth remembering.
-PHRASE, SENTENCE, FORGET = 10, 30, 90
-# Seconds: between passes, of sound after a word, and of audio that a language is told from.
-HOP, MARGIN, FIRST_LOOK, SURE_LOOK = 1.0, 0.5, 2.0, 5.0
+SENTENCE, FORGET = 28, 90  # Frames of quiet that end a sentence, and what is worth remembering.
+BEAMS = 4  # A pass adds few tokens, so a search costs little, and a mistake cannot be taken back.
+HOP = 1.0  # Seconds between passes.
+PHRASE_MARGIN, WORD_MARGIN = 0.4, 3.0  # Seconds that must follow a phrase, and any other word.
+PHRASE_PAUSE = 0.25
+FIRST_LOOK, SURE_LOOK = 2.0, 5.0  # Seconds of audio that a language is told from, and fixed by.
 PATIENCE = 1.5  # The least audio between passes, as a multiple of the time that one takes.
 LONGEST, KEPT, FULL = 22, 12, 29  # Seconds held: when to drop some, down to what, and the most.
 
@@ -49,6 +52,12 @@ class _Listener:
 
     def add(self, frame: Window) -> str:
         self._voiced = self._voiced + 1 if frame.is_voiced[0] else 0
+        if (
+            self._voiced == SHORTEST
+            and self._is_owing
+            and self._quiet * FRAME_SECONDS > PHRASE_PAUSE
+        ):
+            self._waited = HOP - PHRASE_MARGIN  # A phrase has ended, and the next word shows how.
         self._quiet = 0 if self._voiced >= SHORTEST else self._quiet + 1
         self._is_owing |= not self._quiet
         self._held += frame
@@ -62,21 +71,19 @@ class _Listener:
             return text
         if self._quiet == SENTENCE:
             return self.finish()
-        if self._quiet == PHRASE:
-            return self._hear(margin=0)
         is_due = self._waited >= self._hop and self._seconds >= FIRST_LOOK
-        return self._hear(MARGIN) if is_due and not self._quiet else ""
+        # In a pause, it is not yet known whether the sentence goes on.
+        return self._hear(is_final=False) if is_due and self._quiet < SHORTEST * 2 else ""
 
     def finish(self) -> str:
         was_owing, self._is_owing = self._is_owing, False
-        return self._hear(margin=None) if was_owing and len(self._held) else ""
+        return self._hear(is_final=True) if was_owing and len(self._held) else ""
 
     @property
     def _seconds(self) -> float:
         return len(self._held) * FRAME_SECONDS
 
-    def _hear(self, margin: float | None) -> str:
-        """Give out the words that end `margin` before now, or all and their punctuation."""
+    def _hear(self, is_final: bool) -> str:
         model, started = self._model, time.monotonic()
         order = order_for(self._held, self._request, said=self._said)
         (hearing,) = model.jobs.run([model.engine.hear(order)])
@@ -85,12 +92,21 @@ class _Listener:
         if self._seconds >= SURE_LOOK and hearing.languages[hearing.language] > 0.8:
             self._request = replace(self._request, language=hearing.language)
         words, count = timed_words(hearing, self._held, model.tokenizer), len(hearing.tokens)
-        if margin is not None:
-            ripe = [w.tokens for w in words if not margin or w.end <= self._seconds - margin]
-            count = max(ripe, default=0) if hearing.draft.is_good else 0
+        if not is_final:
+            count = max(self._ripe(words, count), default=0) if hearing.draft.is_good else 0
         text = self._give(hearing, count) if words else ""
         self._drop_old(words)
         return text
+
+    def _ripe(self, words: list[Spoken], count: int) -> Iterator[int]:
+        """The counts of tokens that may be given out."""
+        end = Spoken("", self._seconds, self._seconds, 0, count)
+        for word, following in pairwise([*words, end]):
+            ends_phrase = not word.text[-1].isalnum() or following.start - word.end > PHRASE_PAUSE
+            margin = PHRASE_MARGIN if ends_phrase else WORD_MARGIN
+            # The model ends any text with a full stop, even where its audio was cut off.
+            if self._seconds - word.end >= margin * (2 if following is end else 1):
+                yield following.first
 
     def _give(self, hearing: Hearing, count: int) -> str:
         if count <= len(self._said):
@@ -107,7 +123,7 @@ class _Listener:
         """Up to the longest pause between words that have been given out."""
         if self._seconds <= LONGEST and len(self._said) <= MAX_TOKENS * 3 // 4:
             return
-        given = [word for word in words if word.tokens <= len(self._said)]
+        given = [word for word in words if word.first < len(self._said)]
         joints = [
             (abs(self._seconds - KEPT - after.start) < KEPT / 2, after.start - before.end, after)
             for before, after in pairwise(given)

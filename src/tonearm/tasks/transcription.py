@@ -102,7 +102,9 @@ class Transcriber:
         self, chunks: Iterable[Audio | NDArray[Any]], **options: Any
     ) -> Generator[str, None, None]:
         """Text to append, from audio that is still arriving."""
-        request = self._request({"temperature": 0} | given(options, OPTIONS))
+        options = {"temperature": 0} | given(options, OPTIONS)
+        beams = {"beam_size": live_transcription.BEAMS} if options["temperature"] == 0 else {}
+        request = self._request(beams | options)
         if request.words:
             raise Error("Live text has no word times; leave that setting out.")
         return live_transcription.listen(self._model, at_rate(map(as_audio, chunks), RATE), request)

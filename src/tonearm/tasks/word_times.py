@@ -37,7 +37,6 @@ class Spoken:
     end: float
     confidence: float
     first: int  # The first of the window's tokens that belongs to it.
-    tokens: int  # How many of the window's tokens there are up to its last letter.
 
 
 def timed_words(hearing: Hearing, window: Window, tokenizer: Tokenizer) -> list[Spoken]:
@@ -45,15 +44,16 @@ def timed_words(hearing: Hearing, window: Window, tokenizer: Tokenizer) -> list[
     if not re.search(_LETTER, text):
         return []
     starts, words = _warp(hearing.attention) * STEP + LAG, list[Spoken]()
+    last = 0
     for match in WORD.finditer(text):
         letters = [m.start() for m in re.finditer(_LETTER, match[0])] or [len(match[0]) - 1]
-        first, last = (bisect_right(offsets, match.start() + n) for n in (letters[0], letters[-1]))
+        first, stop = (bisect_right(offsets, match.start() + n) for n in (letters[0], letters[-1]))
         # A character can take several tokens, of which only the last adds to the text.
-        first = max(offsets.index(offsets[first - 1]), words[-1].tokens if words else 0)
+        first, last = max(offsets.index(offsets[first - 1]), last), stop
         odds = np.exp(hearing.logprobs[min(first, last - 1) : last]).mean()
         own = min(offsets.index(offsets[bisect_right(offsets, match.start()) - 1]), first)
         start, end = starts[[first, last]].tolist()
-        words.append(Spoken(match[0], start, end, float(odds), own, last))
+        words.append(Spoken(match[0], start, end, float(odds), own))
     _fit_to_pauses(words, _sounding(window))
     return words
 

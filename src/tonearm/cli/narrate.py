@@ -127,18 +127,22 @@ def _progress() -> Iterator[Callable[["Progress"], None]]:
         yield update
 
 
+def _print(line: str) -> None:
+    click.echo(line.encode())  # As UTF-8, whatever the locale.
+
+
 def _print_script(report: "Report", has_cast: bool) -> None:
-    print(f"{report.title}, by {report.author}" if report.author else report.title)
+    _print(f"{report.title}, by {report.author}" if report.author else report.title)
     for number, chapter in enumerate(report.chapters, 1):
-        print(f"\n== {number}. {chapter.title}")
+        _print(f"\n== {number}. {chapter.title}")
         for piece in chapter.pieces:
-            print(f"{piece.number:5}  {script_line(piece, has_cast)}")
+            _print(f"{piece.number:5}  {script_line(piece, has_cast)}")
 
 
 def _print_summary(report: "Report", was_checked: bool) -> None:
     for piece in report.doubts:
-        print(f"{_clock(piece.start)}  piece {piece.number} {piece.fault}")
-        print(f"  text:  {piece.text}\n  heard: {piece.heard}")
+        _print(f"{_clock(piece.start)}  piece {piece.number} {piece.fault}")
+        _print(f"  text:  {piece.text}\n  heard: {piece.heard}")
     doubts = f"; {len(report.doubts):,} still doubtful" if was_checked else ""
     log.info(
         "Length: %s. Chapters: %d. Pieces: %d (%d made in this run, %d of them retaken)%s.",

@@ -26,7 +26,7 @@ _UNSPOKEN = re.compile(
     | </?(?:a|b|i|u|em|strong|span|code)> | \x1b\[[0-9;]*m  # inline tags, terminal colours
     | `+ | ~~ | (?<!\d)\*\*+ | \*\*+(?!\d)               # code, strike-through, bold
     | (?<![\w*])[*_]+(?=\S) | (?<=\S)[*_]+(?![\w*])      # emphasis, but not 2*3 or snake_case
-    | [\x00-\x1f\x7f-\x9f\xad\u200b\u2060\ufeff]         # controls and invisible marks
+    | [\x00-\x1f\x7f-\x9f\xad\u200b\u2060\ufeff\ufffd]   # controls and invisible marks
     """,
     re.VERBOSE,
 )

@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from tonearm.audio.clip import MAX_RATE, MIN_RATE, Audio
-from tonearm.errors import Error
+from tonearm.errors import Error, LimitError
 from tonearm.files import PathLike, user_path
 
 log = logging.getLogger(__name__)
@@ -23,6 +23,7 @@ CONTAINERS = (
     "mov,matroska,avi,asf,flv,mpeg,mpegts"
 )
 MAX_PIPED_BYTES = 4 * 10**9
+WHOLE_RATE = 192_000  # Audio that is held whole may be as long as its limit only up to this rate.
 CHUNK = 32_768  # samples
 
 Encoded = PathLike | bytes | BinaryIO
@@ -30,7 +31,11 @@ Encoded = PathLike | bytes | BinaryIO
 
 def read_audio(source: Encoded, max_seconds: float, is_stereo: bool = False) -> Audio:
     """The first audio stream, mixed to mono or stereo, at its own rate."""
-    chunks = list(read_chunks(source, max_seconds, is_stereo))
+    chunks, count = [], 0
+    for chunk in read_chunks(source, max_seconds, is_stereo):
+        if (count := count + len(chunk.samples)) > max_seconds * WHOLE_RATE:
+            raise LimitError(f"{name_of(source)} is too long for a rate of {chunk.rate:,} Hz.")
+        chunks.append(chunk)
     if not chunks:
         raise Error(f"{name_of(source)} holds no sound.")
     return Audio.join(chunks)
@@ -54,7 +59,7 @@ def read_chunks(
 
     def check(seconds: float) -> float:
         if seconds > max_seconds:
-            raise Error(f"{name} is longer than the limit of {max_seconds:g} seconds.")
+            raise LimitError(f"{name} is longer than the limit of {max_seconds:g} seconds.")
         return seconds
 
     with _opened(source) as opened, _seekable(opened, name) as file:

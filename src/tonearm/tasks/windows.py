@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tonearm.audio.clip import Audio, Samples
 from tonearm.audio.decode import Encoded, name_of, read_chunks
 from tonearm.audio.pauses import SILENCE, at_rate
-from tonearm.errors import Error
+from tonearm.errors import Error, LimitError
 from tonearm.models.silero import FRAME, RATE, Scorer
 
 Recording = Encoded | Audio | NDArray[Any]
@@ -101,7 +101,7 @@ class Sound:
             Audio(np.atleast_1d(audio.samples)[:0], audio.rate).mono()  # Checks its rate and shape.
             self.length, step = audio.duration, 8 * int(audio.rate)
             if self.length > MAX_SECONDS:
-                raise Error(f"{self.name} is longer than the limit of {MAX_SECONDS} seconds.")
+                raise LimitError(f"{self.name} is longer than the limit of {MAX_SECONDS} seconds.")
             starts = range(0, len(audio.samples), step)
             chunks = (Audio(audio.samples[start : start + step], audio.rate) for start in starts)
         else:

@@ -1,17 +1,20 @@
 """From what Whisper heard in a window, and where it listened, to words with times."""
 
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
 from itertools import pairwise
+from statistics import fmean
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from tonearm.audio.pauses import Meter
 from tonearm.models.whisper.config import POSITION_SAMPLES, RATE
 from tonearm.models.whisper.engine import Floats, Hearing
 from tonearm.tasks.cues import UNSPACED
+from tonearm.tasks.edges import DIGITAL_SILENCE, UNDER_PEAK
 from tonearm.tasks.windows import FRAME_SECONDS, Window, runs
 from tonearm.text.tokenizer import Tokenizer
 
@@ -20,8 +23,9 @@ LAG = 0.04  # Attention reaches a sound this long before it starts.
 HASTE = 0.1  # Before a pause, it moves on to the next word this much earlier still.
 SHORTEST_WORD, SHORTEST_PAUSE, SURE_PAUSE = 0.06, 0.16, 0.4  # A stop consonant is no pause.
 REACH = 0.3  # The most sound that an edge moves across, to reach a pause that may be none.
-UNDER_PEAK, OVER_NOISE, NEARBY = 10 ** (-32 / 20), 10 ** (8 / 20), 100
-_LETTER, _OPENERS = r"[^\W_]", "(\\[¿¡“«„（「『《"
+OVER_NOISE, MOST_NOISE, NEARBY = 10 ** (12 / 20), 10 ** (-18 / 20), 60
+_LETTERS = re.compile(r"[^\W_](?:.*[^\W_])?")  # From the first to the last.
+_OPENERS = "(\\[¿¡“«„（「『《"
 _MARKS = rf"(?:[^\w\s{_OPENERS}]|ー)*"
 # A word with its punctuation and the space before it. Unspaced scripts part at each character.
 WORD = re.compile(
@@ -41,19 +45,25 @@ class Spoken:
 
 def timed_words(hearing: Hearing, window: Window, tokenizer: Tokenizer) -> list[Spoken]:
     text, offsets = _offsets(hearing.tokens, tokenizer)
-    if not re.search(_LETTER, text):
+    if not _LETTERS.search(text):
         return []
-    starts, words = _warp(hearing.attention) * STEP + LAG, list[Spoken]()
-    last = 0
+    starts, odds = (
+        (_warp(hearing.attention) * STEP + LAG).tolist(),
+        np.exp(hearing.logprobs).tolist(),
+    )
+
+    def token_of(character: int) -> int:
+        """A character can take several tokens, of which only the last adds to the text."""
+        return bisect_left(offsets, offsets[bisect_right(offsets, character) - 1])
+
+    words, stop = [], 0
     for match in WORD.finditer(text):
-        letters = [m.start() for m in re.finditer(_LETTER, match[0])] or [len(match[0]) - 1]
-        first, stop = (bisect_right(offsets, match.start() + n) for n in (letters[0], letters[-1]))
-        # A character can take several tokens, of which only the last adds to the text.
-        first, last = max(offsets.index(offsets[first - 1]), last), stop
-        odds = np.exp(hearing.logprobs[min(first, last - 1) : last]).mean()
-        own = min(offsets.index(offsets[bisect_right(offsets, match.start()) - 1]), first)
-        start, end = starts[[first, last]].tolist()
-        words.append(Spoken(match[0], start, end, float(odds), own))
+        letters = _LETTERS.search(text, *match.span()) or match
+        first, stop = max(token_of(letters.start()), stop), bisect_right(offsets, letters.end() - 1)
+        confidence = fmean(odds[min(first, stop - 1) : stop])
+        words.append(
+            Spoken(match[0], starts[first], starts[stop], confidence, token_of(match.start()))
+        )
     _fit_to_pauses(words, _sounding(window))
     return words
 
@@ -88,14 +98,19 @@ def _warp(scores: Floats) -> NDArray[np.int64]:
 
 def _sounding(window: Window) -> NDArray[np.bool_]:
     """Which positions hold speech. Loudness has sharp edges, and the detector knows a breath."""
-    samples = np.pad(window.samples, (0, -len(window.samples) % POSITION_SAMPLES))
-    levels = samples.reshape(-1, POSITION_SAMPLES).std(1)
-    nearby = sliding_window_view(np.pad(levels, NEARBY, "reflect"), 2 * NEARBY + 1)
-    floor = np.maximum(nearby.max(1) * UNDER_PEAK, np.quantile(levels, 0.05) * OVER_NOISE)
-    floor = np.minimum(floor, nearby.mean(1) / 2)
+    meter = Meter()
+    meter.add(np.pad(window.samples, (0, -len(window.samples) % POSITION_SAMPLES)))
+    levels = meter.levels
+    peaks = _nearby(levels).max(1)
+    noise = _nearby(np.where(levels > DIGITAL_SILENCE, levels, np.inf)).min(1)
+    floor = np.clip(noise * OVER_NOISE, peaks * UNDER_PEAK, peaks * MOST_NOISE)
     is_near_voice = np.convolve(window.is_voiced, np.ones(5))[2:-2] > 0
     frames = (np.arange(len(levels)) * STEP / FRAME_SECONDS).astype(int)
     return np.asarray((levels > floor) & is_near_voice[frames.clip(max=len(window) - 1)])
+
+
+def _nearby(levels: Floats) -> Floats:
+    return sliding_window_view(np.pad(levels, NEARBY, "edge"), 2 * NEARBY + 1)
 
 
 def _fit_to_pauses(words: list[Spoken], is_sounding: NDArray[np.bool_]) -> None:
@@ -110,10 +125,12 @@ def _fit_to_pauses(words: list[Spoken], is_sounding: NDArray[np.bool_]) -> None:
     for first, stop in runs(~is_sounding):
         start, end = first * STEP, stop * STEP
         is_inner = first > 0 and stop < len(is_sounding)
+        if is_inner and end - start < SHORTEST_PAUSE:
+            continue
         place = heard[first] - (HASTE if is_inner else 0)
         costs = np.maximum(lows - place, place - highs).clip(min=0) - bonus
         joint = int(costs.argmin())
-        if is_inner and end - start < (SHORTEST_PAUSE if costs[joint] < REACH else SURE_PAUSE):
+        if is_inner and end - start < SURE_PAUSE and costs[joint] > REACH:
             continue
         # Several words in it are speech that was too faint to detect.
         if sum(start < word.start < word.end < end for word in words) < 3:

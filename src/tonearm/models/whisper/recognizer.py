@@ -36,7 +36,8 @@ class Recognizer:
         dtype, bits, cache = choose_precision(
             device, options.weights, options.kv_cache, checkpoint.weights
         )
-        self.max_batch = options.max_batch or (64 if device.type == "cuda" else 8)
+        # On a CPU, each window has keys and values of its own to read, so more gain little.
+        self.max_batch = options.max_batch or (64 if device.type == "cuda" else 4)
         is_built_in = self.is_random and checkpoint in CATALOG
         folder = None if is_built_in else checkpoint.open()
         self.config = config = read_config(folder) if folder else published(self.name)

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,7 +13,9 @@ import tonearm
 from tonearm import Audio, Error, Voice, voices
 from tonearm.audio.decode import read_audio
 from tonearm.cli import cli
-from tonearm.tasks import reference, speech
+from tonearm.models.catalog import resolve
+from tonearm.models.speech import Take
+from tonearm.tasks import choice, reference, speech
 
 RATE = 16_000
 CLIP = Voice.from_clip(Audio(voiced(1), 24000), "Ah, café.")
@@ -187,3 +190,21 @@ def test_the_command_transcribes_a_clip_and_clones_it_by_name(checkpoint, tmp_pa
     command(*speak, tmp_path / "saved.wav", "--voice", "ann")
     command(*speak, tmp_path / "cloned.wav", "--clone", clip)
     assert all(read_audio(path, 1).duration == 0.24 for path in tmp_path.glob("*.wav"))
+
+
+def test_text_that_is_still_arriving_is_cloned_from_one_design(checkpoint, monkeypatch):
+    def tiny(name):
+        folder = checkpoint("1.7B-Base" if name.endswith("base") else "1.7B-VoiceDesign")
+        return replace(resolve(folder), name=name)
+
+    def two_frames(take, *_, **__):
+        take.max_frames = 2
+        return 2
+
+    for module in (speech, choice):
+        monkeypatch.setattr(module, "resolve", tiny)
+    monkeypatch.setattr(Take, "frame_limit", two_frames)
+    with tonearm.load("qwen3-tts", device="cpu") as tts:
+        tts.speak(iter(["When the rain stopped, ", "we left.\n\n", "Goodbye."]), style="deep")
+        (cloner,) = (model for c, model in tts._synthesizers.items() if c.name.endswith("base"))
+        assert cloner._engine is not None

@@ -74,7 +74,7 @@ def speak(
         raise tonearm.Error("Standard output is a terminal; pipe it, or name a file with -o.")
     if output:
         refuse_overwriting(output, inputs)
-    resolve_clone(options)
+    resolve_clone(options, device)
 
     from tonearm.models.catalog import LoadOptions
 

@@ -8,8 +8,9 @@ import socket
 import threading
 from contextlib import ExitStack, closing
 
+import numpy as np
 import pytest
-from support.serving import as_file, refusal, served
+from support.serving import as_file, b64, refusal, served
 from support.tools import eventually, run_cli, voiced
 from websockets.exceptions import ConnectionClosedError, InvalidStatus
 from websockets.sync.client import connect
@@ -62,6 +63,8 @@ def test_it_listens_on_loopback_and_other_addresses_need_a_key_or_a_flag(server)
 def test_the_command_explains_a_port_in_use_and_a_bad_setting(server):
     assert b"Error: Cannot listen" in run_cli("serve", "--port", server.port).stderr
     assert b"Error: The --max-text" in run_cli("serve", "--max-text", 0).stderr
+    with pytest.raises(tonearm.Error, match="Unknown device"), served(device="abacus"):
+        pass
 
 
 def test_a_foreign_host_is_refused(server):
@@ -186,6 +189,8 @@ def test_unknown_routes_and_methods_have_the_same_errors(server):
 def test_past_a_size_the_answer_is_413(server):
     assert "500 characters" in refusal(server.speech(input="a" * 501), 413, "input")
     assert "values" in refusal(server.speech(speaker_embedding=[0] * 200_001), 413)
+    silence = b64(as_file(tonearm.Audio(np.zeros(8000 * 130, "f4"), 8000), "flac"))
+    assert "120 seconds" in refusal(server.speech(ref_audio=silence, x_vector_only_mode=True), 413)
     upload = {"file": bytes(2**20)}
     assert "1 MB" in refusal(server.http.post("/v1/audio/transcriptions", files=upload), 413)
     # With no length stated, and with one that is stated but never sent.

@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 import threading
+import time
 from contextlib import contextmanager
 
 import httpx2
@@ -69,20 +70,20 @@ class Client:
 @contextmanager
 def served(**settings):
     """On a thread of this process, so that a test can reach into its models."""
-    server, interval = Server(Settings(port=0, drain=0, **settings)), sys.getswitchinterval()
+    server = Server(Settings(port=0, drain=0, **settings))
     thread = threading.Thread(target=server.run)
     thread.start()
     client = Client(server.url, settings.get("api_key", "unused"))
     client.server = server
     try:
-        eventually(lambda: (server.started and server.service.is_ready) or not thread.is_alive())
+        while thread.is_alive() and not (server.started and server.service.is_ready):
+            time.sleep(0.02)  # For as long as it takes, since kernels may have to be compiled.
         assert thread.is_alive()
         yield client
     finally:
         client.http.close()
         server.should_exit = True
         thread.join()
-        sys.setswitchinterval(interval)
 
 
 @contextmanager
@@ -92,10 +93,8 @@ def command(log, *arguments):
         words = [sys.executable, "-m", "tonearm", "serve", "--port", "0", *map(str, arguments)]
         process = subprocess.Popen(words, stderr=file, stdout=file)
     try:
-        for _ in range(PATIENCE * 10):
-            if "Ready." in log.read_text() or process.poll() is not None:
-                break
-            threading.Event().wait(0.1)
+        while process.poll() is None and "Ready." not in log.read_text():
+            time.sleep(0.1)
         assert "Ready." in log.read_text(), log.read_text()
         client = Client(re.search(r"Listening on (\S+)", log.read_text())[1])
         client.process = process

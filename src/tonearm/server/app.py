@@ -1,6 +1,7 @@
 """The ASGI application, and what runs beside it."""
 
 import asyncio
+import gc
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -32,9 +33,6 @@ from tonearm.server.service import Service
 
 PROTOCOLS = (speech, live_speech, voices, transcription, chat, realtime, songs, operation)
 MAKERS = {songs.KIND: songs.make}
-# The event loop and the scheduler take turns at the interpreter. At Python's usual 5 ms, the
-# device would sit idle while the scheduler waited for its turn.
-SWITCH_SECONDS = 0.0005
 
 
 def create_app(service: Service) -> FastAPI:
@@ -61,9 +59,15 @@ async def _as_refusal(request: Request, error: Exception) -> NoReturn:
     raise Refusal(f"The {name} is not valid.", param=name)
 
 
+def tune_interpreter() -> None:
+    """For a process that is only a server, before it loads any model."""
+    # At the usual 5 ms, the device would sit idle while its scheduler waited for the event loop.
+    sys.setswitchinterval(0.0005)
+    gc.freeze()  # Or each full collection would stall every stream while it walked the imports.
+
+
 @asynccontextmanager
 async def running(service: Service) -> AsyncIterator[None]:
-    sys.setswitchinterval(SWITCH_SECONDS)
     works = [
         jobs.work(service, MAKERS) for _ in range(min(jobs.WORKERS, service.settings.max_jobs))
     ]

@@ -19,7 +19,7 @@ from fastapi import FastAPI
 from prometheus_client import Metric
 
 from tonearm.errors import Error
-from tonearm.server.app import create_app, prepare, running
+from tonearm.server.app import create_app, prepare, running, tune_interpreter
 from tonearm.server.board import SILENT_SECONDS, Board
 from tonearm.server.directory import Directory
 from tonearm.server.run import KEEP_ALIVE_SECONDS, allow_open_files, listen, url_of
@@ -70,7 +70,7 @@ class _Keeper:
         self._board.close()
 
 
-def _replica(settings: Settings, keeper: Any) -> FastAPI:
+def _replica(settings: Settings, keeper: Any, is_local: bool) -> FastAPI:
     async def home(work: Callable[[Board], T], /) -> T:
         result: T
         result, error = await keeper.call.remote(work)
@@ -101,7 +101,20 @@ def _replica(settings: Settings, keeper: Any) -> FastAPI:
     logging.getLogger(NAME).setLevel(logging.INFO)
     app = create_app(service := Service(settings, home))
     app.router.lifespan_context = lifespan
+    if is_local:
+        _keep_to_loopback()
+    tune_interpreter()
     return app
+
+
+def _keep_to_loopback() -> None:
+    """Each replica opens a gRPC port for other deployments on every address, and no setting says
+    otherwise. That happens just after the application has been built.
+    """
+    from ray._common.tls_utils import add_port_to_grpc_server as add_port
+
+    target = "ray.serve._private.replica.add_port_to_grpc_server"
+    mock.patch(target, lambda server, _: add_port(server, "127.0.0.1:0")).start()  # type: ignore[no-untyped-call]
 
 
 def serve(settings: Settings, address: str, replicas: int | None) -> None:
@@ -137,7 +150,11 @@ def serve(settings: Settings, address: str, replicas: int | None) -> None:
             health_check_period_s=2,
             graceful_shutdown_wait_loop_s=0.1,
             graceful_shutdown_timeout_s=1,
-        )(serve.ingress(lambda: _replica(settings, keeper))(type("Replica", (), {})))
+        )(
+            serve.ingress(lambda: _replica(settings, keeper, address == LOCAL))(
+                type("Replica", (), {})
+            )
+        )
         try:
             log.info("Listening on %s", url)
             serve.run(deployment.bind(), name=NAME, logging_config=quiet)
@@ -165,6 +182,7 @@ def _wait_and_drain(drain: Callable[[], bool], seconds: float) -> None:
 def _connected(address: str) -> Iterator[Any]:
     """A cluster of our own listens on loopback only, behind a token, and calls nobody."""
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    os.environ.setdefault("RAY_DEDUP_LOGS", "0")  # Or it takes requests' lines for repeats.
     if address == LOCAL:  # Ray reads these when it is imported.
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # On any system, that is loopback.
         os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
@@ -178,8 +196,8 @@ def _connected(address: str) -> Iterator[Any]:
         # process, which asks the clouds' metadata addresses where it is. No setting prevents that.
         with mock.patch("ray._private.node.Node.start_api_server"):
             ray.init(address, include_dashboard=False, logging_level=logging.WARNING)
-    except ConnectionError as error:
-        raise Error(f"Cannot reach a Ray cluster at {address}.") from error
+    except Exception as error:  # Ray raises even this bare class.
+        raise Error(f"Cannot start or reach the Ray cluster {address!r}: {error}") from error
     try:
         yield ray
     finally:

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tonearm.audio.clip import Audio
-from tonearm.audio.decode import read_audio
+from tonearm.audio.decode import read_chunks
+from tonearm.audio.pauses import at_rate
 from tonearm.audio.tempo import Tempo
 from tonearm.models.chat import MAX_CONTEXT, ChatRequest, Event
 from tonearm.server.casting import STOCK_VOICES
@@ -24,6 +25,7 @@ from tonearm.server.threads import from_thread, in_thread
 if TYPE_CHECKING:
     from tonearm.tasks.assistant import Assistant, Chat
 
+HEARD_RATE = 16_000  # All that the models listen at, and so all that is worth holding.
 MAX_REPLY = 2048  # tokens of text, and as many frames
 MAX_SECONDS = MAX_CONTEXT * FRAME_SECONDS  # of audio in all the messages: a context holds no more
 
@@ -149,7 +151,9 @@ def _decode(lines: Sequence[Line]) -> float:
     for line in lines:
         for index, part in enumerate(line.parts):
             if isinstance(part, bytes):
-                part = line.parts[index] = read_audio(part, MAX_SECONDS)
+                chunks = at_rate(read_chunks(part, MAX_SECONDS), HEARD_RATE)
+                samples = np.concatenate([np.zeros(0, np.float32), *chunks])
+                part = line.parts[index] = Audio(samples, HEARD_RATE)
             seconds += part.duration if isinstance(part, Audio) else 0
             if seconds > MAX_SECONDS:
                 raise too_large("audio of the conversation", f"{MAX_SECONDS:,.0f} seconds")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from tonearm.errors import Error, ModelError
+from tonearm.errors import Error, LimitError, ModelError
 
 log = logging.getLogger(__name__)
 MAX_MESSAGE = 2000  # characters, since a message can quote what was sent
@@ -42,7 +42,12 @@ def blaming(param: str) -> Iterator[None]:
     except (Refusal, ModelError):
         raise
     except Error as error:
-        raise Refusal(str(error), param=param) from error
+        raise _refusal(error, param) from error
+
+
+def _refusal(error: Error, param: str | None = None) -> Refusal:
+    is_large = isinstance(error, LimitError)
+    return Refusal(str(error), 413 if is_large else 400, param, "too_large" if is_large else None)
 
 
 def explain(error: BaseException, subject: str) -> Refusal:
@@ -50,7 +55,7 @@ def explain(error: BaseException, subject: str) -> Refusal:
     if isinstance(error, Refusal):
         return error
     if isinstance(error, Error) and not isinstance(error, ModelError):
-        return Refusal(str(error))
+        return _refusal(error)
     # The message stays out of the log, because it may quote the user's text.
     frames = "".join(traceback.format_tb(error.__traceback__)).rstrip()
     log.error("%s failed with %s:\n%s", subject, type(error).__name__, frames)

@@ -48,6 +48,7 @@ class Residents:
         self._residents: dict[Model, _Resident] = {}
         self._blanks: dict[Model, Speaker] = {}
         self._closing: set[asyncio.Task[None]] = set()
+        _check_options(settings)
         self._budget = _budget(settings, directory.has_gpu)
 
     def is_loaded(self, model: Model) -> bool:
@@ -178,6 +179,16 @@ async def _opening(model: Model, work: Callable[[], T]) -> T:
     except Error as error:
         log.error("Cannot load %s: %s", model.name, error)
         raise Refusal(str(error), 503, "model", "model_unavailable") from error
+
+
+def _check_options(settings: Settings) -> None:
+    """Fail at the start, and not at each request, on a setting that no model could have."""
+    LoadOptions(max_batch=settings.max_batch)
+    if settings.device not in (None, "cpu") or settings.weights or settings.kv_cache:
+        from tonearm.runtime.device import choose_device
+        from tonearm.runtime.precision import choose_precision
+
+        choose_precision(choose_device(settings.device), settings.weights, settings.kv_cache)
 
 
 def _budget(settings: Settings, has_gpu: bool) -> float:

@@ -12,11 +12,11 @@ import uvicorn
 
 from tonearm.errors import Error
 from tonearm.server import wyoming
-from tonearm.server.app import create_app, prepare, running
+from tonearm.server.app import create_app, prepare, running, tune_interpreter
 from tonearm.server.board import Board
 from tonearm.server.exchange import BrokenOff
 from tonearm.server.service import Service, at_home
-from tonearm.server.settings import MAX_MESSAGE, Settings
+from tonearm.server.settings import MAX_MESSAGE, STALL_SECONDS, Settings
 
 log = logging.getLogger(__name__)
 KEEP_ALIVE_SECONDS = 75  # Longer than clients keep theirs, so that they close first.
@@ -43,6 +43,7 @@ class Server(uvicorn.Server):
                 timeout_keep_alive=KEEP_ALIVE_SECONDS,
                 timeout_graceful_shutdown=1,
                 ws_max_size=MAX_MESSAGE,
+                ws_ping_timeout=STALL_SECONDS,
                 ws_per_message_deflate=False,
             )
         )
@@ -93,7 +94,9 @@ class Server(uvicorn.Server):
 def serve(settings: Settings) -> None:
     allow_open_files(settings)
     logging.getLogger("uvicorn.error").addFilter(_is_news)
-    Server(settings).run()
+    server = Server(settings)
+    tune_interpreter()
+    server.run()
 
 
 def listen(host: str, port: int) -> socket.socket:

@@ -7,11 +7,15 @@ import hashlib
 import zlib
 from collections.abc import Hashable
 from functools import partial
+from typing import TYPE_CHECKING
 
 from tonearm.server.service import Service
 from tonearm.server.threads import in_thread
 from tonearm.tasks import voices
 from tonearm.tasks.cloning import Voice
+
+if TYPE_CHECKING:
+    from tonearm.tasks.reference import Reference
 
 MAX_KEPT = 128
 
@@ -44,9 +48,13 @@ async def listen_to(
     service: Service, clip: bytes, text: str | None, language: str | None = None
 ) -> Voice:
     """`Voice.from_audio`, with the server's recogniser, which a bad clip does not load."""
-    from tonearm.tasks.reference import Reference
 
-    reference = await in_thread(partial(Reference, clip, text))
+    def read() -> "Reference":
+        from tonearm.tasks.reference import Reference  # It imports torch, which takes seconds.
+
+        return Reference(clip, text)
+
+    reference = await in_thread(read)
     async with service.models.hold(service.directory.find(None, "transcription")) as listener:
         return Voice(*await in_thread(partial(reference.choose, listener, language)))
 

@@ -10,6 +10,7 @@ from fastapi import APIRouter, Request, Response
 from tonearm.models.transcription import OPTIONS, TranscriptionRequest
 from tonearm.models.whisper.languages import NAMES
 from tonearm.server.bodies import Body, Recording, also, documented, exchange_of, read
+from tonearm.server.directory import Directory, Model
 from tonearm.server.errors import Refusal
 from tonearm.server.replies import Json, event_stream, json_reply
 from tonearm.server.service import Service
@@ -82,17 +83,10 @@ async def create_translation(request: Request) -> Response:
 @router.post("/v1/audio/alignments", openapi_extra=documented(Alignment))
 async def create_alignment(request: Request) -> Response:
     """When each word of the text is said. A low confidence means that it is not."""
-    from tonearm.tasks.alignment import model_for
-
     service, body = exchange_of(request).service, await read(request, Alignment)
     _require_file(body.file)
     service.check_length(len(body.text), "text")
-    name, directory = body.model, service.directory
-    if directory.is_stock(name, "alignment"):
-        name = model_for(body.text, body.language)
-        is_english = directory.get(name).tasks == ("alignment",)
-        name = next(iter(directory.defaults("alignment")), name) if is_english else None
-    model = directory.find(name, "alignment" if name else "transcription")
+    model = await in_thread(partial(_aligner, service.directory, body))
     async with service.models.hold(model) as aligner:
         transcript = await with_brake(aligner.align, body.file, body.text, language=body.language)
     service.metrics.heard.inc(transcript.duration)
@@ -100,6 +94,16 @@ async def create_alignment(request: Request) -> Response:
         return await _plain(transcript, body.response_format)
     details = await in_thread(partial(_verbose, transcript, "align", has_words=True))
     return json_reply(details | {"confidence": transcript.confidence})
+
+
+def _aligner(directory: Directory, body: Alignment) -> Model:
+    from tonearm.tasks.alignment import model_for  # It imports torch, which takes seconds.
+
+    if not directory.is_stock(body.model, "alignment"):
+        return directory.find(body.model, "alignment")
+    if (name := model_for(body.text, body.language)) == "whisper":
+        return directory.find(None, "transcription")
+    return directory.get(next(iter(directory.defaults("alignment")), name))
 
 
 async def _transcribe(request: Request, task: str) -> Response:

@@ -7,13 +7,13 @@ import numpy as np
 
 from tonearm.audio.clip import Audio, Samples
 from tonearm.audio.packing import Resampler, unpack
+from tonearm.server.dialogue import HEARD_RATE as RATE
 from tonearm.server.errors import Refusal, too_large
 from tonearm.server.realtime.config import Input
 
 if TYPE_CHECKING:
     from tonearm.tasks.activity import Detector
 
-RATE = 16_000
 MAX_SECONDS, MIN_SECONDS = 600, 0.1
 QUIET_SECONDS = 30  # Kept while nobody speaks, in case the client commits it.
 

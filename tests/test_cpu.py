@@ -13,6 +13,7 @@ import torch
 from support.tools import ROOT, relative_error
 
 import tonearm
+from tonearm import cores
 from tonearm.kernels import cpu, reference
 from tonearm.kernels.ops import Conv, Linear, Snake
 from tonearm.runtime.replay import TapeRunner
@@ -105,3 +106,21 @@ def test_threads_follow_the_cores_that_the_process_may_use():
         with _working_on(torch.device("cpu")): print(torch.get_num_threads())
     """
     assert int(subprocess.check_output([sys.executable, "-c", script])) == 1
+
+
+@pytest.mark.parametrize(
+    ("files", "is_limited"),
+    [
+        ({"cpu.max": "50000 100000\n"}, True),
+        ({"cpu.max": "max 100000\n"}, False),
+        ({"cpu/cpu.cfs_quota_us": "100000\n", "cpu/cpu.cfs_period_us": "100000\n"}, True),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, False),
+    ],
+)
+def test_threads_follow_a_container_s_quota(files, is_limited, tmp_path, monkeypatch):
+    monkeypatch.setattr(cores, "CGROUP", tmp_path)
+    unlimited = cores.usable_cores.__wrapped__()
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    assert cores.usable_cores.__wrapped__() == (1 if is_limited else unlimited)

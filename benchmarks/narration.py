@@ -14,13 +14,13 @@ from contextlib import suppress
 from pathlib import Path
 
 import click
-import jiwer
 import numpy as np
 
 import tonearm
 from tonearm.tasks.bench.measures import peak_gigabytes, words
 from tonearm.tasks.choice import has_cuda
 from tonearm.tasks.narration.checking import Checker, said_words
+from tonearm.text.books.outline import Block, Book, Chapter
 from tonearm.text.pieces import Piece
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
@@ -28,6 +28,7 @@ from support import faults as planting
 
 WORDS_PER_HOUR = 11_600  # Random weights give a word 1.3 ids, and an id three frames of 80 ms.
 CHAPTER_WORDS = 4000
+PASSES = {"pieces": "to lossless pieces", "check": "with one pass of the check", "m4b": "to an m4b"}
 
 
 @click.group()
@@ -46,45 +47,43 @@ def stop_when_made(progress):
 
 def invent_book(count):
     """Paragraphs of one to six sentences, none of which comes twice."""
-    parts, written = [], 0
+    chapters, written = [], 0
     while written < count:
-        if written >= CHAPTER_WORDS * sum(part[0] == "#" for part in parts):
-            parts.append(f"# {words(4)}")
+        if written >= CHAPTER_WORDS * len(chapters):
+            title = words(4)
+            chapters.append(Chapter(title, [Block(title, level=1)]))
         lengths = [random.randint(5, 30) for _ in range(random.randint(1, 6))]
-        parts.append(" ".join(f"{words(length)}." for length in lengths))
+        chapters[-1].blocks.append(Block(" ".join(f"{words(length)}." for length in lengths)))
         written += sum(lengths)
-    return "\n\n".join(parts).encode()
+    return Book("Benchmark", chapters)
 
 
 @main.command()
 @click.option("--model", default="qwen3-tts-1.7b-customvoice")
 @click.option("--check", default="whisper", help="The recogniser.")
 @click.option("--hours", default=10.0)
-def speed(model, check, hours):
-    """Each pass is timed from the book's bytes, and starts with no pieces. The first one also
+@click.option("--only", type=click.Choice(PASSES), multiple=True, help="[default: every pass]")
+def speed(model, check, hours, only):
+    """Each pass is timed from the book's text, and starts with no pieces. The first one also
     captures the graphs. Loading the weights is left out."""
-    tts, whisper = (tonearm.load(name, random_weights=True) for name in (model, check))
-    passes = {
-        "to lossless pieces": (dict(check=False), stop_when_made),
-        "with one pass of the check": (dict(check=whisper, takes=1), stop_when_made),
-        "to an m4b": (dict(check=False), None),
-    }
-    for name, (options, progress) in passes.items():
+    tts = tonearm.load(model, random_weights=True)
+    for name in only or PASSES:
+        whisper = name == "check" and tonearm.load(check, random_weights=True)
+        progress = None if name == "m4b" else stop_when_made
         book = invent_book(hours * WORDS_PER_HOUR)
         with tempfile.TemporaryDirectory() as folder:
             # A WAV file's encoding would begin only once all the pieces are made.
             output = Path(folder, "book.wav" if progress else "book.m4b")
             started = time.perf_counter()
-            narration = tonearm.Narration(book, output, tts, language="en", **options)
+            narration = tonearm.Narration(book, output, tts, language="en", check=whisper, takes=1)
             with suppress(AllMade):
                 narration.run(progress=progress)
             elapsed = time.perf_counter() - started
             spoken = sum(piece.end - piece.start for piece in narration.report().pieces)
         memory = f"{peak_gigabytes(None):.2f} GB on the host"
         memory += f", {peak_gigabytes('cuda'):.1f} GB on the GPU" if has_cuda() else ""
-        print(
-            f"{name}: {spoken / 3600:.2f} h in {elapsed:.1f} s, {spoken / elapsed:.0f}x; {memory}"
-        )
+        pace = f"{spoken / 3600:.2f} h in {elapsed:.1f} s, {spoken / elapsed:.0f}x"
+        print(f"{PASSES[name]}: {pace}; {memory}", flush=True)
 
 
 def texts_of(book, tts):
@@ -122,6 +121,8 @@ def faults(book, model, check, count, good, seed):
 @click.option("--check", default="whisper-base", help="The recogniser.")
 def errors(book, audio, check):
     """Transcribe all of AUDIO afresh. Case, punctuation and the form of numbers do not count."""
+    import jiwer
+
     transcript = tonearm.load(check).transcribe(audio, language="en")
     text = " ".join(texts_of(book, tonearm.load()))
     expected, heard = (said_words(side, "en") for side in (text, transcript.text))

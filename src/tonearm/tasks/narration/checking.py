@@ -17,7 +17,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
-from rapidfuzz.distance import Indel
 
 from tonearm.audio.clip import Audio
 from tonearm.audio.loudness import BLOCK_SECONDS, QUIET, amplitude, envelope, rms
@@ -118,6 +117,8 @@ def _size(words: Sequence[str]) -> int:
 
 
 def _differences(expected: list[str], heard: list[str]) -> dict[str, float]:
+    from rapidfuzz.distance import Indel
+
     signs = dict.fromkeys(("stops early", "skips words", "runs on", "repeats or adds words"), 0.0)
     for wanted, got, is_at_end in _mismatches(expected, heard):
         # Numbers that were left to the model may be written in digits on one side only.

@@ -119,11 +119,23 @@ def test_joined_and_cut_files_give_the_sound_that_they_hold(tmp_path):
     assert decode.read_audio(flac[: len(flac) // 2], 30).duration == pytest.approx(2, abs=0.4)
 
 
-def write_silent_film(path):
+def write_film(path, seconds_with_sound=()):
     with av.open(path, "w") as container:
-        stream = container.add_stream("mpeg4", rate=5, width=16, height=16)
+        picture = container.add_stream("mpeg4", rate=5, width=16, height=16)
+        if seconds_with_sound:
+            sound = container.add_stream("pcm_f32le", rate=RATE, layout="mono")
         for frame in (av.VideoFrame(16, 16, "yuv420p"), None):
-            container.mux(stream.encode(frame))
+            container.mux(picture.encode(frame))
+        for second in seconds_with_sound:
+            frame = av.AudioFrame.from_ndarray(np.ones((1, RATE), "f4"), "flt", "mono")
+            frame.rate, frame.pts = RATE, second * RATE
+            container.mux(sound.encode(frame))
+
+
+def test_sound_that_starts_late_or_has_gaps_stays_in_step_with_its_picture(tmp_path):
+    write_film(tmp_path / "film.mkv", [2, 3, 7, 5000])
+    samples = decode.read_audio(tmp_path / "film.mkv", 30).samples
+    assert samples.reshape(-1, RATE).mean(1).tolist() == [0, 0, 1, 1, 0, 0, 0, 1, 1]
 
 
 def test_bad_inputs_name_their_file_and_spare_the_others(tiny, tmp_path, monkeypatch):
@@ -133,7 +145,7 @@ def test_bad_inputs_name_their_file_and_spare_the_others(tiny, tmp_path, monkeyp
     (tmp_path / "notes.mp3").write_text("Buy milk.\n" * 100)
     (tmp_path / "list.wav").write_text("ffconcat version 1.0\nfile good.wav\n")
     (tmp_path / "list.m3u8").write_text("#EXTM3U\n#EXTINF:1,\ngood.wav\n#EXT-X-ENDLIST\n")
-    write_silent_film(tmp_path / "film.mp4")
+    write_film(tmp_path / "film.mp4")
     Audio(voiced(1), 24_000).save("good.wav")
     Audio(voiced(9), 24_000).save("long.flac")
     cases = [
@@ -265,22 +277,22 @@ def test_no_reader_vanishes_from_a_long_file(base):
 
 @pytest.mark.slow
 def test_speech_that_the_model_leaps_over_is_heard_again(base, monkeypatch):
-    names = ["lj-LJ001-0004.flac", "ls-1688-142285-0002.flac", "lj-LJ001-0001.flac"]
-    hear, deaf = engine.Engine.hear, []
+    names = ["lj-LJ001-0004.flac", "ls-1688-142285-0003.flac", "lj-LJ001-0001.flac"]
+    clips, hear, deaf = [speech(name) for name in names], engine.Engine.hear, []
 
     def leap(self, order):
         """The first pass cannot hear the middle clip."""
         samples = order.samples.copy()
         if not deaf:
             deaf.append(True)
-            samples[int(5.3 * RATE) : int(8.8 * RATE)] = 0
+            samples[len(clips[0]) :][: len(clips[1])] = 0
         return hear(self, engine.Order(samples, order.request))
 
     monkeypatch.setattr(engine.Engine, "hear", leap)
-    audio = np.concatenate([speech(names[0]), silence(0.3), *[speech(names[1])[4000:-8000]] * 1])
-    audio = np.concatenate([audio, speech("lj-LJ001-0002.flac")[:19_000], silence(0.5)])
-    text = plain(base.transcribe(np.concatenate([audio, speech(names[2])])).text)
-    assert all(text.count(words) == 1 for words in ("block books", "so silly", "exhibition"))
+    text = plain(base.transcribe(np.concatenate(clips)).text)
+    assert deaf and all(
+        text.count(words) == 1 for words in ("block books", "account of himself", "exhibition")
+    )
 
 
 @pytest.mark.slow

@@ -25,6 +25,8 @@ CONTAINERS = (
 MAX_PIPED_BYTES = 4 * 10**9
 WHOLE_RATE = 192_000  # Audio that is held whole may be as long as its limit only up to this rate.
 CHUNK = 32_768  # samples
+# Seconds. A shorter gap in the timestamps is jitter, and a longer one is a clock that was reset.
+MIN_GAP, MAX_GAP = 0.2, 60
 
 Encoded = PathLike | bytes | BinaryIO
 
@@ -69,8 +71,7 @@ def read_chunks(
         # A small file can decode large. Adding up its packets shows that at little cost.
         file.seek(start)
         with _packets(file, name) as packets:
-            for packet in packets:
-                seconds += (packet.duration or 0) * float(packet.time_base or 0)
+            for seconds in _lengths(packets):
                 check(seconds - 1)  # Codecs add some padding.
         on_length(seconds)
         file.seek(start)
@@ -111,7 +112,7 @@ def _opened(source: Any) -> Iterator[BinaryIO]:
 @contextmanager
 def _seekable(file: BinaryIO, name: str) -> Iterator[BinaryIO]:
     """A pipe is copied to disk, because an MP4's index is often at its end."""
-    if file.seekable():
+    if hasattr(file, "seekable") and file.seekable():
         yield file
         return
     with tempfile.TemporaryFile() as copy:
@@ -138,37 +139,64 @@ def _packets(file: Any, name: str, **options: str) -> Iterator[Iterator[Any]]:
         raise Error(f"{name} is not audio in a format that can be read.") from error
 
 
-def _frames(packets: Iterator[Any], name: str) -> Iterator[Any]:
-    """Damaged packets are skipped, as players do, unless they are most of the stream."""
+def _lengths(packets: Iterator[Any]) -> Iterator[float]:
+    """The seconds so far, after each packet."""
+    seconds, last = 0.0, None
+    for packet in packets:
+        unit, now = float(packet.time_base or 0), packet.pts
+        step = 0 if now is None or last is None else (now - last) * unit
+        seconds += step if MIN_GAP < step <= MAX_GAP else (packet.duration or 0) * unit
+        last = now
+        yield seconds
+
+
+def _frames(packets: Iterator[Any], name: str) -> Iterator[tuple[float, Any]]:
+    """Each with the seconds of silence so far, which keep the sound in step with a picture.
+
+    Damaged packets are skipped, as players do, unless they are most of the stream.
+    """
     import av
 
-    good = bad = 0
+    good, bad, silence, clock = 0, 0, 0.0, None
     for packet in packets:
+        if clock is None:
+            clock = (packet.stream.container.start_time or 0) / av.time_base
         try:
             frames = packet.decode()
-        except av.InvalidDataError:
+        except av.FFmpegError:
             bad += 1
             continue
-        good += len(frames)
-        yield from frames
+        for frame in frames:
+            if not MIN_RATE <= frame.rate <= MAX_RATE:
+                raise ValueError("impossible sample rate")
+            gap = 0 if frame.time is None else frame.time - clock
+            silence += gap if MIN_GAP < gap <= MAX_GAP else 0
+            clock += frame.samples / frame.rate + (gap if abs(gap) > MIN_GAP else 0)
+            good += 1
+            yield silence, frame
     if bad > good:
         raise ValueError("mostly damaged")
     if bad:
         log.warning("%s is damaged or cut short; %d of its packets were skipped.", name, bad)
 
 
-def _chunks(frames: Iterator[Any], is_stereo: bool, size: int) -> Iterator[Audio]:
+def _chunks(frames: Iterator[tuple[float, Any]], is_stereo: bool, size: int) -> Iterator[Audio]:
     """At the first frame's rate: a broadcast or joined files can change their format midway."""
     import av
 
-    rate = 0
-    for (own_rate, _, layout), run in groupby(frames, lambda f: (f.rate, f.format.name, f.layout)):
-        if not MIN_RATE <= own_rate <= MAX_RATE:
-            raise ValueError("impossible sample rate")
+    def kind(timed: tuple[float, Any]) -> tuple[Any, ...]:
+        silence, frame = timed
+        return silence, frame.rate, frame.layout, frame.format.name
+
+    rate = filled = 0
+    for (silence, own_rate, layout, _), run in groupby(frames, kind):
         rate = rate or own_rate
+        while count := min(round(silence * rate) - filled, CHUNK):
+            filled += count
+            yield Audio(np.zeros((count, 2) if is_stereo else count, np.float32), rate)
         downmix = "stereo" if is_stereo and layout.nb_channels > 2 else None
         to_floats = av.AudioResampler("flt", downmix, rate)
-        for block in _gathered(run, size):
+        for block in _gathered((frame for _, frame in run), size):
             for floats in to_floats.resample(block):
                 channels = floats.to_ndarray().reshape(floats.samples, -1)
                 shares = np.full(channels.shape[1], 1 / channels.shape[1], np.float32)

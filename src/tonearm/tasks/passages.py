@@ -62,6 +62,8 @@ def _whole(
         return found
     again: list[Segment] = []
     for part in (window[start:stop] for start, stop in pairwise([0, *cuts, len(window)])):
+        if not part.is_voiced.any():
+            continue
         heard = yield from engine.hear(order_for(part, request))
         if heard.no_speech <= MAX_NO_SPEECH:  # It may have passed over this with good reason.
             again += yield from _whole(engine, part, request, heard, depth + 1)

@@ -120,7 +120,8 @@ class Take(Job[Audio]):
         super().__init__(notify, is_urgent=is_urgent)
         self.piece, self.seed, self.max_frames = piece, seed, max_frames
         self.is_streamed = is_streamed  # Whether to send the first audio as soon as it exists.
-        piece.on_change = lambda: self.wake()
+        if not piece.is_complete:  # It is a cycle, and a busy server pays for collecting those.
+            piece.on_change = lambda: self.wake()
 
     def frame_limit(self, text_ids: int, is_random: bool) -> int:
         """Random weights never end by themselves, so they get the usual pace."""

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import repeat
 
@@ -97,7 +97,7 @@ class Recorder:
             return
         takes = []
         for work in (self._waiting.popleft() for _ in range(count)):
-            piece, notify = replace(work.line.piece), partial(self._on_change, work)
+            piece, notify = work.line.piece, partial(self._on_change, work)
             seed = derived_seed(self._seed, piece.text, work.earlier + work.tries)
             work.take = Take(piece, seed, None, notify, is_streamed=False, is_urgent=False)
             work.tries += 1
@@ -176,7 +176,6 @@ class Recorder:
         if not take.outputs:
             raise ModelError(f"The model made no sound for {take.piece.excerpt}.")
         audio = Audio.join(list(take.outputs))
-        take.outputs.clear()  # A take and its piece refer to each other, and so are freed late.
         return from_pcm(to_pcm(Audio(trimmed(audio.samples, audio.rate), audio.rate)), audio.rate)
 
     def _settle(self, work: Work, is_final: bool) -> None:

@@ -9,7 +9,7 @@ from importlib import import_module
 import numpy as np
 import pytest
 import torch
-from support.tools import relative_error
+from support.tools import needs_gpu, relative_error
 
 from tonearm.kernels import reference
 from tonearm.kernels.ops import NO_TOKEN, Attention, Cache, Conv, Draw, Norm, Snake, Span
@@ -99,6 +99,18 @@ def test_linear(fast, bits, rows, depth, has_bias, norm_kind, activation, has_re
         expected = reference.linear(x, layer, residual=residual, **options)
         copy = residual.clone() if has_residual else None
         assert_close(fast.linear(x, layer, residual=copy, **options), expected, tolerance)
+
+
+@needs_gpu
+@pytest.mark.parametrize("bits", [8, 4])
+@pytest.mark.parametrize(("width", "activation"), [(4096, None), (12_288, "swiglu")])
+def test_large_quantised_products_are_right_every_time(fast, bits, width, activation):
+    """Only these take the tiles whose products run while the next weights are unpacked."""
+    weights = Weights(RandomTensors(DTYPE), torch.device(DEVICE), DTYPE, bits)
+    layer, x = load_linear(weights, 2048, width), random(2250, 2048)
+    first = fast.linear(x, layer, activation=activation)
+    assert_close(first, reference.linear(x, layer, activation=activation))
+    assert all(torch.equal(fast.linear(x, layer, activation=activation), first) for _ in range(300))
 
 
 def attention(heads, kv_heads, dim, window=None, has_norms=True):

@@ -122,8 +122,8 @@ def _matmul_tile(rows: int, width: int, is_gated: bool) -> dict[str, int]:
         sizes = 16, 16 if width <= 4096 else 32, 256, 2, 4
     elif rows <= 256:
         sizes = 32, 32, 128, 4, 4
-    else:
-        sizes = 128, 64 if is_gated else 128, 64, 4 if is_gated else 8, 3
+    else:  # With three stages, Triton 3.6 gives wrong sums for 4-bit weights on Hopper.
+        sizes = 128, 64 if is_gated else 128, 64, 4 if is_gated else 8, 2
     return dict(
         zip(("BLOCK_M", "BLOCK_N", "BLOCK_K", "num_warps", "num_stages"), sizes, strict=True)
     )

@@ -98,7 +98,7 @@ async def drive(stream, start, end, clients=0, rate=0):
             seen["gaps"].append(gap)
 
     async def keep_asking():
-        await asyncio.sleep(random.uniform(0, (start - time.time()) / 2))
+        await asyncio.sleep(random.uniform(0, 0.75 * (start - time.time())))
         while time.time() < end:
             await listen(time.time())
 

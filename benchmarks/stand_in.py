@@ -26,7 +26,7 @@ def perform(arrivals):
     while True:
         try:
             patience = max(0, waiting[0][0] - time.monotonic()) if waiting else None
-            due, take, sent = time.monotonic(), arrivals.get(timeout=patience), 0
+            take, due, sent = arrivals.get(timeout=patience), time.monotonic(), 0
         except queue.Empty:
             due, _, take, sent = heapq.heappop(waiting)
         count = min(sent or 1, LONGEST, take.max_frames - sent)
@@ -40,7 +40,7 @@ def perform(arrivals):
 
 
 def install():
-    arrivals = queue.SimpleQueue()
+    arrivals = queue.Queue()
     threading.Thread(target=perform, args=[arrivals], daemon=True).start()
     reader = Reader(RATE, 1, False, lambda takes: [arrivals.put(take) for take in takes])
     Synthesizer.load, Synthesizer.prepare = lambda self: None, lambda self, *wish: reader

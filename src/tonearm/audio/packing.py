@@ -78,7 +78,9 @@ class Packer:
 
     def _write(self, samples: Samples) -> None:
         if self._format == "pcm":
-            self._sink.write(np.rint(samples * 32768).clip(-32768, 32767).astype("<i2").tobytes())
+            scaled = samples * np.float32(32768)
+            np.rint(scaled, out=scaled).clip(-32768, 32767, out=scaled)
+            self._sink.write(scaled.astype("<i2").tobytes())
             return
         if self._encoder is None:
             encoder = Encoder(self._sink, self._formats[self._format])

@@ -36,8 +36,14 @@ MAKERS = {songs.KIND: songs.make}
 
 
 def create_app(service: Service) -> FastAPI:
-    # The pages that show the schema would run another site's scripts with this server's origin.
-    app = FastAPI(title="tonearm", version=tonearm.__version__, docs_url=None, redoc_url=None)
+    app = FastAPI(
+        title="tonearm",
+        version=tonearm.__version__,
+        docs_url=None,  # These pages would run another site's scripts with this server's origin.
+        redoc_url=None,
+        # Where OpenTelemetry is set up, FastAPI would send it clients' paths and errors' words.
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+    )
     for router in (*(protocol.router for protocol in PROTOCOLS), *map(jobs.routes_for, MAKERS)):
         app.include_router(router)
     app.add_exception_handler(HTTPException, _as_refusal)
@@ -63,7 +69,9 @@ def tune_interpreter() -> None:
     """For a process that is only a server, before it loads any model."""
     # At the usual 5 ms, the device would sit idle while its scheduler waited for the event loop.
     sys.setswitchinterval(0.0005)
-    gc.freeze()  # Or each full collection would stall every stream while it walked the imports.
+    # A full collection stalls every stream, so it skips what was imported, and comes seldom.
+    gc.freeze()
+    gc.set_threshold(5000, 4, 50)
 
 
 @asynccontextmanager

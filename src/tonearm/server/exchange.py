@@ -66,6 +66,7 @@ class Exchange:
                 raise BrokenOff from None
         finally:
             self._record()
+            del self._scope["exchange"]  # Cycles bring on collections, which stall every stream.
 
     def _admit(self) -> None:
         scope, service = self._scope, self.service
@@ -88,6 +89,7 @@ class Exchange:
         finally:
             if self._watcher:
                 self._watcher.cancel()
+            self._watcher = None
 
     async def _receive_body(self) -> Message:
         self._check_size(int(self._request_headers.get("content-length", 0)))

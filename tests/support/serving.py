@@ -16,7 +16,6 @@ import openai
 from prometheus_client.parser import text_string_to_metric_families
 from websockets.sync.client import connect
 
-from support.tools import eventually
 from tonearm.audio.clip import Audio
 from tonearm.audio.encode import FORMATS, Encoder
 from tonearm.server.run import Server
@@ -59,8 +58,9 @@ class Client:
         return self.http.get(f"/v1/models/{model}").json()["loaded"]
 
     def song_after(self, id, *statuses):
-        eventually(lambda: self.http.get(f"/v1/songs/{id}").json()["status"] not in statuses)
-        return self.http.get(f"/v1/songs/{id}").json()
+        while (job := self.http.get(f"/v1/songs/{id}").json())["status"] in statuses:
+            time.sleep(0.05)
+        return job
 
     def finished_song(self, reply):
         assert reply.status_code == 202, reply.text

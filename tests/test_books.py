@@ -145,6 +145,10 @@ Text with **bold**, a [link](https://example.org) and ![an image](a.png) a note.
 ### The End
 - one
 - two
+
+1984. It rained.
+
+1.
 """
 
 
@@ -152,7 +156,7 @@ def test_markdown_gives_up_its_marks():
     book = read_book(MARKDOWN.encode())
     assert outline(book) == [
         ("Chapter 1", ["Part One", "Chapter 1", "Text with bold, a link and a note."]),
-        ("Chapter 2: The End", ["Chapter 2", "The End", "one", "two"]),
+        ("Chapter 2: The End", ["Chapter 2", "The End", "one", "two", "1984. It rained.", "1985."]),
     ]
     assert (book.title, book.author, book.cover) == ("Rope", "Ann Vale, Bo Oak", None)
 

@@ -43,6 +43,8 @@ class Page(HTMLParser):
         self._level = self._linked = 0  # and characters within links to the book itself
         self._starts: dict[str, int] = {}  # Where in the text an open title, link or sup began.
         self._skipped, self._depth = "", 0
+        self._counts: list[int | None] = []  # The next number of each open list that has numbers.
+        self._number = ""  # of the item whose text is still to come
         self._is_preformatted = self._has_main = False
         self._wants_main = bool(re.search(r"<main[\s>]", html))
         # Not `close`, which takes quadratic time over a tag or comment that never ends.
@@ -77,7 +79,9 @@ class Page(HTMLParser):
         elif tag in self._starts:
             self._close_inline(tag, self._starts.pop(tag))
         elif _BLOCKS.fullmatch(tag):
-            self._end_block()
+            self._end_block(is_item_end=tag == "li")
+            if tag in ("ol", "ul") and self._counts:
+                self._counts.pop()
             self._level = 0 if tag in _HEADINGS else self._level
             self._is_preformatted &= tag != "pre"
             self._has_main &= tag != "main"
@@ -102,6 +106,11 @@ class Page(HTMLParser):
             self._text.append("\n")
         elif tag in ("td", "th") and "".join(self._text[-2:]).strip():
             self._text.append(", ")
+        elif tag in ("ol", "ul"):
+            start = re.fullmatch(r"\d{1,9}", values.get("start", "1"))
+            self._counts.append(int(start[0]) if start and tag == "ol" else None)
+        elif tag == "li" and self._counts and (count := self._counts[-1]) is not None:
+            self._number, self._counts[-1] = f"{count}. ", count + 1
         elif tag == "hr":
             self.draft.add(Block(""))
         elif tag == "meta" and (fact := _FACTS.get(values.get("name", "").lower())):
@@ -125,11 +134,13 @@ class Page(HTMLParser):
         elif text.isdigit() and is_power:
             self._text.insert(start, "^")
 
-    def _end_block(self) -> None:
+    def _end_block(self, is_item_end: bool = False) -> None:
         text, self._text = "".join(self._text), []
         is_navigation = self._linked and self._linked > 0.6 * len(text.strip()) and not self._level
         is_outside = self._wants_main and not self._has_main and self._level != 1
         self._linked, self._starts = 0, {}
+        if text.strip() or is_item_end:  # To Markdown, "1984. It rained." is also an item.
+            text, self._number = self._number + text, ""
         for part in () if is_navigation or is_outside else re.split(r"\n\s*\n", text):
             if lines := [" ".join(line.split()) for line in part.strip().splitlines()]:
                 words = "\n".join(lines).replace(" ,", ",")

@@ -1,0 +1,91 @@
+"""Which models are on disk and loaded, and what the machine is doing."""
+
+import time
+from functools import partial
+
+import psutil
+from fastapi import APIRouter, Request, Response
+from prometheus_client import Counter
+
+import tonearm
+from tonearm.models.plan import LANGUAGES as SUNG
+from tonearm.models.whisper.languages import NAMES as HEARD
+from tonearm.server.bodies import exchange_of
+from tonearm.server.casting import Delivery, cast
+from tonearm.server.directory import Model
+from tonearm.server.replies import Json, json_reply
+from tonearm.server.threads import in_thread
+from tonearm.tasks.storage import bytes_on_disk
+from tonearm.text.languages import NAMES as SPOKEN
+
+router = APIRouter(tags=["operation"])
+LANGUAGES = {
+    "speech": list(SPOKEN),
+    "transcription": list(HEARD),
+    "music": [code for code in SUNG if code != "unknown"],
+}
+
+
+@router.get("/v1/catalog")
+async def get_catalog(request: Request) -> Response:
+    """Each model's size, licence and state, and each task's default model and languages."""
+    service = exchange_of(request).service
+    directory, models = service.directory, service.directory.listed()
+    entries = await in_thread(partial(list, map(_describe, models)))
+    for model, entry in zip(models, entries, strict=True):
+        entry["loaded"] = service.models.is_loaded(model)
+        entry["loading"] |= service.models.is_loading(model)
+    tasks = ("transcription", "music", "conversation")
+    defaults = {task: directory.find(None, task).name for task in tasks}
+    defaults["speech"] = (await cast(service, Delivery(), ""))[0].name
+    return json_reply({"models": entries, "defaults": defaults, "languages": LANGUAGES})
+
+
+@router.get("/v1/status")
+async def get_status(request: Request) -> Response:
+    """Of the process that answers. Two readings of its running totals give a speed."""
+    service, memory = exchange_of(request).service, psutil.virtual_memory()
+    return json_reply(
+        {
+            "version": tonearm.__version__,
+            "time": time.time(),
+            "memory": {"used": psutil.Process().memory_info().rss, "total": memory.total},
+            "gpu": _gpu(service.settings.device) if service.directory.has_gpu else None,
+            "jobs": service.active["jobs"],
+            "spoken_seconds": _total(service.metrics.spoken),
+            "heard_seconds": _total(service.metrics.heard),
+        }
+    )
+
+
+def _describe(model: Model) -> Json:
+    checkpoint = model.checkpoint
+    (here, arriving), is_whole = bytes_on_disk(checkpoint), checkpoint.is_here
+    return {
+        "id": model.name,
+        "tasks": model.tasks,
+        "about": checkpoint.about,
+        "licence": checkpoint.licence,
+        "notice": checkpoint.notice,
+        "bytes": here if is_whole else checkpoint.megabytes * 10**6,
+        "bytes_on_disk": here + arriving,
+        "on_disk": is_whole,
+        # A Qwen3-TTS family counts as loaded before it fetches the checkpoint that it needs.
+        "loading": bool(arriving) and checkpoint.family == "qwen3_tts",
+    }
+
+
+def _gpu(name: str | None) -> Json:
+    import torch
+
+    from tonearm.runtime.device import choose_device
+
+    device = choose_device(name)
+    card = torch.cuda.get_device_properties(device)
+    used = torch.cuda.memory_reserved(device)
+    return {"name": card.name, "used": used, "total": card.total_memory}
+
+
+def _total(counter: Counter) -> float:
+    samples = (sample for family in counter.collect() for sample in family.samples)
+    return sum(sample.value for sample in samples if sample.name.endswith("_total"))

@@ -1,0 +1,103 @@
+"""Long recordings as jobs, and subtitles from a transcript that has been corrected."""
+
+import io
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO, Literal
+
+from fastapi import APIRouter, Request, Response
+
+from tonearm.audio.encode import FORMATS, Encoder
+from tonearm.server import jobs
+from tonearm.server.bodies import Body, Recording, documented, exchange_of, read, read_clip
+from tonearm.server.errors import blaming, too_large
+from tonearm.server.jobs import Output
+from tonearm.server.replies import Json
+from tonearm.server.service import Service
+from tonearm.server.settings import MAX_CLIP, MEGABYTE
+from tonearm.server.threads import Brake, in_thread, with_brake
+from tonearm.server.transcription import Hints, listener
+
+KIND = "transcript"
+MEDIA_TYPES = {"json": "application/json", "vtt": "text/vtt"}
+router = APIRouter(tags=["transcripts"])
+
+
+class TranscriptOrder(Hints):
+    file: Recording
+    translate: bool = False
+
+
+class Subtitles(Body):
+    transcript: Json
+    response_format: Literal["srt", "vtt", "txt", "json"] = "srt"
+    width: int | None = None
+    lines: int | None = None
+    seconds: float | None = None
+
+
+@router.post("/v1/transcripts", status_code=202, openapi_extra=documented(TranscriptOrder))
+async def create_transcript(request: Request) -> Response:
+    """Checks the recording and queues it. The output is the library's JSON, with word times."""
+    service, body = exchange_of(request).service, await read(request, TranscriptOrder)
+    options = body.options() | ({"translate": True} if body.translate else {})
+    model = service.directory.find(body.model, "translation" if body.translate else "transcription")
+    if model.checkpoint.family == "whisper":
+        options["words"] = True
+    with blaming("file"):
+        sound, seconds = await with_brake(_sound_of, body.file)
+    return await jobs.submit(service, KIND, (body.model, sound, seconds, options))
+
+
+@router.post("/v1/subtitles", openapi_extra=documented(Subtitles))
+async def create_subtitles(request: Request) -> Response:
+    """Where a segment's text was changed, its words are timed anew."""
+    body = await read(request, Subtitles)
+
+    def render() -> str:
+        from tonearm.tasks.correction import read_transcript  # It imports torch.
+
+        with blaming("transcript"):
+            transcript = read_transcript(body.transcript)
+        return transcript.render(body.response_format, **body.pick(["width", "lines", "seconds"]))
+
+    media_type = MEDIA_TYPES.get(body.response_format, "text/plain")
+    return Response(await in_thread(render), media_type=media_type)
+
+
+async def make(service: Service, order: Any, folder: Path, brake: Brake) -> list[Output]:
+    name, sound, seconds, options = order
+    counted = 0.0
+
+    def progress(share: float) -> None:
+        nonlocal counted
+        service.metrics.heard.inc(max(share - counted, 0) * seconds)
+        counted = max(share, counted)
+        brake("transcribing", share)
+
+    brake("loading", 0)
+    async with listener(service, name, options) as model:
+        work = partial(model.transcribe, sound, progress=progress, **options)
+        transcript = await in_thread(work, brake.stop)
+    await in_thread(partial(transcript.save, path := folder / "transcript.json"))
+    facts = {"language": transcript.language, "duration": transcript.duration}
+    return [Output(path, MEDIA_TYPES["json"], facts)]
+
+
+def _sound_of(file: BinaryIO, progress: Brake) -> tuple[bytes, float]:
+    """With its seconds. An order is held whole, so of a large file only the sound is kept."""
+    from tonearm.tasks.activity import RATE  # These import torch.
+    from tonearm.tasks.windows import Sound
+
+    sound, size = Sound(file), file.seek(0, 2)
+    file.seek(0)
+    if size <= MAX_CLIP:
+        next(sound.samples())
+        return read_clip(file, "file"), sound.length
+    with Encoder(packed := io.BytesIO(), FORMATS["flac"]) as encoder:
+        for samples in sound.samples():
+            progress()
+            encoder.write(samples, RATE)
+            if packed.tell() > MAX_CLIP:
+                raise too_large("sound", f"{MAX_CLIP // MEGABYTE} MB as FLAC", "file")
+    return packed.getvalue(), sound.length

@@ -1,0 +1,85 @@
+"""Reading a transcript's JSON back, with word times that follow corrections to its text."""
+
+from dataclasses import replace
+from itertools import accumulate, pairwise
+from typing import Any
+
+from rapidfuzz.distance import Levenshtein
+
+from tonearm.errors import Error
+from tonearm.models.options import Limits, number, string
+from tonearm.tasks.cues import one_line
+from tonearm.tasks.transcript import JSON_VERSION, Segment, Transcript, Word
+from tonearm.tasks.word_times import WORD
+
+MAX_SEGMENT = 10_000  # characters, or words; comparing two texts takes the product of their sizes
+_SECONDS: Limits = (float, 0, 10**6)
+
+
+def read_transcript(values: dict[str, Any]) -> Transcript:
+    """From the parsed JSON of `Transcript.render`, in which any segment's text may be edited."""
+    if values.get("version", JSON_VERSION) != JSON_VERSION:
+        raise Error(f"This tonearm cannot read a transcript of version {values['version']!r}.")
+    try:
+        segments = [_segment(segment) for segment in values["segments"]]
+    except (AttributeError, KeyError, TypeError):
+        raise Error("A transcript needs segments, each with a start, an end and a text.") from None
+    if any(later.start < earlier.start for earlier, later in pairwise(segments)):
+        raise Error("The transcript's segments are out of order.")
+    duration = values.get("duration") and number("duration", values["duration"], _SECONDS)
+    return Transcript(segments, _language(values), duration or None)
+
+
+def correct(segment: Segment, text: str) -> Segment:
+    """Words that stay keep their times. New ones share the time of those that they replace."""
+    text, old = one_line(text), segment.words
+    if max(len(text), len(old)) > MAX_SEGMENT:
+        raise Error(f"A segment is over the limit of {MAX_SEGMENT:,} characters.")
+    if not old or _unspaced(text) == _unspaced("".join(word.text for word in old)):
+        return replace(segment, text=text)
+    new = [word.strip() for word in WORD.findall(f" {text}")]
+    words: list[Word] = []
+    changes = Levenshtein.opcodes([_key(word.text) for word in old], list(map(_key, new)))
+    taken = 0  # of the old words
+    for at, new_at, size in changes.as_matching_blocks():  # The last is empty, at both ends.
+        before = words[-1].end if words else segment.start
+        after = old[at].start if size else segment.end
+        span = (old[taken].start, old[at - 1].end) if at > taken else (min(before, after), after)
+        words += _spread(new[len(words) : new_at], *span)
+        words += [replace(old[at + n], text=new[new_at + n]) for n in range(size)]
+        taken = at + size
+    return replace(segment, text=text, words=words)
+
+
+def _spread(texts: list[str], start: float, end: float) -> list[Word]:
+    letters = [0, *accumulate(map(len, texts))]
+    times = [start + (end - start) * count / (letters[-1] or 1) for count in letters]
+    return list(map(Word, times, times[1:], texts))
+
+
+def _key(word: str) -> str:
+    return "".join(filter(str.isalnum, word.casefold()))
+
+
+def _unspaced(text: str) -> str:
+    return "".join(text.split())
+
+
+def _segment(values: dict[str, Any]) -> Segment:
+    words = [
+        Word(*_timed(word), number("confidence", word.get("confidence", 1), (float, 0, 1)))
+        for word in values.get("words") or ()
+    ]
+    segment = Segment(*_timed(values), words, _language(values))
+    return correct(segment, segment.text)
+
+
+def _timed(values: dict[str, Any]) -> tuple[float, float, str]:
+    start, end = (number(edge, values[edge], _SECONDS) for edge in ("start", "end"))
+    if end < start:
+        raise Error(f"The text that starts at {start:g} seconds ends before that.")
+    return start, end, string("text", values["text"]).encode(errors="ignore").decode()
+
+
+def _language(values: dict[str, Any]) -> str | None:
+    return string("language", values.get("language") or "") or None

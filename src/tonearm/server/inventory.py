@@ -1,7 +1,6 @@
 """Which models are on disk and loaded, and what the machine is doing."""
 
 import time
-from functools import partial
 
 import psutil
 from fastapi import APIRouter, Request, Response
@@ -31,7 +30,7 @@ async def get_catalog(request: Request) -> Response:
     """Each model's size, licence and state, and each task's default model and languages."""
     service = exchange_of(request).service
     directory, models = service.directory, service.directory.listed()
-    entries = await in_thread(partial(list, map(_describe, models)))
+    entries = await in_thread(lambda: list(map(_describe, models)))
     for model, entry in zip(models, entries, strict=True):
         entry["loaded"] = service.models.is_loaded(model)
         entry["loading"] |= service.models.is_loading(model)

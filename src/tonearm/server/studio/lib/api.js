@@ -6,7 +6,8 @@ import { recall, remember } from "./saved.js";
 import { size } from "./words.js";
 
 const LOST = "The server cannot be reached. Check that tonearm serve is still running.";
-const RETRYING = "The connection to the server is lost. This page reconnects when it is back.";
+const RETRYING =
+  "The connection is lost. Start the server again if it stopped; this page reconnects.";
 const NO_MODEL = "Check the server’s connection and disk, or choose a model that is on disk.";
 const banner = document.querySelector("#banner");
 

@@ -7,6 +7,7 @@ import { playButton } from "./player.js";
 import { capital } from "./words.js";
 
 export const SAMPLE = "The tide was out, and the boats lay still in the harbour.";
+const KOKORO = /^[a-z][fm]_/;
 const previews = new Map();
 
 /** A saved voice's `created_at` tells it from an earlier one of the same name. */
@@ -21,9 +22,10 @@ export async function preview(voice, model, signal) {
 
 export const isSaved = (voice) => "created_at" in voice;
 
-/** Piper's names hold a locale and a quality, which the catalog's description covers. */
+/** Without the locale and quality of Piper's names, or the two letters before Kokoro's. */
 export function voiceName(id = "") {
-  return capital(id.replace(/^\w+_[A-Z]{2}-(\w+)-\w+$/, "$1").replaceAll("_", " ")) || "Default";
+  const name = id.replace(/^\w+_[A-Z]{2}-(\w+)-\w+$/, "$1").replace(KOKORO, "");
+  return name.split("_").map(capital).join(" ") || "Default";
 }
 
 /** Returns its `fields` for a form, and `refresh`, which lists the chosen model's voices. */
@@ -54,20 +56,15 @@ export function casting(catalog) {
 
   function option(voice) {
     const name = voiceName(voice.id);
-    const about = isSaved(voice) ? "Saved" : catalog.models.find((m) => m.id === voice.id)?.about;
+    const known = catalog.models.find(({ id }) => id === voice.id) ?? voice;
+    const about = isSaved(voice) ? "Saved" : (known.about ?? (KOKORO.test(voice.id) && voice.id));
     const radio = h("input", { type: "radio", name: "shown_voice", value: voice.id });
     radio.oninput = () => (chosen.value = voice.id);
     const sample = (signal) => ((error.textContent = ""), preview(voice, modelName(), signal));
     return h(
       "div",
       { class: "voice" },
-      h(
-        "label",
-        {},
-        radio,
-        h("strong", {}, name),
-        h("span", { class: "hint" }, voice.about ?? about),
-      ),
+      h("label", {}, radio, h("strong", {}, name), h("span", { class: "hint" }, about)),
       playButton(`Preview ${name}`, sample, ({ message }) => (error.textContent = message)),
     );
   }
@@ -87,6 +84,8 @@ export function casting(catalog) {
     fill(list, [{ id: "", about: "The model’s choice" }, ...own].map(option));
     if (listed && !own.some((voice) => voice.id === chosen.value)) chosen.value = "";
     showChoice();
+    const place = list.querySelector(".voice:has(:checked)")?.offsetTop ?? 0;
+    list.scrollTop = place - list.clientHeight / 2;
   }
 
   chosen.addEventListener("refresh", showChoice);

@@ -17,7 +17,7 @@ export async function speak(catalog) {
   const form = new Form(
     "speak",
     say,
-    field("Text", area("input", 6, "What should it say?"), { params: "input text" }),
+    field("Text", area("input", 5, "What should it say?"), { params: "input text" }),
     voices.fields,
     more(field("Seed", number("seed", "New for each take"), { hint: "A seed repeats a take." })),
     h(

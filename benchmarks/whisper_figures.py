@@ -58,12 +58,16 @@ def normaliser():
     return EnglishTextNormalizer(json.loads(Path(path).read_bytes()))
 
 
-def error_rate(names, texts):
+def error_rate(references, texts):
     import jiwer
 
-    said = {row["file"]: row["text"] for row in table("transcripts.tsv")}
-    sides = ([normaliser()(text) for text in side] for side in ([said[n] for n in names], texts))
+    sides = ([normaliser()(text) for text in side] for side in (references, texts))
     return f"WER {jiwer.wer(*sides):.1%}"
+
+
+def said(*names):
+    texts = {row["file"]: row["text"] for row in table("transcripts.tsv")}
+    return [texts[name] for name in names]
 
 
 def samples(name):
@@ -88,7 +92,7 @@ def accuracy(load):
     clips = [name for name in files if re.match("ls-|lj-|fleurs-en", name)]
     for label, names in [*((name, [name]) for name in LONG), (f"{len(clips)} clips", clips)]:
         transcripts = load().transcribe_many([SPEECH / name for name in names])
-        print(label, error_rate(names, [each.text for each in transcripts]), flush=True)
+        print(label, error_rate(said(*names), [each.text for each in transcripts]), flush=True)
 
 
 @main.command()
@@ -118,7 +122,7 @@ def speed(load, names, peer_python, peer_model, runs):
             rounds = [[run(way, name) for way in ways] for _ in range(runs)]
             for way, results in zip(ways, zip(*rounds, strict=True), strict=True):
                 seconds = statistics.median(seconds for seconds, _ in results)
-                print(f"{name}, {way}: {seconds:.2f} s, {error_rate([name], [results[0][1]])}")
+                print(f"{name}, {way}: {seconds:.2f} s, {error_rate(said(name), [results[0][1]])}")
 
 
 @main.command()
@@ -143,12 +147,14 @@ def memory(hours):
 
 @main.command()
 @click.argument("name")
+@click.option("--clips", type=int, help="Stop after this many of the joined clips.")
 @click.pass_obj
-def live(load, name):
+def live(load, name, clips):
     """At speaking pace. A delay is from the end of a joined clip's speech to its last word."""
     from difflib import SequenceMatcher
 
-    model, audio = load(), samples(name)
+    clips = table(f"{Path(name).stem}.segments.tsv")[:clips]
+    model, audio = load(), samples(name)[: int((float(clips[-1]["end"]) + 0.3) * RATE)]
     offline = model.transcribe(audio, words=True)
 
     def chunks():
@@ -164,11 +170,12 @@ def live(load, name):
     plain = ([re.sub(r"\W", "", word.lower()) for word in side] for side in sides)
     matches = SequenceMatcher(None, *plain, autojunk=False).get_opcodes()
     delays = []
-    for clip in table(f"{Path(name).stem}.segments.tsv"):
+    for clip in clips:
         last = sum(word.start < float(clip["end"]) for word in offline.words) - 1
         first, _, start, stop = next(m[1:] for m in matches if m[1] <= last < m[2])
         delays.append(arrivals[min(start + last - first, stop - 1)] - offline.words[last].end)
-    print(f"live {error_rate([name], [text])}, offline {error_rate([name], [offline.text])}")
+    reference = [" ".join(clip["text"] for clip in clips)]
+    print(f"live {error_rate(reference, [text])}, offline {error_rate(reference, [offline.text])}")
     print(f"delay: median {np.median(delays):.2f} s, most {max(delays):.2f} s of {len(delays)}")
 
 

@@ -11,11 +11,11 @@ from dataclasses import replace
 from itertools import pairwise
 
 from tonearm.audio.clip import Samples
-from tonearm.models.transcription import TranscriptionRequest
+from tonearm.models.transcription import FALLBACK, TranscriptionRequest
 from tonearm.models.whisper.engine import MAX_TOKENS, Hearing
 from tonearm.models.whisper.recognizer import Recognizer
 from tonearm.tasks.cues import join
-from tonearm.tasks.passages import order_for
+from tonearm.tasks.passages import is_invented, order_for
 from tonearm.tasks.windows import FRAME_SECONDS, PADDING, SHORTEST, Window, scored
 from tonearm.tasks.word_times import Spoken, timed_words
 
@@ -27,6 +27,7 @@ PHRASE_PAUSE = 0.25
 FIRST_LOOK, SURE_LOOK = 2.0, 5.0  # Seconds of audio that a language is told from, and fixed by.
 PATIENCE = 1.5  # The least audio between passes, as a multiple of the time that one takes.
 LONGEST, KEPT, FULL = 22, 12, 29  # Seconds held: when to drop some, down to what, and the most.
+MOST_SAID = MAX_TOKENS * 3 // 4  # The tokens held, which leave room for a prompt and for more.
 
 
 def listen(
@@ -52,11 +53,8 @@ class _Listener:
 
     def add(self, frame: Window) -> str:
         self._voiced = self._voiced + 1 if frame.is_voiced[0] else 0
-        if (
-            self._voiced == SHORTEST
-            and self._is_owing
-            and self._quiet * FRAME_SECONDS > PHRASE_PAUSE
-        ):
+        has_paused = self._is_owing and self._quiet * FRAME_SECONDS > PHRASE_PAUSE
+        if has_paused and self._voiced == SHORTEST:
             self._waited = HOP - PHRASE_MARGIN  # A phrase has ended, and the next word shows how.
         self._quiet = 0 if self._voiced >= SHORTEST else self._quiet + 1
         self._is_owing |= not self._quiet
@@ -87,6 +85,9 @@ class _Listener:
         model, started = self._model, time.monotonic()
         order = order_for(self._held, self._request, said=self._said)
         (hearing,) = model.jobs.run([model.engine.hear(order)])
+        if is_final and hearing.draft.is_looping:
+            warmer = replace(order, request=replace(self._request, temperatures=FALLBACK[1:]))
+            (hearing,) = model.jobs.run([model.engine.hear(warmer)])
         # A slow machine makes fewer passes, or it would fall ever further behind.
         self._waited, self._hop = 0, max(HOP, PATIENCE * (time.monotonic() - started))
         if self._seconds >= SURE_LOOK and hearing.languages[hearing.language] > 0.8:
@@ -94,7 +95,7 @@ class _Listener:
         words, count = timed_words(hearing, self._held, model.tokenizer), len(hearing.tokens)
         if not is_final:
             count = max(self._ripe(words, count), default=0) if hearing.draft.is_good else 0
-        text = self._give(hearing, count) if words else ""
+        text = self._give(hearing, count) if words and not is_invented(hearing) else ""
         self._drop_old(words)
         return text
 
@@ -102,7 +103,7 @@ class _Listener:
         """The counts of tokens that may be given out."""
         end = Spoken("", self._seconds, self._seconds, 0, count)
         for word, following in pairwise([*words, end]):
-            ends_phrase = not word.text[-1].isalnum() or following.start - word.end > PHRASE_PAUSE
+            ends_phrase = word.is_punctuated or following.start - word.end > PHRASE_PAUSE
             margin = PHRASE_MARGIN if ends_phrase else WORD_MARGIN
             # The model ends any text with a full stop, even where its audio was cut off.
             if self._seconds - word.end >= margin * (2 if following is end else 1):
@@ -121,7 +122,7 @@ class _Listener:
 
     def _drop_old(self, words: list[Spoken]) -> None:
         """Up to the longest pause between words that have been given out."""
-        if self._seconds <= LONGEST and len(self._said) <= MAX_TOKENS * 3 // 4:
+        if self._seconds <= LONGEST and len(self._said) <= MOST_SAID:
             return
         given = [word for word in words if word.first < len(self._said)]
         joints = [
@@ -132,3 +133,6 @@ class _Listener:
             _, gap, after = max(joints, key=lambda joint: joint[:2])
             self._held = self._held[round((after.start - gap / 2) / FRAME_SECONDS) :]
             self._said = self._said[after.first :]
+        if len(self._said) > MOST_SAID:
+            end = given[-1].end if given else self._seconds
+            self._held, self._said = self._held[round(end / FRAME_SECONDS) :], []

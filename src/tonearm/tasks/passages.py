@@ -45,6 +45,11 @@ def order_for(window: Window, request: TranscriptionRequest, **known: Any) -> Or
     return Order(window.levelled() if request.vad else window.samples, request, **known)
 
 
+def is_invented(hearing: Hearing) -> bool:
+    """As "Music" is, for music that the detector took for a voice."""
+    return hearing.draft.logprob < MIN_LOGPROB and hearing.no_speech > DOUBTED_SPEECH
+
+
 def hear(engine: Engine, window: Window, request: TranscriptionRequest) -> Work[Passage]:
     hearing = yield from engine.hear(order_for(window, request))
     found = yield from _whole(engine, window, replace(request, language=hearing.language), hearing)
@@ -55,8 +60,8 @@ def _whole(
     engine: Engine, window: Window, request: TranscriptionRequest, hearing: Hearing, depth: int = 0
 ) -> Work[list[Segment]]:
     """Whisper can leap over whole sentences, but seldom over those that start a window."""
-    if hearing.draft.logprob < MIN_LOGPROB and hearing.no_speech > DOUBTED_SPEECH:
-        return []  # Such as "Music", for music that the detector took for a voice.
+    if is_invented(hearing):
+        return []
     found = list(segments(timed_words(hearing, window, engine.tokenizer), window, hearing))
     if depth == MAX_DEPTH or not (cuts := _cuts(hearing, window, request)):
         return found
@@ -91,11 +96,11 @@ def _cuts(hearing: Hearing, window: Window, request: TranscriptionRequest) -> li
 
 def segments(words: Sequence[Spoken], window: Window, hearing: Hearing) -> Iterator[Segment]:
     """One for each sentence, or for each part of one that has a long pause in it."""
-    starts = [round(window.time(word.start), 3) for word in words]
-    timed = [
-        Word(start, max(start, round(window.time(w.end, True), 3)), w.text.strip(), w.confidence)
-        for start, w in zip(starts, words, strict=True)
-    ]
+    timed = []
+    for spoken in words:  # By its length, so that no word spans sound that was cut out.
+        start = window.time(spoken.start)
+        edges = round(start, 3), round(start + spoken.end - spoken.start, 3)
+        timed.append(Word(*edges, spoken.text.strip(), spoken.confidence))
     draft, first = hearing.draft, 0
     figures = draft.temperature, draft.logprob, draft.compression, hearing.no_speech
     for stop, word in enumerate(timed, 1):

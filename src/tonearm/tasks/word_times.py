@@ -1,6 +1,7 @@
 """From what Whisper heard in a window, and where it listened, to words with times."""
 
 import re
+import unicodedata
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
 from itertools import pairwise
@@ -23,7 +24,10 @@ LAG = 0.04  # Attention reaches a sound this long before it starts.
 HASTE = 0.1  # Before a pause, it moves on to the next word this much earlier still.
 SHORTEST_WORD, SHORTEST_PAUSE, SURE_PAUSE = 0.06, 0.16, 0.4  # A stop consonant is no pause.
 REACH = 0.3  # The most sound that an edge moves across, to reach a pause that may be none.
-OVER_NOISE, MOST_NOISE, NEARBY = 10 ** (12 / 20), 10 ** (-18 / 20), 60
+NEARBY = 60  # positions
+# Sound is this far over the quietest nearby, unless that is too near the loudest.
+OVER_NOISE, MOST_NOISE = 10 ** (12 / 20), 10 ** (-18 / 20)
+PUNCTUATION_BONUS = 0.1  # Seconds of sound by which a pause prefers to follow punctuation.
 _LETTERS = re.compile(r"[^\W_](?:.*[^\W_])?")  # From the first to the last.
 _OPENERS = "(\\[¿¡“«„（「『《"
 _MARKS = rf"(?:[^\w\s{_OPENERS}]|ー)*"
@@ -42,15 +46,17 @@ class Spoken:
     confidence: float
     first: int  # The first of the window's tokens that belongs to it.
 
+    @property
+    def is_punctuated(self) -> bool:
+        return unicodedata.category(self.text[-1]).startswith("P")
+
 
 def timed_words(hearing: Hearing, window: Window, tokenizer: Tokenizer) -> list[Spoken]:
     text, offsets = _offsets(hearing.tokens, tokenizer)
     if not _LETTERS.search(text):
         return []
-    starts, odds = (
-        (_warp(hearing.attention) * STEP + LAG).tolist(),
-        np.exp(hearing.logprobs).tolist(),
-    )
+    starts = (_warp(hearing.attention) * STEP + LAG).tolist()
+    odds = np.exp(hearing.logprobs).tolist()
 
     def token_of(character: int) -> int:
         """A character can take several tokens, of which only the last adds to the text."""
@@ -120,7 +126,7 @@ def _fit_to_pauses(words: list[Spoken], is_sounding: NDArray[np.bool_]) -> None:
     # How much sound has passed on each side of each joint, the window's ends included.
     lows = np.interp([0, *(word.end for word in words)], times, heard)
     highs = np.interp([*(word.start for word in words), length], times, heard)
-    bonus = np.array([0.1, *(0.1 * (not word.text[-1].isalnum()) for word in words)])
+    bonus = PUNCTUATION_BONUS * np.array([True, *(word.is_punctuated for word in words)])
     pauses: dict[int, tuple[float, float]] = {}
     for first, stop in runs(~is_sounding):
         start, end = first * STEP, stop * STEP

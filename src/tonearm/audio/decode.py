@@ -200,7 +200,7 @@ def _chunks(frames: Iterator[tuple[float, Any]], is_stereo: bool, size: int) -> 
             for floats in to_floats.resample(block):
                 channels = floats.to_ndarray().reshape(floats.samples, -1)
                 shares = np.full(channels.shape[1], 1 / channels.shape[1], np.float32)
-                mixed = channels[:, [0, -1]] if is_stereo else channels.dot(shares)
+                mixed = channels[:, [0, -1]] if is_stereo else np.einsum("ij,j", channels, shares)
                 yield Audio(np.asarray(mixed, np.float32), rate)
 
 

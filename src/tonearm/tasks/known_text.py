@@ -17,7 +17,7 @@ from tonearm.tasks.cues import one_line
 from tonearm.tasks.passages import order_for, segments
 from tonearm.tasks.transcript import Segment
 from tonearm.tasks.windows import FRAME_SECONDS, Sound, Window, pack, scored
-from tonearm.tasks.word_times import WORD, timed_words
+from tonearm.tasks.word_times import WORD
 
 WINDOW_SECONDS = 20  # Some scripts take too many tokens for the whole 30.
 MAX_LETTERS = 40  # in a second, which is over twice the pace of brisk speech
@@ -49,7 +49,7 @@ def align(
         orders = (order_for(w, request, said=tokens, is_known=True) for w, tokens in read)
         hearings = model.jobs.run([engine.hear(order) for order in orders])
         for (window, _), hearing in zip(read, hearings, strict=True):
-            yield from segments(timed_words(hearing, window, model.tokenizer), window, hearing)
+            yield from segments(window, hearing, model.tokenizer)
         progress(min(batch[-1].time(0) / max(sound.length, sound.duration), 1) if held else 1)
 
 

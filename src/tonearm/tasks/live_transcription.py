@@ -15,7 +15,7 @@ from tonearm.models.transcription import FALLBACK, TranscriptionRequest
 from tonearm.models.whisper.engine import MAX_TOKENS, Hearing
 from tonearm.models.whisper.recognizer import Recognizer
 from tonearm.tasks.cues import join
-from tonearm.tasks.passages import is_invented, order_for
+from tonearm.tasks.passages import SURE, is_invented, order_for
 from tonearm.tasks.windows import FRAME_SECONDS, PADDING, SHORTEST, Window, scored
 from tonearm.tasks.word_times import Spoken, timed_words
 
@@ -58,7 +58,7 @@ class _Listener:
             self._waited = HOP - PHRASE_MARGIN  # A phrase has ended, and the next word shows how.
         self._quiet = 0 if self._voiced >= SHORTEST else self._quiet + 1
         self._is_owing |= not self._quiet
-        self._held += frame
+        self._held = Window.join(self._held, frame)
         if self._quiet >= FORGET:
             self._held, self._said, self._waited = self._held[-PADDING:], [], 0
             return ""
@@ -90,7 +90,7 @@ class _Listener:
             (hearing,) = model.jobs.run([model.engine.hear(warmer)])
         # A slow machine makes fewer passes, or it would fall ever further behind.
         self._waited, self._hop = 0, max(HOP, PATIENCE * (time.monotonic() - started))
-        if self._seconds >= SURE_LOOK and hearing.languages[hearing.language] > 0.8:
+        if self._seconds >= SURE_LOOK and hearing.languages[hearing.language] >= SURE:
             self._request = replace(self._request, language=hearing.language)
         words, count = timed_words(hearing, self._held, model.tokenizer), len(hearing.tokens)
         if not is_final:

@@ -1,7 +1,7 @@
 """Hearing a window as segments, and hearing again any speech that the model passed over."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
@@ -14,11 +14,13 @@ from tonearm.runtime.waits import Work
 from tonearm.tasks.cues import LONG_GAP
 from tonearm.tasks.transcript import Segment, Word
 from tonearm.tasks.windows import FRAME_SECONDS, Window
-from tonearm.tasks.word_times import STEP, Spoken, timed_words
+from tonearm.tasks.word_times import STEP, timed_words
+from tonearm.text.tokenizer import Tokenizer
 
 MAX_UNHEARD = 1.8  # Seconds of speech. Up to 1.7 pass between tokens when none is missing.
 MAX_DEPTH = 3
 DOUBTED_SPEECH = 0.2
+SURE = 0.8  # The odds of a language that leave little doubt.
 _SENTENCE_END = re.compile(r"(?<!\b[A-Z])(?<!\b[DM][rs])(?<!\bSt)(?<!\bMrs)[.!?…。！？؟।]\W*$")
 
 
@@ -34,10 +36,12 @@ class WhisperSegment(Segment):
 
 @dataclass(frozen=True)
 class Passage:
-    segments: list[Segment]
-    language: str
-    languages: dict[str, float]
-    logprob: float
+    first: Hearing  # of the whole window
+    parts: list[tuple[Window, Hearing]]  # that one, or those that replace it
+
+    def segments(self, tokenizer: Tokenizer) -> list[Segment]:
+        """For the caller's thread: on the scheduler's, the device would wait for it."""
+        return [s for window, hearing in self.parts for s in segments(window, hearing, tokenizer)]
 
 
 def order_for(window: Window, request: TranscriptionRequest, **known: Any) -> Order:
@@ -52,28 +56,27 @@ def is_invented(hearing: Hearing) -> bool:
 
 def hear(engine: Engine, window: Window, request: TranscriptionRequest) -> Work[Passage]:
     hearing = yield from engine.hear(order_for(window, request))
-    found = yield from _whole(engine, window, replace(request, language=hearing.language), hearing)
-    return Passage(found, hearing.language, hearing.languages, hearing.draft.logprob)
+    request = replace(request, language=hearing.language)
+    return Passage(hearing, (yield from _whole(engine, window, request, hearing)))
 
 
 def _whole(
     engine: Engine, window: Window, request: TranscriptionRequest, hearing: Hearing, depth: int = 0
-) -> Work[list[Segment]]:
+) -> Work[list[tuple[Window, Hearing]]]:
     """Whisper can leap over whole sentences, but seldom over those that start a window."""
     if is_invented(hearing):
         return []
-    found = list(segments(timed_words(hearing, window, engine.tokenizer), window, hearing))
     if depth == MAX_DEPTH or not (cuts := _cuts(hearing, window, request)):
-        return found
-    again: list[Segment] = []
+        return [(window, hearing)]
+    parts = []
     for part in (window[start:stop] for start, stop in pairwise([0, *cuts, len(window)])):
         if not part.is_voiced.any():
             continue
         heard = yield from engine.hear(order_for(part, request))
         if heard.no_speech <= MAX_NO_SPEECH:  # It may have passed over this with good reason.
-            again += yield from _whole(engine, part, request, heard, depth + 1)
-    before, after = (sum(len(segment.text) for segment in each) for each in (found, again))
-    return again if hearing.is_cut or after > before else found
+            parts += yield from _whole(engine, part, request, heard, depth + 1)
+    has_gained = sum(len(heard.tokens) for _, heard in parts) > len(hearing.tokens)
+    return parts if hearing.is_cut or has_gained else [(window, hearing)]
 
 
 def _cuts(hearing: Hearing, window: Window, request: TranscriptionRequest) -> list[int]:
@@ -94,9 +97,9 @@ def _cuts(hearing: Hearing, window: Window, request: TranscriptionRequest) -> li
     return sorted(cuts)
 
 
-def segments(words: Sequence[Spoken], window: Window, hearing: Hearing) -> Iterator[Segment]:
+def segments(window: Window, hearing: Hearing, tokenizer: Tokenizer) -> Iterator[Segment]:
     """One for each sentence, or for each part of one that has a long pause in it."""
-    timed = []
+    words, timed = timed_words(hearing, window, tokenizer), []
     for spoken in words:  # By its length, so that no word spans sound that was cut out.
         start = window.time(spoken.start)
         edges = round(start, 3), round(start + spoken.end - spoken.start, 3)

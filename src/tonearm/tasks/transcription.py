@@ -23,7 +23,7 @@ from tonearm.runtime.handle import Job
 from tonearm.runtime.jobs import POLL_SECONDS
 from tonearm.runtime.waits import Steps
 from tonearm.tasks import known_text, live_transcription
-from tonearm.tasks.passages import Passage, hear
+from tonearm.tasks.passages import SURE, Passage, hear
 from tonearm.tasks.transcript import Segment, Transcript, Word
 from tonearm.tasks.windows import FRAME_SECONDS, Recording, Sound, Window, as_audio, pack, scored
 
@@ -240,9 +240,9 @@ class _Batch:
         file, share = flight.file, 1.0
         if flight.job:
             passage = self._in_right_language(flight, self._wait(flight.job))
-            if passage.segments:
-                file.spoken[passage.language] += len(flight.window)
-            for segment in passage.segments:
+            if found := passage.segments(self._model.tokenizer):
+                file.spoken[passage.first.language] += len(flight.window)
+            for segment in found:
                 yield _fitted(segment, file.sound.duration, self._request.words)
             place = int(flight.window.places[-1]) * FRAME_SECONDS
             share = place / max(file.sound.length, file.sound.duration)
@@ -259,15 +259,16 @@ class _Batch:
             return passage
         for other in islice(self._flights, LOOKAHEAD + 1):
             if other.job and other.file is file and not other.has_voted:
-                odds, other.has_voted = self._wait(other.job).languages, True
+                odds, other.has_voted = self._wait(other.job).first.languages, True
                 file.votes.update({code: p * len(other.window) for code, p in odds.items()})
         usual = max(file.votes, key=file.votes.__getitem__)
-        if passage.language not in (usual, file.last_language):
+        own = passage.first
+        if own.language not in (usual, file.last_language):
             flight.job = self._start(flight.window, replace(self._request, language=usual))
             second = self._wait(flight.job)
-            is_sure = passage.languages[passage.language] > 0.8 and passage.logprob > second.logprob
-            passage = passage if is_sure else second
-        file.last_language = passage.language
+            if own.languages[own.language] < SURE or own.draft.logprob < second.first.draft.logprob:
+                passage = second
+        file.last_language = passage.first.language
         return passage
 
 

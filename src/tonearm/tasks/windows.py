@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tonearm.audio.clip import Audio, Samples
 from tonearm.audio.decode import Encoded, name_of, read_chunks
-from tonearm.audio.pauses import SILENCE, at_rate
+from tonearm.audio.pauses import SILENCE, at_rate, row_loudness
 from tonearm.errors import Error, LimitError
 from tonearm.models.silero import FRAME, RATE, Scorer
 
@@ -38,9 +38,10 @@ class Window:
     def __getitem__(self, which: slice | NDArray[np.bool_]) -> "Window":
         return Window(self.frames[which], self.places[which], self.speech[which])
 
-    def __add__(self, other: "Window") -> "Window":
-        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
-        return Window(*map(np.concatenate, pairs))
+    @staticmethod
+    def join(*windows: "Window") -> "Window":
+        columns = zip(*(vars(window).values() for window in windows), strict=True)
+        return Window(*map(np.concatenate, columns))
 
     @property
     def samples(self) -> Samples:
@@ -50,14 +51,11 @@ class Window:
     def is_voiced(self) -> NDArray[np.bool_]:
         return self.speech >= VOICED
 
-    @property
-    def spoken_seconds(self) -> float:
-        return int(self.is_voiced.sum()) * FRAME_SECONDS
-
     def levelled(self) -> Samples:
         """Its samples, with the speech at one loudness. Whisper mishears more of quiet speech."""
-        voiced = self.frames[self.is_voiced]
-        return self.samples * (LEVEL / max(float(voiced.std()) if len(voiced) else 1, SILENCE / 10))
+        voiced = row_loudness(self.frames)[self.is_voiced]
+        level = float(np.sqrt(np.square(voiced).mean())) if len(voiced) else LEVEL
+        return self.samples * (LEVEL / max(level, SILENCE / 10))
 
     def time(self, seconds: float, is_end: bool = False) -> float:
         """In the recording, of a time in the window. An end on a join stays before the join."""
@@ -68,7 +66,7 @@ class Window:
 
     def best_cut(self, first: int, last: int) -> int:
         """The frame between these that lies deepest in a pause, or failing that, is quietest."""
-        loudness = self.frames.std(1)
+        loudness = row_loudness(self.frames)
         costs = self.speech + loudness / (loudness.max() + SILENCE)
         costs = np.convolve(np.pad(costs, PAUSE // 2, "edge"), np.hanning(PAUSE + 2)[1:-1], "valid")
         lateness = np.linspace(0, 0.5, last - first)  # Of equal pauses, the last fills the window.
@@ -121,7 +119,7 @@ def scored(chunks: Iterable[Samples], vad: bool = True, block: int = BLOCK) -> I
     scorer, place = Scorer(), 0
     for samples in _blocks(chunks, block):
         frames = samples.reshape(-1, FRAME)
-        speech = (frames.std(1) >= SILENCE / 10).astype(np.float32)
+        speech = (row_loudness(frames) >= SILENCE / 10).astype(np.float32)
         if vad and speech.any():
             speech = scorer.add(samples)
         yield Window(frames, place + np.arange(len(frames)), speech)
@@ -130,15 +128,19 @@ def scored(chunks: Iterable[Samples], vad: bool = True, block: int = BLOCK) -> I
 
 def pack(blocks: Iterable[Window], seconds: float) -> Iterator[Window]:
     """Speech and the sound beside it, in windows of at most `seconds` that end in pauses."""
-    longest, held = int(seconds / FRAME_SECONDS), Window()
+    longest, waiting = int(seconds / FRAME_SECONDS), [Window()]
     for block in _near_speech(blocks):
-        held += block
+        waiting += [block] if len(block) else []
+        if sum(map(len, waiting)) <= longest:
+            continue
+        held = Window.join(*waiting)
         while len(held) > longest:
             cut = held[: longest + PAUSE].best_cut(2 * longest // 3, longest + 1)
             window, held = held[:cut], held[cut:]
             if window.is_voiced.any():
                 yield window
-    if held.is_voiced.any():
+        waiting = [held]
+    if (held := Window.join(*waiting)).is_voiced.any():
         yield held
 
 
@@ -175,7 +177,7 @@ def _near_speech(blocks: Iterable[Window]) -> Iterator[Window]:
         return held[done:stop][is_near[done:stop]]
 
     for block in blocks:
-        held += block
+        held = Window.join(held, block)
         if len(held) > 2 * reach:
             yield kept(len(held) - reach)
             held, done = held[-2 * reach :], reach

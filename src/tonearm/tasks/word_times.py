@@ -88,17 +88,18 @@ def _offsets(tokens: list[int], tokenizer: Tokenizer) -> tuple[str, list[int]]:
 
 def _warp(scores: Floats) -> NDArray[np.int64]:
     """Where the best path through [tokens, positions], never going back, enters each token."""
-    sums = np.cumsum(scores, 1, dtype=np.float64)
-    entries = np.empty_like(sums)  # The worth of entering at a position, less the row's sum so far.
-    best = np.where(np.arange(sums.shape[1]) == 0, 0, -np.inf)
-    for row, (own, total) in enumerate(zip(scores, sums, strict=True)):
-        entries[row] = best - total + own
-        ends = np.maximum.accumulate(entries[row]) + total
-        best = np.concatenate([[-np.inf], ends[:-1]]) if len(sums) <= len(own) else ends
-    starts, stop = np.zeros(len(sums), np.int64), sums.shape[1]
-    for row in reversed(range(len(sums))):
+    count, length = scores.shape
+    gap = int(count <= length)  # Each token has a position of its own, if there are enough.
+    sums = np.cumsum(scores, 1)
+    entries = scores - sums  # The worth of entering at a position, less the row's sum so far.
+    entries[0, 1:] = entries[1:, :gap] = -np.inf
+    for row in range(count - 1):
+        ends = np.maximum.accumulate(entries[row]) + sums[row]
+        entries[row + 1, gap:] += ends[: length - gap]
+    starts, stop = np.zeros(count, np.int64), length
+    for row in reversed(range(count)):
         starts[row] = entries[row, :stop].argmax()
-        stop = starts[row] + (len(sums) > sums.shape[1])
+        stop = starts[row] + 1 - gap
     return starts
 
 

@@ -268,10 +268,10 @@ def _attend(
         for g in range(0, group, ROWS):
             for n in range(0, count, OUTPUTS):
                 # Meanwhile the same keys' values are fetched.
-                own, ahead, pace = k + n * key_step, v + n * value_step, LANES * (16 >> kind)
+                own, lead = k + n * key_step, v - k
                 rows, sums = min(ROWS, group - g), at(scores, g * KEYS + n)
                 asked, left = at(queries, g), count - n
-                _tile(kind, rows, asked, 1, dim, own, key_step, 0, left, ahead, pace, sums, KEYS)
+                _tile(kind, rows, asked, 1, dim, own, key_step, 0, left, lead, 1, sums, 1, KEYS)
         start += count
         page = table[slot * table_stride + min(start, end - 1) // size] if address(table) else slot
         ahead = keys + page * key_page + kv_head * key_head + start % size * key_step

@@ -22,12 +22,13 @@ from tonearm.weights.quantised import GROUP, Matrix, Quantised
 ACTIVATIONS = None, "silu", "gelu", "swiglu"
 SILU, GELU, SWIGLU = 1, 2, 3
 BLOCK_ROWS, BLOCK_OUTPUTS, MAX_TAPS = 48, 128, 8
-TASK_BYTES = 2**17  # of weights, at the least
-AHEAD = 4096  # Bytes by which prefetching leads, at the least.
+WIDE_BLOCK = 1024  # Outputs that the same room holds for one pass's rows.
+TASK_SIZE = 2**21  # Bytes of weights times rows, past which a thread's share is split.
+AHEAD = 1024  # Bytes by which a lone pass's prefetching leads.
 
 _add, _tile = norms.add, variants(tile, FP32, BF16, INT8, INT4)
 _new_sums = scratch(types.float32, BLOCK_ROWS * BLOCK_OUTPUTS)
-_new_row = scratch(types.float32, BLOCK_OUTPUTS)
+_new_row = scratch(types.float32, WIDE_BLOCK)
 _new_addresses = scratch(types.int64, BLOCK_ROWS * MAX_TAPS)
 
 
@@ -98,7 +99,7 @@ def _launch(
     batch, length, depth = x.shape
     width = len(weight) // (2 if activation == SWIGLU else 1)
     blocks, count = -(-batch * length // BLOCK_ROWS), threads()
-    turns = min(4, max(1, values.nbytes // (TASK_BYTES * count)))
+    turns = min(4, max(1, values.nbytes * batch * length // (TASK_SIZE * count)))
     stretches = -(-count * turns // max(blocks, 1))
     stretch = -(-width // stretches // 16) * 16
     launch(
@@ -125,15 +126,18 @@ def _multiply(
     first: int,
     outputs: int,
     sums: Floats,
+    room: int,
 ) -> None:
-    """Each pass over four rows of weights prefetches its share of those that come later."""
-    stride = taps * depth * BITS[kind] // 8
-    passes = -(-rows // ROWS)
-    pace = OUTPUTS * LANES * BITS[kind] // (8 if kind <= BF16 else 4) // passes
-    lead, share = max(AHEAD, OUTPUTS * stride), OUTPUTS * stride // passes
-    for n in range(0, outputs, OUTPUTS):
+    """Each pass over four rows of weights prefetches its share of the next four.
+
+    A lone pass takes rows that are far apart, because memory serves four streams faster than one.
+    """
+    stride, passes, tiles = taps * depth * BITS[kind] // 8, -(-rows // ROWS), -(-outputs // OUTPUTS)
+    spacing, hop, lead = (tiles, 1, AHEAD) if passes == 1 else (1, OUTPUTS, OUTPUTS * stride)
+    for n in range(0, tiles * hop, hop):
         own = address(weights) + (first + n) * stride
         own_steps = address(steps) + (first + n) * (depth // GROUP)
+        left, share = -(-(outputs - n) // spacing), stride // passes
         for index in range(passes):
             row = index * ROWS
             _tile(
@@ -143,13 +147,14 @@ def _multiply(
                 taps,
                 depth,
                 own,
-                stride,
+                spacing * stride,
                 own_steps,
-                outputs - n,
-                own + lead + index * share,
-                pace,
-                at(sums, row * BLOCK_OUTPUTS + n),
-                BLOCK_OUTPUTS,
+                left,
+                lead + index * share,
+                passes,
+                at(sums, row * room + n),
+                spacing,
+                room,
             )
 
 
@@ -209,14 +214,14 @@ def _product(
             inputs[row * taps + tap] = where
 
     sums, values, frequency, gain = _new_sums(), _new_sums(), _new_row(), _new_row()
-    end = min(width, (part + 1) * stretch)
-    for n in range(part * stretch, end, BLOCK_OUTPUTS):
-        count = min(BLOCK_OUTPUTS, end - n)
+    end, room = min(width, (part + 1) * stretch), WIDE_BLOCK if rows <= ROWS else BLOCK_OUTPUTS
+    for n in range(part * stretch, end, room):
+        count = min(room, end - n)
         for side in range(2 if activation == SWIGLU else 1):
             first, results = n + side * width, values if side else sums
-            _multiply(kind, inputs, rows, taps, depth, weights, steps, first, count, results)
+            _multiply(kind, inputs, rows, taps, depth, weights, steps, first, count, results, room)
             for row in range(rows):
-                y = at(results, row * BLOCK_OUTPUTS)
+                y = at(results, row * room)
                 if address(scales):
                     unit = units[top + row]
                     for k in range(count):
@@ -225,8 +230,8 @@ def _product(
         for k in range(count if period else 0):
             frequency[k], gain[k] = frequencies[(n + k) % period], gains[(n + k) % period]
         for row in range(rows):
-            y, place = at(sums, row * BLOCK_OUTPUTS), (top + row) * width + n
-            _activate(y, at(values, row * BLOCK_OUTPUTS), activation, count)
+            y, place = at(sums, row * room), (top + row) * width + n
+            _activate(y, at(values, row * room), activation, count)
             for k in range(count if address(gate) else 0):
                 y[k] *= gate[n + k]
             _add(y, residual, place, count)

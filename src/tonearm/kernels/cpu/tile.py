@@ -5,6 +5,7 @@ Quantised ones meet 16-bit inputs, in exact integers, at twice the rate of float
 """
 
 from functools import partial
+from itertools import product
 from typing import Any
 
 from llvmlite import ir
@@ -43,9 +44,10 @@ def tile(
     stride: Any,  # bytes from one row of weights to the next
     steps: Any,  # the address of the first row's steps, for 4-bit weights
     outputs: Any,  # Rows of weights past this many are not read.
-    ahead: Any,  # the address from which to prefetch
-    pace: Any,  # bytes to prefetch for each vector of weights
+    lead: Any,  # Prefetching starts so many bytes on from each row of weights,
+    passes: Any,  # and goes at this fraction of the speed of reading.
     sums: Any,  # Each row's four sums go here,
+    spacing: Any,  # so many floats apart,
     sums_stride: Any,  # and the next row's so many floats on.
 ) -> None:
     add, mul = builder.add, builder.mul
@@ -64,18 +66,15 @@ def tile(
     step_stride = builder.udiv(stride, LONG(GROUP // 2))
     step_rows = [bytes_at(builder, add(steps, mul(line, step_stride))) for line in lines]
     turns = builder.udiv(depth, LONG(chunk))
-    prefetches = -(-OUTPUTS * chunk * bits // 8 // 64)  # for each turn, a cache line apart at most
-    gap = builder.udiv(mul(pace, LONG(chunk // vector)), LONG(prefetches))
-    ahead = cgutils.alloca_once_value(builder, bytes_at(builder, ahead))
+    pace = builder.udiv(add(LONG(chunk * bits // 8 - 1), passes), passes)
 
     with cgutils.for_range(builder, taps) as tap:
         cells = (builder.gep(inputs, [add(mul(LONG(r), taps), tap.index)]) for r in range(rows))
         starts = [bytes_at(builder, builder.load(cell)) for cell in cells]
         with cgutils.for_range(builder, turns) as turn:
             overall = add(mul(tap.index, turns), turn.index)
-            for _ in range(prefetches):
-                prefetch(builder, builder.load(ahead))
-                builder.store(builder.gep(builder.load(ahead), [gap]), ahead)
+            for first in firsts:
+                prefetch(builder, builder.gep(first, [add(lead, mul(overall, pace))]))
             for k in range(0, chunk, vector):
                 size = 4 if is_float else 2
                 offset = add(mul(turn.index, LONG(chunk * size)), LONG(k * size))
@@ -87,11 +86,18 @@ def tile(
                     for x, row in zip(xs, totals, strict=True):
                         builder.store(accumulate(builder, builder.load(row[n]), x, w), row[n])
 
-    for r, row in enumerate(totals):
-        four = _sum_each(builder, [builder.load(total) for total in row], is_float)
-        four = four if is_float else builder.sitofp(four, ir.VectorType(ir.FloatType(), OUTPUTS))
-        target = builder.gep(sums, [mul(LONG(r), sums_stride)])
-        builder.store(four, builder.bitcast(target, four.type.as_pointer()), align=4)
+    fours = [_sum_each(builder, list(map(builder.load, row)), is_float) for row in totals]
+    kind_of_four = ir.VectorType(ir.FloatType(), OUTPUTS)
+    fours = fours if is_float else [builder.sitofp(four, kind_of_four) for four in fours]
+    targets = [builder.gep(sums, [mul(LONG(r), sums_stride)]) for r in range(rows)]
+    with builder.if_else(builder.icmp_signed("==", spacing, LONG(1))) as (together, apart):
+        with together:
+            for four, target in zip(fours, targets, strict=True):
+                builder.store(four, builder.bitcast(target, kind_of_four.as_pointer()), align=4)
+        with apart:
+            for (four, target), n in product(zip(fours, targets, strict=True), range(OUTPUTS)):
+                cell = builder.gep(target, [mul(LONG(n), spacing)])
+                builder.store(builder.extract_element(four, LONG(n)), cell)
 
 
 def _sum_each(builder: Any, vectors: list[Any], is_float: bool) -> Any:

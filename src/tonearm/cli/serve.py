@@ -81,7 +81,7 @@ def _pairs(context: click.Context, option: click.Parameter, pairs: tuple[str, ..
 @weights_option
 @kv_cache_option
 def serve(ray: str | None, replicas: int | None, **options: Any) -> None:
-    """Serve OpenAI's audio and Realtime APIs, songs, alignment and Wyoming."""
+    """Serve OpenAI's audio and Realtime APIs, songs and Wyoming, and a studio for the browser."""
     from tonearm.server.settings import Settings
 
     settings = Settings(**{name: value for name, value in options.items() if value is not None})

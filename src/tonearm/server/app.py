@@ -15,14 +15,20 @@ from starlette.middleware.cors import CORSMiddleware
 import tonearm
 from tonearm.errors import Error
 from tonearm.server import (
+    books,
     chat,
+    inventory,
     jobs,
     live_speech,
+    narrations,
     operation,
+    page,
+    plans,
     realtime,
     songs,
     speech,
     transcription,
+    transcripts,
     voices,
 )
 from tonearm.server.casting import Delivery, check, speak
@@ -31,8 +37,11 @@ from tonearm.server.exchange import exchanges
 from tonearm.server.residents import ON_CPU
 from tonearm.server.service import Service
 
-PROTOCOLS = (speech, live_speech, voices, transcription, chat, realtime, songs, operation)
-MAKERS = {songs.KIND: songs.make}
+PROTOCOLS = (
+    *(speech, live_speech, voices, transcription, chat, realtime, songs, operation),
+    *(books, transcripts, plans, inventory, page),
+)
+MAKERS = {kind.KIND: kind.make for kind in (songs, plans, transcripts, narrations)}
 
 
 def create_app(service: Service) -> FastAPI:

@@ -52,7 +52,7 @@ class Server(uvicorn.Server):
         async with AsyncExitStack() as stack:
             stack.enter_context(closing(self._board))
             await stack.enter_async_context(running(self.service))
-            log.info("Listening on %s", self.url)
+            log.info("Listening on %s (open it in a browser for the studio)", self.url)
             if listener := self.wyoming_listener:
                 converse = partial(wyoming.converse, self.service)
                 port = await asyncio.start_server(converse, sock=listener, limit=wyoming.MAX_LINE)

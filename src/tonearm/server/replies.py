@@ -67,7 +67,9 @@ def file_reply(file: BinaryIO, media_type: str) -> Stream:
     return Stream(blocks(), media_type, length)
 
 
-def event_stream(events: AsyncGenerator[Json, None], request_id: str) -> Stream:
+def event_stream(
+    events: AsyncGenerator[Json, None], request_id: str, is_for_page: bool = False
+) -> Stream:
     async def lines() -> Chunks:
         has_started = False
         try:
@@ -79,6 +81,8 @@ def event_stream(events: AsyncGenerator[Json, None], request_id: str) -> Stream:
             refusal = explain(error, request_id)
             if has_started:
                 yield _line({"type": "error", "error": refusal.describe()})
+            if has_started and is_for_page:  # A browser drops unread events if the line breaks.
+                return
             raise refusal from None  # LiveKit ignores the event, so the connection breaks too.
         yield b"data: [DONE]\n\n"
 

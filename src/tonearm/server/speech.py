@@ -42,7 +42,7 @@ async def create_speech(request: Request) -> Response:
     chunks = speak(exchange.service, body, body.input)
     format, rate = body.response_format, body.sample_rate
     if body.stream_format == "sse":
-        return event_stream(_events(chunks, body), exchange.id)
+        return event_stream(_events(chunks, body), exchange.id, "origin" in request.headers)
     media_type = MEDIA_TYPES[format] + (f";rate={rate}" if format == "pcm" and rate != RATE else "")
     # Many readers fail on a FLAC with no length, so that format streams only when asked to.
     if body.stream is False or (format == "flac" and not (body.stream or body.stream_format)):

@@ -114,7 +114,7 @@ class Board:
             return Ticket(job.id, job.kind, job.attempt), order
 
     def report(self, ticket: Ticket, stage: str | None = None, progress: float = 0) -> bool:
-        """False if the work is no longer wanted."""
+        """False if nobody wants the work."""
         with self._lock:
             if job := self._claimed(ticket):
                 job.stage, job.progress = stage, progress

@@ -154,7 +154,7 @@ class Engine:
                 )
                 # Padding may only follow the end of the text, so unfinished text holds frames back.
                 limit = final if is_complete else min(final, 1 + len(queue))
-            # A chunk no longer than all before it is ready in time at twice the pace of speech.
+            # A chunk of at most all that came before is ready in time at twice the pace of speech.
             length = min(power_of_two(sent), MAX_STREAMED_CHUNK) if take.is_streamed else MAX_CHUNK
             goal = min(sent + length, limit)
             if frames.steps[slot] < goal and not frames.has_ended[slot]:

@@ -53,7 +53,8 @@ class Recorder:
         self._reader, self._store, self._checker = reader, store, checker
         self._seed = secrets.randbits(64) if request.seed is None else request.seed
         self._attempts = takes
-        self._events: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        # A SimpleQueue can wait for ever, if its timeout passes while the thread is set aside.
+        self._events: queue.Queue[Callable[[], None]] = queue.Queue()
         self._waiting: deque[Work] = deque()
         self._spoken: deque[Work] = deque()
         self._speaking: set[Work] = set()

@@ -25,6 +25,7 @@ from tonearm.tasks.speech import Speaker
 from tonearm.text.books import read_book
 
 KIND = "narration"
+REHEARSED = 9  # chapters
 REPORT_SECONDS, REPORT_SHARE = 1, 0.02  # A long book's report is written less often.
 
 
@@ -36,11 +37,11 @@ class Reading(Delivery):
 
 
 async def rehearse(service: Service, volume: Volume, reading: Reading) -> None:
-    """Refuse now, with no weights loaded, what the job would refuse."""
+    """Refuse bad settings now, with no weights loaded. Planning a whole novel takes seconds."""
     model, options = await _cast(service, volume, reading)
     _checker(service, reading)
     speaker = await service.models.blank(model)
-    await in_thread(partial(_narration, volume, reading, speaker, options, None))
+    await in_thread(partial(_narration, volume, reading, speaker, options, None, REHEARSED))
 
 
 async def make(service: Service, order: Any, folder: Path, brake: Brake) -> list[Output]:
@@ -116,10 +117,17 @@ def _checker(service: Service, reading: Reading) -> Model | None:
 
 
 def _narration(
-    volume: Volume, reading: Reading, speaker: Speaker, options: Json, check: Any
+    volume: Volume,
+    reading: Reading,
+    speaker: Speaker,
+    options: Json,
+    check: Any,
+    chapters: int | None = None,
 ) -> Narration:
     facts = volume.read("book")
     book = read_book(volume.source.read_bytes(), facts["encoding"], facts["filename"])
-    book = replace(book, title=facts["title"], author=facts["author"])
+    book = replace(
+        book, title=facts["title"], author=facts["author"], chapters=book.chapters[:chapters]
+    )
     output = volume.output(reading.response_format)
     return Narration(book, output, speaker, check=check, **options, **reading.pick(["takes"]))

@@ -3,7 +3,7 @@
 import { call, failure, unbroken } from "./api.js";
 
 export const RATE = 24_000;
-const LEAD = 0.08; // Seconds in hand at the start. It doubles whenever the stream falls behind.
+const LEAD = 0.05; // Seconds in hand at the start. It doubles whenever the stream falls behind.
 const MAX_LEAD = 2;
 const AHEAD = 10; // Seconds that are handed to the device at once.
 
@@ -86,7 +86,10 @@ export class Stream {
 }
 
 export function fromBase64(text) {
-  return new Int16Array(Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0)).buffer);
+  const letters = atob(text);
+  const bytes = new Uint8Array(letters.length);
+  for (let index = 0; index < bytes.length; index++) bytes[index] = letters.charCodeAt(index);
+  return new Int16Array(bytes.buffer);
 }
 
 /** Sends a speech request, and yields its samples. Only events can tell of a late failure. */

@@ -154,6 +154,7 @@ class Page {
     });
     const remove = async () => {
       if (!(await confirmDelete(record.title, "Its audio is removed from the server too."))) return;
+      if (isOpen(this.record)) await this.#send(post(`${this.path}/cancel`));
       await call({ path: this.path, method: "DELETE" });
       await ondelete();
     };
@@ -190,11 +191,12 @@ class Page {
     if (this.#isFollowing) return;
     this.#isFollowing = true;
     try {
+      await sleep(POLL_SECONDS);
       while (isOpen(this.record) && this.element.isConnected) {
-        await sleep(POLL_SECONDS);
         const known = this.record; // A click's reply may overtake this one.
         const next = await untilAnswered(() => get(this.path));
         if (this.element.isConnected && known === this.record) this.#show(next);
+        await sleep(POLL_SECONDS);
       }
     } catch ({ message }) {
       this.error.textContent = message;

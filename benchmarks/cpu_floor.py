@@ -15,6 +15,7 @@ import subprocess
 import sys
 import time
 from collections import defaultdict
+from functools import cache
 from pathlib import Path
 from unittest.mock import patch
 
@@ -30,8 +31,9 @@ from tonearm.weights.quantised import Quantised
 
 FRAMES, SONG_SECONDS, CLIP_SECONDS = 25, 30, 7.5
 STEPS = ("next_frame", "frame", "token", "_code_stage")  # the stages that decode
+PIPES = dict(stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
 SPEEDS = """
-import time, torch
+import sys, time, torch
 def median(run):
     times = []
     for _ in range(8):
@@ -41,8 +43,9 @@ def median(run):
     return sorted(times)[4]
 last = torch.channels_last
 x, w = (torch.randn(n, 384, 1, t).to(memory_format=last) for n, t in ((1, 4006), (384, 7)))
-print(1e9 / median(torch.ones(250_000_000).sum))
-print(2 * 4000 * w.numel() / median(lambda: torch.conv2d(x, w)))
+large, operations = torch.ones(250_000_000), 2 * 4000 * w.numel()
+for _ in sys.stdin:
+    print(1e9 / median(large.sum), operations / median(lambda: torch.conv2d(x, w)), flush=True)
 """
 PEER = f"""
 import sys, time, qwen_oracle
@@ -54,9 +57,16 @@ for text in sys.stdin:
 """
 
 
+@cache
+def meter():
+    """Another process, so that our peak memory is our own."""
+    return subprocess.Popen([sys.executable, "-c", SPEEDS], **PIPES)
+
+
 def speeds():
-    """Bytes and operations a second, from another process so that our peak memory is our own."""
-    return np.array(subprocess.check_output([sys.executable, "-c", SPEEDS]).split(), float)
+    """Bytes and operations a second."""
+    os.write(meter().stdin.fileno(), b"\n")
+    return np.array(meter().stdout.readline().split(), float)
 
 
 def size_of(weight):
@@ -113,7 +123,8 @@ def report(name, request, runs, peer=None):
     _, sizes, costs = watch(request, is_counting=True)
     rows, steps = [], defaultdict(list)
     for _ in range(runs):
-        rates, (seconds, notes, _) = speeds(), watch(request, is_counting=False)
+        before, (seconds, notes, _) = speeds(), watch(request, is_counting=False)
+        rates = (before + speeds()) / 2  # A shared machine's memory drifts within seconds.
         rows.append([seconds, (costs / rates).max(1).sum(), *rates, peer() if peer else 0])
         for stage in notes.keys() & STEPS:
             speed = statistics.median(sizes[stage]) / statistics.median(notes[stage])
@@ -130,8 +141,7 @@ def report(name, request, runs, peer=None):
 def start_peer(folder):
     paths = Path(sys.prefix, "oracle"), Path(__file__).parents[1] / "tests/support"
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths))}
-    pipes = dict(stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
-    process = subprocess.Popen([sys.executable, "-c", PEER, folder], env=environment, **pipes)
+    process = subprocess.Popen([sys.executable, "-c", PEER, folder], env=environment, **PIPES)
 
     def ask():
         os.write(process.stdin.fileno(), f"{words(30)}.\n".encode())
@@ -147,7 +157,7 @@ def main():
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("model")
     parser.add_argument("--weights")
-    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--runs", type=int, default=7)
     parser.add_argument("--peer", action="store_true")
     given = parser.parse_args()
     is_random = not Path(given.model).exists()

@@ -4,6 +4,8 @@ A frame is about a thousand kernels of some tens of microseconds each, and Pytho
 third of its time. In a replay, each run of kernels between two PyTorch calls is one call.
 """
 
+import weakref
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from functools import partial
 from itertools import groupby
@@ -17,7 +19,7 @@ from torch.overrides import TorchFunctionMode
 from tonearm.kernels.cpu import launch
 from tonearm.runtime.stage import Outputs, Runner
 
-MAX_ROWS, MAX_TAPES = 8, 8  # A tape keeps every tensor, and with more rows Python hardly counts.
+MAX_ROWS, MAX_TAPES = 8, 8  # A tape keeps its tensors, and with more rows Python hardly counts.
 HOST_READS = {
     "item",
     "tolist",
@@ -35,7 +37,8 @@ class Tape(TorchFunctionMode):
         """Runs the function for real, and listens."""
         self.rows, self.is_whole = rows.clone(), True
         self._steps: list[Any] = []  # commands, and PyTorch's calls
-        self._kept: list[object] = []
+        self._kept: dict[int, object] = {}  # all memory that a command names, by its address
+        self._free: dict[int, list[Tensor]] = defaultdict(list)  # by size
         launch.listener.hear = self._hear
         try:
             with self:
@@ -52,13 +55,24 @@ class Tape(TorchFunctionMode):
         for call in self._calls:
             call()
 
-    def _hear(self, command: list[int], tensors: object) -> None:
+    def _hear(self, command: list[int], arguments: object) -> None:
         self._steps.append(command)
-        self._kept.append(tensors)
+        for tensor in _tensors(arguments):
+            self._kept.setdefault(_memory(tensor), tensor)
+
+    def _lease(self, like: Tensor) -> Tensor:
+        """Memory that is used again once its tensor has gone, and so stays in the CPU's cache."""
+        free = self._free[like.nbytes]
+        block = free.pop() if free else torch.empty(like.nbytes, dtype=torch.uint8)
+        self._kept[_memory(block)], array = block, block.numpy()
+        weakref.finalize(array, free.append, block)
+        return torch.from_numpy(array).view(like.dtype).view(like.shape)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         call, name = partial(func, *args, **kwargs or {}), func.__name__
         result = call()
+        if name == "new_empty" and result.numel():
+            return self._lease(result)
         self.is_whole &= name not in HOST_READS
         if _is_in_place(name) or "out" in call.keywords:
             self._steps.append(call)

@@ -24,7 +24,7 @@ SILU, GELU, SWIGLU = 1, 2, 3
 BLOCK_ROWS, BLOCK_OUTPUTS, MAX_TAPS = 48, 128, 8
 WIDE_BLOCK = 1024  # Outputs that the same room holds for one pass's rows.
 TASK_SIZE = 2**21  # Bytes of weights times rows, past which a thread's share is split.
-AHEAD = 1024  # Bytes by which a lone pass's prefetching leads.
+AHEAD = 2048  # Bytes by which a lone pass's prefetching leads.
 
 _add, _tile = norms.add, variants(tile, FP32, BF16, INT8, INT4)
 _new_sums = scratch(types.float32, BLOCK_ROWS * BLOCK_OUTPUTS)

@@ -63,6 +63,7 @@ class Engine:
         self.pool = Pool(device, max_batch, MAX_POSITIONS, runner.forget, cache)
         self.stages = Stages(config, networks, ops, self.pool)
         is_cpu = device.type == "cpu"
+        self._chunk = MAX_STREAMED_CHUNK if is_cpu else MAX_CHUNK  # More would only cost memory.
         self._prefill = Stage(self.stages.prefill, runner, PREFILL_SLICE * (1 if is_cpu else 8))
         self._first_frame = Stage(self.stages.first_frame, runner, max_batch)
         self._decode = Stage(self.stages.decode, runner, MAX_CHUNK * (1 if is_cpu else 8))
@@ -155,7 +156,9 @@ class Engine:
                 # Padding may only follow the end of the text, so unfinished text holds frames back.
                 limit = final if is_complete else min(final, 1 + len(queue))
             # A chunk of at most all that came before is ready in time at twice the pace of speech.
-            length = min(power_of_two(sent), MAX_STREAMED_CHUNK) if take.is_streamed else MAX_CHUNK
+            length = (
+                min(power_of_two(sent), MAX_STREAMED_CHUNK) if take.is_streamed else self._chunk
+            )
             goal = min(sent + length, limit)
             if frames.steps[slot] < goal and not frames.has_ended[slot]:
                 yield Reach(frames, slot, goal, limit)

@@ -23,7 +23,7 @@ import {
   tag,
 } from "../lib/dom.js";
 import { dropZone } from "../lib/drop.js";
-import { check, field, Form, more, select, submit } from "../lib/form.js";
+import { check, columns, field, Form, more, number, select, submit } from "../lib/form.js";
 import { isOpen, POLL_SECONDS, progressOf } from "../lib/jobs.js";
 import { playButton } from "../lib/player.js";
 import { recall, remember } from "../lib/saved.js";
@@ -61,7 +61,10 @@ export function book(catalog) {
     narrate,
     voices.fields,
     more(
-      field("Format", select("response_format", FORMATS)),
+      columns(
+        field("Seed", number("seed", "Random")),
+        field("Format", select("response_format", FORMATS)),
+      ),
       check("check", "Check each piece against its text", true),
     ),
     start,
@@ -111,7 +114,7 @@ export function book(catalog) {
     settings.hidden = !page;
     fill(place, page?.element ?? nothing);
     // Other settings would have every piece made again, so a book brings back its own.
-    const blank = { voice: "", style: "", language: "", model: "", speed: 1 };
+    const blank = { voice: "", style: "", language: "", model: "", seed: "", speed: 1 };
     if (record.settings) form.set({ ...blank, ...record.settings });
     page?.follow(record);
   }

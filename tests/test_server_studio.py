@@ -1,0 +1,191 @@
+"""Books, plans, transcripts, the catalog and the page, as a client of the API meets them."""
+
+import io
+import re
+
+import numpy as np
+import pytest
+from support.books import StandIn
+from support.serving import as_file, b64, loaded, refusal, served
+from support.tools import eventually, voiced
+
+import tonearm
+from tonearm.audio.decode import read_audio
+from tonearm.errors import ModelError
+from tonearm.models.speech import Reader
+from tonearm.server import page, residents, shelf, transcripts
+
+BOOK = b"Chapter 1\n\nThe boats lay still in the harbour.\n\nChapter 2\n\nThey sailed at dawn."
+OPEN = ("queued", "in_progress")
+
+
+@pytest.fixture(autouse=True)
+def home(monkeypatch, tmp_path):
+    monkeypatch.setenv("TONEARM_HOME", str(tmp_path))
+
+
+@pytest.fixture
+def model(monkeypatch):
+    """It stands in for both the voice and the check."""
+    model = StandIn()
+    model.close = lambda: None
+
+    def load(name, **options):
+        return model if "whisper" in name else model.speaker
+
+    monkeypatch.setattr(model.speaker, "close", lambda: None)
+    monkeypatch.setattr(residents, "load", load)
+    monkeypatch.setattr(residents, "Speaker", lambda *_: model.speaker)
+    return model
+
+
+def upload(server, data=BOOK, **fields):
+    return server.http.post("/v1/books", files={"file": ("../my_book.txt", data)}, data=fields)
+
+
+def ended(server, path):
+    eventually(lambda: server.http.get(path).json()["status"] not in OPEN)
+    return server.http.get(path).json()
+
+
+def narrated(server, path, **fields):
+    reply = server.http.post(f"{path}/narrate", json={"response_format": "wav"} | fields)
+    assert reply.status_code == 202, reply.text
+    return ended(server, path)
+
+
+def test_a_book_outlasts_its_server_and_only_what_is_asked_is_made_again(model):
+    model.slip = lambda text, attempt: "The boats." if "boats" in text and attempt < 2 else text
+    with served(device="cpu") as server:
+        reply = upload(server)
+        path, book = reply.headers["location"], reply.json()
+        assert (book["title"], book["filename"], book["status"]) == (
+            "my book",
+            "my_book.txt",
+            "new",
+        )
+        assert book["chapters"][1]["opening"] == "They sailed at dawn."
+        refusal(server.http.get(f"{path}/content"), 404)
+        book = narrated(server, path, takes=2, speed=1.5)
+        assert (book["status"], book["pieces_made"], book["pieces_doubtful"]) == ("completed", 4, 1)
+        assert server.metric("tonearm_spoken_seconds_total") > 3
+
+    with served(device="cpu") as server:
+        (doubt,) = server.http.get(path).json()["doubts"]
+        assert doubt == server.http.get(f"{path}/chapters/1").json()["pieces"][1]
+        assert (doubt["number"], doubt["heard"]) == (2, "The boats.")
+        sound = read_audio(server.http.get(f"{path}/pieces/2/content").content, 60)
+        assert sound.duration == pytest.approx(doubt["seconds"])
+        said = len(model.said)
+        assert server.http.post(f"{path}/pieces/2/redo").status_code == 202
+        book = ended(server, path)
+        assert (book["doubts"], model.said[said:]) == ([], [doubt["text"]])
+        whole = read_audio(server.http.get(f"{path}/content").content, 60)
+        assert whole.duration == pytest.approx(book["duration"], abs=0.01)
+        assert book["settings"]["speed"] == 1.5
+        for missing in ("pieces/0/content", "pieces/5/content", "chapters/3"):
+            refusal(server.http.get(f"{path}/{missing}"), 404)
+        assert server.http.delete(path).json()["deleted"]
+        refusal(server.http.get(path), 404)
+    assert not any(shelf._root().iterdir())
+
+
+def test_a_failure_is_kept_with_the_book_and_another_try_clears_it(model):
+    def fail(text, attempt):
+        raise ModelError("The device is out of memory.")
+
+    with served(device="cpu") as server:
+        path, model.slip = upload(server).headers["location"], fail
+        assert narrated(server, path)["error"]["message"] == "The device is out of memory."
+    with served(device="cpu") as server:
+        assert server.http.get(path).json()["status"] == "failed"
+        model.slip = lambda text, attempt: text
+        book = narrated(server, path, check=False)
+        assert (book["status"], book["error"], model.heard) == ("completed", None, 0)
+
+
+def test_a_book_has_one_job_at_a_time_and_can_be_deleted_under_it(model):
+    model.prepare = lambda *_, **__: Reader(16_000, 4, False, lambda _: None)
+    with served(device="cpu", max_jobs=1) as server:
+        path, other = (upload(server).headers["location"] for _ in range(2))
+        server.http.post(f"{path}/narrate", json={})
+        eventually(lambda: server.http.get(path).json()["stage"] == "narrating")
+        refusal(server.http.post(f"{path}/narrate", json={}), 409)
+        refusal(server.http.post(f"{other}/narrate", json={}), 429)
+        assert server.http.post(f"{path}/cancel").json()["status"] == "stopped"
+        server.http.post(f"{path}/narrate", json={})
+        eventually(lambda: server.http.get(path).json()["stage"] == "narrating")
+        assert server.http.delete(path).is_success
+        eventually(server.is_idle)
+    assert [folder.name for folder in shelf._root().iterdir()] == [other.rpartition("/")[2]]
+
+
+def test_bad_books_and_settings_are_refused_at_once(model, monkeypatch):
+    monkeypatch.setattr(shelf, "MAX_BOOKS", 1)
+    with served(device="cpu") as server:
+        assert "no text" in refusal(upload(server, b"* * *"), param="file")
+        refusal(server.http.post("/v1/books", json={"file": "book.epub"}), param="file")
+        reply = server.http.post("/v1/books", json={"file": b64(BOOK), "title": "Salt"})
+        path = reply.headers["location"]
+        refusal(upload(server), 413)
+        for fields in ({"takes": 0}, {"check_model": "kokoro"}, {"ref_audio": b64(b"a")}):
+            refusal(server.http.post(f"{path}/narrate", json=fields))
+        refusal(server.http.post(f"{path}/pieces/1/redo"), 404)
+        refusal(server.http.get("/v1/books/%2E%2E"), 404)
+        assert [book["title"] for book in server.http.get("/v1/books").json()["data"]] == ["Salt"]
+
+        (shelf.volumes()[0].folder / "book.json").write_text('{"version": 2}')
+        assert "another version" in refusal(server.http.get(path))
+        assert server.http.delete(path).is_success
+    assert not model.said
+
+
+def test_a_plan_is_the_librarys_and_the_catalog_knows_its_model(ace):
+    with served(models=[f"music={ace}"], weights="fp32", device="cpu") as server:
+        fields = {"caption": "slow waltz", "duration": 10, "seed": 3}
+        job = ended(server, server.http.post("/v1/plans", json=fields).headers["location"])
+        plan = tonearm.Plan.from_dict(job["outputs"][0]["plan"])
+        assert plan == loaded(server, "music").plan(**fields)
+        assert "no caption" in refusal(server.http.post("/v1/plans", json={}))
+
+        catalog = server.http.get("/v1/catalog").json()
+        model = catalog["models"][0]
+        assert (model["id"], model["loaded"], catalog["defaults"]["music"]) == (
+            "music",
+            True,
+            "music",
+        )
+        assert 0 < model["bytes"] <= sum(path.stat().st_size for path in ace.rglob("*"))
+        assert str(ace) not in str(catalog)
+
+
+def test_of_a_large_recording_only_the_sound_is_queued(monkeypatch):
+    file = as_file(tonearm.Audio(np.stack([voiced(3, 48_000)] * 2, 1), 48_000))
+    assert transcripts._sound_of(io.BytesIO(file), lambda: None)[0] == file
+    monkeypatch.setattr(transcripts, "MAX_CLIP", len(file) // 2)
+    sound, seconds = transcripts._sound_of(io.BytesIO(file), lambda: None)
+    assert len(sound) < len(file) // 2
+    assert [read_audio(sound, 60).duration, seconds] == pytest.approx([3, 3])
+    monkeypatch.setattr(transcripts, "MAX_CLIP", 1000)
+    with pytest.raises(tonearm.Error, match="over the limit"):
+        transcripts._sound_of(io.BytesIO(file), lambda: None)
+
+
+def test_subtitles_take_the_librarys_limits():
+    body = {"transcript": {"segments": [{"start": 0, "end": 2, "text": "The tide was out."}]}}
+    with served() as server:
+        cue = server.http.post("/v1/subtitles", json=body | {"width": 10}).text
+        assert cue == "1\n00:00:00,000 --> 00:00:02,000\nThe tide\nwas out.\n\n"
+        refusal(server.http.post("/v1/subtitles", json={"transcript": {}}), param="transcript")
+
+
+def test_the_page_needs_no_key_but_keeps_the_other_guards():
+    with served(api_key="sesame") as server:
+        reply = server.http.get("/")
+        policy = reply.headers["content-security-policy"]
+        assert "unsafe" not in policy and re.search("'nonce-(.+?)'", policy)[1] in reply.text
+        assert server.http.get("/studio/app.js").headers["content-type"].startswith("text/javas")
+        refusal(server.http.get("/studio/%2E%2E/page.py"), 404)
+        refusal(server.http.get("/", headers={"host": "elsewhere.example"}), 403)
+    for name, text in page._files().items():
+        assert "vendor" in name or not re.search(rb"innerHTML|insertAdjacentHTML|eval\(", text)

@@ -4,6 +4,9 @@ A task multiplies a block of rows, which stays in the cache, by a stretch of wei
 through it once. So one row runs at the speed of memory, and many at the speed of arithmetic.
 """
 
+import math
+
+import numpy as np
 import torch
 from numba import types
 from numpy import float32 as f32
@@ -64,12 +67,19 @@ def conv(
 ) -> tuple[Tensor, Tensor]:
     if not _fits(layer.weight, layer.inputs) or layer.taps > MAX_TAPS:
         return reference.conv(x, layer, past, residual=residual, snake=snake, keep_sum=keep_sum)
-    z = x.new_empty(*x.shape[:2], len(layer.weight))
-    y = torch.empty_like(z) if snake and keep_sum else z
+    z = _large(*x.shape[:2], len(layer.weight))
+    y = _large(*z.shape) if snake and keep_sum else z
     finish = layer.bias, 0, None, residual, None if snake and y is z else y, z if snake else None
     shape = layer.taps, layer.dilation, layer.reach
     _launch(x.contiguous(), None, past, layer.weight, shape, *finish, snake)
     return y, z
+
+
+def _large(*shape: int) -> Tensor:
+    """NumPy asks for huge pages, which saves a codec a tenth of its time in page faults."""
+    count = math.prod(shape)
+    array = np.empty(count + 16, f32)
+    return torch.from_numpy(array[-array.ctypes.data % 64 // 4 :][:count]).view(shape)
 
 
 def _fits(weight: Matrix, depth: int) -> bool:

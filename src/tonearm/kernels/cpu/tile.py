@@ -74,7 +74,8 @@ def tile(
         with cgutils.for_range(builder, turns) as turn:
             overall = add(mul(tap.index, turns), turn.index)
             for first in firsts:
-                prefetch(builder, builder.gep(first, [add(lead, mul(overall, pace))]))
+                later = builder.gep(first, [add(lead, mul(overall, pace))])
+                prefetch(builder, later, is_fleeting=rows <= 2 and not is_float)
             for k in range(0, chunk, vector):
                 size = 4 if is_float else 2
                 offset = add(mul(turn.index, LONG(chunk * size)), LONG(k * size))

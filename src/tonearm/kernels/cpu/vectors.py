@@ -15,7 +15,7 @@ from tonearm.weights.quantised import GROUP
 
 FP32, BF16, INT8, INT4 = range(4)
 BITS = 32, 16, 8, 4
-_TRIPLE, _, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
+_TRIPLE, _NAME, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
 LANES = 16 if "+avx512bw" in _FEATURES else 8 if "+avx2" in _FEATURES else 4
 PAIRWISE = {16: "llvm.x86.avx512.pmaddw.d.512", 8: "llvm.x86.avx2.pmadd.wd"}.get(LANES)
 ROWS = 6 if LANES == 16 or not _TRIPLE.startswith("x86") else 3  # with 32 registers, or 16
@@ -93,5 +93,7 @@ def accumulate(builder: Any, total: Any, x: Any, w: Any) -> Any:
     return total
 
 
-def prefetch(builder: Any, address: Any) -> None:
-    call(builder, "llvm.prefetch.p0", ir.VoidType(), address, INT(0), INT(3), INT(1))
+def prefetch(builder: Any, address: Any, is_fleeting: bool = False) -> None:
+    """On Zen, what is fleeting leaves the cache to the small kernels between the products."""
+    locality = 0 if is_fleeting and _NAME.startswith("znver") else 3
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), address, INT(0), INT(locality), INT(1))

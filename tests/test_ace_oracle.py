@@ -149,7 +149,7 @@ def test_the_whole_loop_from_text_to_latents(
 @pytest.mark.parametrize("variant", ["turbo", "xl-base"])
 def test_each_part_of_the_renderer(ace, variant):
     oracle = oracle_parts(ace / f"acestep-v15-{variant}")
-    with tonearm.load(ace / f"acestep-v15-{variant}", device="cpu") as music:
+    with tonearm.load(ace / f"acestep-v15-{variant}", device="cpu", weights="fp32") as music:
         conditioner, dit = part_of(music, "conditioner"), part_of(music, "dit")
 
     caption, lyrics, timbre = torch.randn(1, 9, 24), torch.randn(1, 21, 24), torch.randn(1, 40, 64)

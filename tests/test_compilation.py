@@ -13,6 +13,7 @@ KERNELS = {
     "_attend",
     "_conv",
     "_matvec",
+    "_matmul",
     "_merge",
     "_mix",
     "_rotate",

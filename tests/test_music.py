@@ -17,6 +17,7 @@ import tonearm
 from tonearm import Audio, Plan
 from tonearm.audio.decode import read_audio
 from tonearm.models.ace_step import rendering
+from tonearm.models.ace_step.rendering import Rendering
 from tonearm.runtime import residency
 
 PLAN = Plan("slow waltz", "[Verse]\nLa la", 84, 10, "F# minor", 3, "fr")
@@ -103,10 +104,15 @@ def test_a_take_is_remade_with_a_model_that_has_moved(ace, music, tmp_path, capl
     assert "made with model=" in caplog.text and again.recipe.model["model"] == moved.model["model"]
 
 
-def test_retakes_stray_as_far_as_they_are_told(music):
+def test_retakes_stray_as_far_as_they_are_told(music, monkeypatch):
+    # In latents, because a random VAE turns any small change into a large one.
+    latents, decode = [], Rendering.decode
+    monkeypatch.setattr(
+        Rendering, "decode", lambda job, vae: latents.append(job.latents) or decode(job, vae)
+    )
     song = music.compose("pop", **QUICK)
     near, far = (music.remake(song, retake=share, retake_seed=2) for share in (0.05, 0.9))
-    assert 0 < (near.samples - song.samples).std() < (far.samples - song.samples).std() / 3
+    assert 0 < (latents[1] - latents[0]).std() < (latents[2] - latents[0]).std() / 3
     first, second = music.remake(song, retake=0.05, retake_seed=2, takes=2)
     np.testing.assert_array_equal(first.samples, near.samples)
     assert (second.seed, second.recipe.settings.retake_seed) == (1, 3)

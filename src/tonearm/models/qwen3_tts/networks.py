@@ -27,12 +27,12 @@ class Networks:
         bits: int = 32,
     ) -> None:
         main, codec = Weights(sources[0], device, dtype, bits), Weights(sources[1], device, dtype)
+        self.decoder = Decoder(codec / "decoder", config, MAX_POSITIONS)
         # Every checkpoint has the codec's encoder, but only one that clones needs to keep it.
         self.encoder: Encoder | None = Encoder(codec / "encoder", config, MAX_PROMPT)
         self.encoder = self.encoder if config.speaker_encoder else None
         self.talker = Talker(main / "talker", config, MAX_POSITIONS)
         self.predictor = Predictor(main / "talker.code_predictor", config, self.talker.code_table)
-        self.decoder = Decoder(codec / "decoder", config, MAX_POSITIONS)
         self.speaker_encoder = None
         if config.speaker_encoder:
             self.speaker_encoder = SpeakerEncoder(

@@ -138,6 +138,7 @@ def _cuts(
         place = low + int(sums[low : max(high, low) + 1].argmin()) if low < len(sums) else low
         is_pause = is_quiet[max(place - pause // 2, 0) : place + pause // 2].all()
         harm = 0.6 * (not is_pause) + 0.2 * (not _SENTENCE_END.search(before.text))
+        harm += 0.2 * before.text[-1:].isalnum()  # Within a phrase, quiet may be a soft consonant.
         cuts.append(Cut(place * STEP, harm))
     start, end = round(words[0].start / STEP) - margin, round(words[-1].end / STEP) + margin
     # A recording that is still loud at its end was cut off, perhaps in the middle of a word.
@@ -178,7 +179,10 @@ def _agree(text: str, heard: str) -> bool:
     blocks = SequenceMatcher(None, written, said, autojunk=False).get_matching_blocks()
     runs = [(0, 0, 0), *(block for block in blocks[:-1] if block.size > 2), blocks[-1]]
     missing = max(abs((b[0] - a[0]) - (b[1] - a[1])) for a, b in pairwise(runs))
-    return sum(run[2] for run in runs) >= LEAST_MATCH * len(said) and missing <= MOST_MISSING
+    # A number that only one side spells out has no letters to match.
+    spelt = abs(sum(map(str.isdigit, written)) - sum(map(str.isdigit, said)))
+    matched = sum(run[2] for run in runs)
+    return matched >= LEAST_MATCH * (len(said) - spelt) and missing <= MOST_MISSING
 
 
 def _passage(text: str, heard: str) -> str:

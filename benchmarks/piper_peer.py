@@ -7,8 +7,6 @@ import tempfile
 import time
 from pathlib import Path
 
-from piper import PiperVoice
-
 import tonearm
 from tonearm.models.catalog import DEFAULT_PIPER, resolve
 
@@ -40,6 +38,8 @@ def command(*arguments):
 
 
 def main() -> None:
+    from piper import PiperVoice  # After tonearm, which turns off ONNX Runtime's telemetry.
+
     checkpoint = resolve(DEFAULT_PIPER)
     graph = checkpoint.fetch() / checkpoint.files[1]
     tts, peer = tonearm.load(DEFAULT_PIPER), PiperVoice.load(graph)

@@ -1,5 +1,6 @@
 """One fast Python engine for open audio models. Start with `tonearm.load`."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,10 @@ if TYPE_CHECKING:
     from tonearm.tasks.transcript import Segment, Transcript, Word
     from tonearm.tasks.transcription import Transcriber
     from tonearm.text.books import read_book
+
+# ONNX Runtime otherwise keeps a device id and reports each session to Microsoft. It reads this when
+# it is imported, and its API switch comes too late for the first report.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __version__ = "0.1.0"
 __all__ = [

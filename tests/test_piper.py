@@ -1,13 +1,14 @@
 """Piper on its real weights, with Whisper as the listener."""
 
 import json
+import os
 import shutil
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from huggingface_hub import hf_hub_download
 from support.tools import shared
@@ -17,6 +18,7 @@ from tonearm.audio.decode import read_audio
 from tonearm.audio.encode import FORMATS
 from tonearm.files import cache_folder
 from tonearm.models.catalog import DEFAULT_PIPER, resolve
+from tonearm.models.phonemic import open_graph
 from tonearm.models.piper.session import open_session
 from tonearm.tasks import checkpoints
 
@@ -119,7 +121,7 @@ def test_a_speaker_reaches_the_vocoder_whatever_the_nodes_are_called(tmp_path):
         node.output[:] = [numbers.get(name, name) for name in node.output]
     onnx.save(model, path := tmp_path / "voice.onnx")
 
-    ours, published = open_session(path), onnxruntime.InferenceSession(path)
+    ours, published = open_session(path), open_graph(path, threads=1)
     for speaker, count in ((0, 1), (0, 60), (1, 60)):
         inputs = {
             "input": np.arange(count)[None],
@@ -188,3 +190,20 @@ def test_dashes_and_ellipses_are_pauses_and_an_initial_is_a_letter(piper):
 
     assert said("Well… fine.") == said("Well—fine.") == said("Well, fine.") != said("Well fine.")
     assert said("John A Vale") != said("John a Vale")
+
+
+def test_onnx_runtime_keeps_no_device_id_and_no_reports(tmp_path):
+    # The hook stops the run before the library could load with its reports on.
+    script = """if True:
+        import os, sys, tonearm
+        def guard(event, arguments):
+            if event == "import" and arguments[0].startswith("onnxruntime"):
+                assert os.environ.get("ORT_DISABLE_TELEMETRY") == "1"
+        sys.addaudithook(guard)
+        tonearm.load(sys.argv[1]).speak("Hi.")
+    """
+    voice = resolve(DEFAULT_PIPER).fetch() / resolve(DEFAULT_PIPER).files[1]
+    env = os.environ | dict.fromkeys(["HOME", "XDG_CACHE_HOME", "LOCALAPPDATA"], str(tmp_path))
+    del env["ORT_DISABLE_TELEMETRY"]
+    subprocess.run([sys.executable, "-c", script, voice], env=env, check=True)
+    assert not list(tmp_path.iterdir())

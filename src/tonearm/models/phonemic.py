@@ -4,6 +4,7 @@ Nothing here imports torch.
 """
 
 import logging
+import os
 import re
 import threading
 from abc import ABC, abstractmethod
@@ -14,7 +15,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 
 from tonearm.audio.clip import Audio, Samples
 from tonearm.audio.loudness import rms
@@ -25,7 +25,13 @@ from tonearm.models.speech import SAMPLING, Reader, SpeechRequest, Take
 from tonearm.models.voice import Voice
 from tonearm.text.pieces import SENTENCE_SIZE
 
+# ONNX Runtime reports its use to Microsoft unless this is set before it loads, so only this file
+# imports it, and piper-tts, which also does, is imported later.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+import onnxruntime
+
 log = logging.getLogger(__name__)
+RUNTIME_VERSION = onnxruntime.__version__
 WORKERS = 2  # A second sentence uses the cores that the first leaves idle.
 WAVE_SIZE = 8
 TARGET_RMS, MAX_PEAK, MAX_GAIN = 0.1, 0.9, 10
@@ -135,14 +141,21 @@ def phonemes(voice: Any, text: str) -> list[str]:
     return [phoneme for sentence in sentences for phoneme in (" ", *sentence)][1:]
 
 
-def session_options(threads: int) -> Any:
+def open_graph(
+    model: Path | bytes, threads: int, *, optimises: bool = True, save_to: Path | None = None
+) -> Any:
+    """A session on the CPU. `save_to` gets the graph as it was optimised."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # Failures arrive as exceptions.
     options.intra_op_num_threads = threads
     options.enable_mem_pattern = False  # A pattern serves one length, and lengths seldom repeat.
     # Threads that spin while they wait would take the cores from other sentences.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    return options
+    if save_to:
+        options.optimized_model_filepath = str(save_to)
+    if not optimises:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 
 def finite(samples: Samples) -> Samples:

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 
 from tonearm.audio.clip import Samples
 from tonearm.audio.loudness import trimmed
@@ -20,9 +19,9 @@ from tonearm.models.phonemic import (
     PhonemicSynthesizer,
     Say,
     finite,
+    open_graph,
     phonemes,
     phonemiser,
-    session_options,
 )
 from tonearm.models.speech import SpeechRequest, Take
 from tonearm.text.languages import is_mostly_latin
@@ -64,8 +63,7 @@ class Synthesizer(PhonemicSynthesizer):
 
     def _open(self, graph: Path) -> Any:
         try:
-            options = session_options(usable_cores())
-            session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+            session = open_graph(graph, usable_cores())
         except Exception as error:  # ONNX Runtime's errors share no base class.
             raise Error(f"{graph} is missing, truncated or not an ONNX model.") from error
         if {entry.name for entry in session.get_inputs()} != INPUTS:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 import numpy as np
-import onnxruntime
 
 from tonearm.models.catalog import Checkpoint, LoadOptions
 from tonearm.models.finding import Finding
+from tonearm.models.phonemic import open_graph
 from tonearm.models.piper.session import open_session
 from tonearm.models.piper.synthesizer import Synthesizer
 
@@ -31,5 +31,5 @@ def check(checkpoint: Checkpoint, options: LoadOptions) -> Iterator[Finding]:
     if config.num_speakers > 1:
         inputs["sid"] = np.array([0])
     ours = open_session(path).run(inputs | {"noise": np.ones(1, np.float32)})
-    published = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    published = open_graph(path, threads=1)
     yield Finding.compare("waveform", ours, published.run(None, inputs)[0].ravel(), tolerance=1e-3)

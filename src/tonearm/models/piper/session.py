@@ -9,16 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 
 from tonearm.audio.clip import Samples
 from tonearm.cores import usable_cores
 from tonearm.errors import Error
 from tonearm.files import cache_folder, write_atomically
-from tonearm.models.phonemic import session_options
+from tonearm.models.phonemic import RUNTIME_VERSION, open_graph
 
 FORMAT = 2  # Raise this when `graph.rewrite` changes.
-PARTS = "head", "tail"
 SLICE_SIZE = 384  # columns, about half a second: a slice's tensors stay in the CPU's cache.
 
 
@@ -45,17 +43,19 @@ class Session:
 
 
 def open_session(path: Path) -> Session:
-    stem = _cache_path(path)
-    cached = {part: stem.with_suffix(f".{part}.onnx") for part in PARTS}
+    stem, threads = _cache_path(path), {"head": usable_cores(), "tail": 1}
+    cached = {part: stem.with_suffix(f".{part}.onnx") for part in threads}
     with suppress(Exception):  # A missing or damaged cache is made again.
-        return Session(*(_open(cached[part], part) for part in PARTS))
+        return Session(*(open_graph(cached[p], threads[p], optimises=False) for p in threads))
 
     from tonearm.models.piper.graph import rewrite
 
     with tempfile.TemporaryDirectory() as folder:
         try:
-            parts = zip(PARTS, rewrite(path), strict=True)
-            session = Session(*(_open(m, part, Path(folder, part)) for part, m in parts))
+            parts = zip(threads, rewrite(path), strict=True)
+            session = Session(
+                *(open_graph(m, threads[p], save_to=Path(folder, p)) for p, m in parts)
+            )
         except Error:
             raise
         except Exception as error:  # Protobuf and ONNX Runtime share no base class.
@@ -77,18 +77,8 @@ def _cache_path(path: Path) -> Path:
         raise Error(f"Cannot read {path}: {error.strerror}.") from error
     # An optimised graph has its weights laid out for one CPU's vector width.
     cpu = platform.machine(), np.show_config(mode="dicts").get("SIMD Extensions")
-    state = FORMAT, onnxruntime.__version__, cpu, status.st_size, status.st_mtime_ns
+    state = FORMAT, RUNTIME_VERSION, cpu, status.st_size, status.st_mtime_ns
     voice, version = (
         hashlib.sha256(repr(key).encode()).hexdigest()[:16] for key in (str(path.resolve()), state)
     )
     return cache_folder() / "piper" / voice / version
-
-
-def _open(model: Path | bytes, part: str, save_to: Path | None = None) -> Any:
-    """Optimise `model` and save that, or with nowhere to save it, take it as optimised."""
-    options = session_options(usable_cores() if part == "head" else 1)
-    if save_to:
-        options.optimized_model_filepath = str(save_to)
-    else:
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])

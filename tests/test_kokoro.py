@@ -61,6 +61,8 @@ def test_the_named_voices_are_the_published_ones(folder, kokoro):
 def test_phonemes_are_spelt_as_in_training():
     assert respell("ðə bˈɜːd tʃˈoʊz maɪ wˈɔːɾɚ", "en-us") == "ðə bˈɜɹd ʧˈOz mI wˈɔTəɹ"
     assert respell("ðˈeə ðeɪ ɡˈəʊ", "en") == "ðˈɛː ðA ɡˈQ"
+    assert respell("ɐ lˈɪɾəl həlˈoʊ", "en-us") == "ɐ lˈɪTᵊl həlˈO"
+    assert respell("adˈɛsso ɡrˈatsje", "it") == "adˈɛSo ɡrˈaʦje"
 
 
 def test_a_sentence_with_too_many_phonemes_loses_none(kokoro, monkeypatch):

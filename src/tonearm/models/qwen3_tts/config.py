@@ -135,7 +135,7 @@ def read_config(folder: Place) -> Config:
             speaker_encoder=_speaker_encoder(top["speaker_encoder_config"]) if is_base else None,
             languages={name: id_ for name, id_ in languages.items() if "dialect" not in name},
             speakers={name.lower(): id_ for name, id_ in talker["spk_id"].items()},
-            dialects={name: languages[d] for name, d in talker["spk_is_dialect"].items() if d},
+            dialects={n.lower(): languages[d] for n, d in talker["spk_is_dialect"].items() if d},
             talker_sampling=_sampling(generation, ""),
             predictor_sampling=_sampling(generation, "subtalker_"),
             ids=_ids(top, talker),

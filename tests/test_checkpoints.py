@@ -4,6 +4,7 @@ import json
 import shutil
 import socket
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -193,21 +194,31 @@ def test_a_designed_voice_is_cloned_to_stay_one_person(offline_hub, monkeypatch)
 
 
 @pytest.mark.parametrize(
-    ("has_cuda", "text", "options", "expected"),
+    ("card", "text", "options", "expected"),
     [
-        (True, "Hi", {}, "qwen3-tts-1.7b-customvoice"),
-        (True, "Hi", dict(voice=CLONE), "qwen3-tts-1.7b-base"),
-        (False, "Déjà vu", dict(language="English", seed=1, speed=2), "en_US-ljspeech-medium"),
-        (False, "Hi", dict(voice="en_gb-cori-HIGH"), "en_GB-cori-high"),
-        (False, "Hi", dict(voice=CLONE), "qwen3-tts-0.6b-base"),
-        (False, "Hi", dict(style="calm"), "qwen3-tts-1.7b-voicedesign"),
-        (False, "Hi", dict(voice="ryan"), "qwen3-tts-0.6b-customvoice"),
-        (False, "Hallo", dict(language="de"), "qwen3-tts-0.6b-customvoice"),
-        (False, "雨停了。", {}, "qwen3-tts-0.6b-customvoice"),
+        ((6, 8), "Hi", {}, "qwen3-tts-1.7b-customvoice"),
+        ((24, 8), "Hi", dict(voice=CLONE), "qwen3-tts-1.7b-base"),
+        ((4, 8), "Hi", {}, "qwen3-tts-0.6b-customvoice"),
+        ((8, 6), "Hi", dict(voice=CLONE), "qwen3-tts-0.6b-base"),
+        ((16, 7), "Hi", {}, "qwen3-tts-1.7b-customvoice"),
+        ((4, 7), "Hi", {}, "en_US-ljspeech-medium"),
+        (None, "Déjà vu", dict(language="English", seed=1, speed=2), "en_US-ljspeech-medium"),
+        (None, "Hi", dict(voice="en_gb-cori-HIGH"), "en_GB-cori-high"),
+        (None, "Hi", dict(voice=CLONE), "qwen3-tts-0.6b-base"),
+        (None, "Hi", dict(style="calm"), "qwen3-tts-1.7b-voicedesign"),
+        (None, "Hi", dict(voice="ryan"), "qwen3-tts-0.6b-customvoice"),
+        (None, "Hallo", dict(language="de"), "qwen3-tts-0.6b-customvoice"),
+        (None, "雨停了。", {}, "qwen3-tts-0.6b-customvoice"),
     ],
 )
-def test_the_default_model(monkeypatch, has_cuda, text, options, expected):
-    monkeypatch.setattr(choice, "has_cuda", lambda: has_cuda)
+def test_the_default_model(monkeypatch, card, text, options, expected):
+    """A card is its gigabytes and the major number of its capability."""
+    monkeypatch.setattr(choice, "has_cuda", lambda: bool(card))
+    monkeypatch.setattr("tonearm.runtime.device.choose_device", lambda _: torch.device("cuda"))
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (card[1], 0))
+    monkeypatch.setattr(
+        torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=card[0] * 1e9)
+    )
     assert choice.default_for(SpeechRequest.parse(options), LoadOptions(), text).name == expected
 
 

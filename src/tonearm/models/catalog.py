@@ -131,6 +131,8 @@ def _described(path: Path, name: str) -> Checkpoint:
         raise Error(f"{name} is LFM3-Omni, which has other prompts; tonearm runs LFM3-Audio.")
     if str(kind) not in MODEL_TYPES:
         raise Error(f"{name} is a model of type {kind!r}, which tonearm cannot run.")
+    if config.get("quantization") or config.get("quantization_config"):
+        raise Error(f"{name} is quantised for another engine; use the original, or a GGUF file.")
     return Checkpoint(
         name,
         *MODEL_TYPES[str(kind)],

@@ -21,6 +21,7 @@ MODEL_FILES = ("config.json", "model.safetensors")
 WHISPER_FILES = ("config.json", "generation_config.json", "tokenizer.json", "model.safetensors")
 ALIASES = {family: f"qwen3-tts-{size}-customvoice" for family, size in QWEN_FAMILIES.items()} | {
     "ace-step": "ace-step-turbo",
+    "hexgrad/kokoro-82m": "kokoro",  # Its makers publish only a pickle.
     "whisper": "whisper-base",
     "whisper-turbo": "whisper-large-v3-turbo",
     "whisper-large": "whisper-large-v3",
@@ -160,8 +161,8 @@ CATALOG = [
     _whisper("base.en", "911407f4214e0e1d82085af863093ec0b66f9cd6", 293),
     _whisper("small.en", "e8727524f962ee844a7319d92be39ac1bd25655a", 970),
     _whisper("medium.en", "2e98eb6279edf5095af0c8dedb36bdec0acd172b", 3058),
-    _whisper("large-v2", "main", 6176),
-    _whisper("large-v3", "main", 3090),
+    _whisper("large-v2", "ae4642769ce2ad8fc292556ccea8e901f1530655", 6176),
+    _whisper("large-v3", "06f233fe06e710322aca913c1bc4249a0d71fce1", 3090),
     _whisper("large-v3-turbo", "41f01f3fe87f28c78e2fbf8b568835947dd65ed9", 1620, "MIT"),
     WAV2VEC2,
 ]

@@ -12,9 +12,11 @@ from tonearm.errors import RunawayError
 from tonearm.files import PathLike
 from tonearm.models.catalog import DEFAULT_PIPER, Checkpoint, LoadOptions, resolve
 from tonearm.models.finding import Finding
+from tonearm.models.kokoro import voices
 from tonearm.models.packed import describe_storage
 from tonearm.models.voice import Voice
-from tonearm.tasks.loading import load
+from tonearm.tasks.choice import variants_of
+from tonearm.tasks.loading import load, sized
 
 log = logging.getLogger(__name__)
 ROUND_TRIP = "The quick brown fox jumps over the lazy dog."
@@ -24,12 +26,14 @@ SPEAKERS, LISTENERS = ("qwen3_tts", "piper", "kokoro", "lfm3_audio"), ("whisper"
 
 
 def pull(model: PathLike) -> Path:
-    """Download whatever a model needs that is not here yet, and return its folder or GGUF file."""
-    checkpoint = resolve(model)
+    """Download whatever any request to a model can need, and return its folder or GGUF file."""
+    checkpoint = resolve(sized(model, None))
     if checkpoint.notice and checkpoint.is_here:  # A download says it by itself.
         log.warning("%s", checkpoint.notice)
-    for part in checkpoint.needs:
+    for part in (*checkpoint.needs, *variants_of(model)):
         part.fetch()
+    if checkpoint.family == "kokoro":
+        voices.fetch_all(checkpoint)
     return checkpoint.fetch() / (
         checkpoint.packed[0] if checkpoint.packed else checkpoint.subfolder
     )
@@ -37,14 +41,14 @@ def pull(model: PathLike) -> Path:
 
 def inspect(model: PathLike) -> dict[str, str]:
     """Say what a checkpoint is, or fail naming a tensor that does not fit."""
-    checkpoint = resolve(model)
+    checkpoint = resolve(sized(model, None))
     facts: dict[str, str] = checkpoint.module("checks").inspect(checkpoint)
     return facts | describe_storage(checkpoint)
 
 
 def check(model: PathLike, device: str | None = None) -> Iterator[Finding]:
     """Run a model and compare its results with figures known from its published weights."""
-    checkpoint = resolve(model)
+    checkpoint = resolve(sized(model, device))
     family, is_ok = checkpoint.family, True
     for finding in checkpoint.module("checks").check(checkpoint, LoadOptions(device)):
         is_ok &= finding.is_ok

@@ -4,7 +4,9 @@ import ctypes
 import sys
 from functools import cache
 
+from tonearm.files import PathLike
 from tonearm.models.catalog import (
+    CATALOG,
     DEFAULT_PIPER,
     PIPER_NAME,
     QWEN_FAMILIES,
@@ -17,6 +19,15 @@ from tonearm.models.speech import SpeechRequest
 from tonearm.models.voice import Voice
 from tonearm.text.languages import is_mostly_latin
 
+MATRIX_VALUES = {"qwen3-tts": 1.55e9, "qwen3-tts-0.6b": 0.55e9}
+OTHER_BYTES = 2.5e9  # tables, the codec, a few streams and CUDA itself
+
+
+def variants_of(model: PathLike) -> list[Checkpoint]:
+    """All that a family's requests can need, or none if this is not a family's name."""
+    size = QWEN_FAMILIES.get(model.strip().lower()) if isinstance(model, str) else None
+    return [entry for entry in CATALOG if entry.name.startswith(f"qwen3-tts-{size}-")]
+
 
 def variant_for(family: str, request: SpeechRequest) -> Checkpoint:
     size, kind = QWEN_FAMILIES[family], "customvoice"
@@ -28,13 +39,15 @@ def variant_for(family: str, request: SpeechRequest) -> Checkpoint:
 
 
 def default_for(request: SpeechRequest, options: LoadOptions, sample: str) -> Checkpoint:
-    """Qwen3-TTS with CUDA. Elsewhere Piper, unless the request or the text needs more."""
+    """The largest Qwen3-TTS that fits the GPU. Otherwise Piper, unless more is needed."""
     if isinstance(request.voice, str) and PIPER_NAME.fullmatch(request.voice):
         return resolve(request.voice)
     if isinstance(request.voice, str) and KOKORO_VOICE.fullmatch(request.voice.lower()):
         return resolve("kokoro")
-    if options.device.startswith("cuda") if options.device else has_cuda():
-        return variant_for("qwen3-tts", request)
+    if uses_cuda(options.device):
+        for family, count in MATRIX_VALUES.items():
+            if _fits_the_gpu(count, options):
+                return variant_for("qwen3-tts" if request.style else family, request)
     plain = SpeechRequest(
         language="en" if request.language == "en" else "auto",
         speed=request.speed,
@@ -46,6 +59,25 @@ def default_for(request: SpeechRequest, options: LoadOptions, sample: str) -> Ch
     if request == plain and not needs_torch and is_mostly_latin(sample):
         return resolve(DEFAULT_PIPER)
     return variant_for("qwen3-tts" if request.style else "qwen3-tts-0.6b", request)
+
+
+def _fits_the_gpu(values: float, options: LoadOptions) -> bool:
+    """By its whole memory rather than what is free, so that the voice is the same every day."""
+    if not has_cuda():  # The card is another process's, as on a cluster.
+        return True
+    import torch
+
+    from tonearm.runtime.device import choose_device
+    from tonearm.runtime.precision import choose_precision
+
+    device = choose_device(options.device)
+    bits = choose_precision(device, options.weights, options.kv_cache).bits
+    memory: int = torch.cuda.get_device_properties(device).total_memory
+    return values * bits / 8 + OTHER_BYTES <= memory
+
+
+def uses_cuda(device: str | None) -> bool:
+    return device.startswith("cuda") if device else has_cuda()
 
 
 @cache

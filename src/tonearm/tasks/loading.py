@@ -4,7 +4,7 @@ from typing import Any
 
 from tonearm.files import PathLike
 from tonearm.models.catalog import LoadOptions, resolve
-from tonearm.tasks.choice import has_cuda
+from tonearm.tasks.choice import uses_cuda
 
 
 def load(
@@ -58,7 +58,7 @@ def load(
 
 
 def default_whisper(device: str | None, translate: bool = False) -> str:
-    if device.startswith("cuda") if device else has_cuda():
+    if uses_cuda(device):
         return "whisper-large-v3" if translate else "whisper-large-v3-turbo"
     return "whisper-base"
 

@@ -1,14 +1,19 @@
-"""Files from the Hugging Face hub, through its cache. Files on disk need no network."""
+"""Files from the Hugging Face hub, through its cache. Files on disk need no network.
+
+The client is imported late, because a model in a folder does not need it.
+"""
 
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from tonearm.errors import Error
 from tonearm.weights.configs import INDEX_SUFFIX, shard_names
 
 log = logging.getLogger(__name__)
-_ABSENT = "it does not exist, or is private"
+_ABSENT = "it does not exist"
+_UNREACHABLE = "it is not on this machine, and the hub cannot be reached"
 
 
 def find(repo: str, revision: str, files: Sequence[str]) -> Path | None:
@@ -19,7 +24,10 @@ def find(repo: str, revision: str, files: Sequence[str]) -> Path | None:
         path = try_to_load_from_cache(repo, name, revision=revision)
         return Path(path) if isinstance(path, str) else None
 
-    folders = [_gather(look_up, name) for name in files]
+    try:
+        folders = [_gather(look_up, name) for name in files]
+    except ValueError as error:
+        raise Error(f"{repo}/{files[0]} is not a valid name on the hub.") from error
     return folders[0] if all(folders) else None
 
 
@@ -27,19 +35,23 @@ def fetch(repo: str, revision: str, files: Sequence[str]) -> Path:
     """The folder that holds these files, after downloading those that are missing."""
     if folder := find(repo, revision, files):
         return folder
-    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
+    from huggingface_hub import errors, get_hf_file_metadata, hf_hub_download, hf_hub_url
 
     def download(name: str) -> Path | None:
         try:
-            # A download retries for 20 s; this fails at once when there is no network.
-            get_hf_file_metadata(hf_hub_url(repo, name, revision=revision))
             return Path(str(hf_hub_download(repo, name, revision=revision)))
-        except Exception as error:  # The client also raises its HTTP library's own errors.
-            if _status(error) in (401, 404):
+        except Exception as error:  # The client also raises its transports' own errors.
+            if (reason := _reason(error, "the download did not finish")) == _ABSENT:
                 return None
-            raise Error(f"Cannot download {name} from {repo}: {_reason(error)}.") from error
+            raise Error(f"Cannot download {name} from {repo}: {reason}.") from error
 
     log.info("Downloading from %s.", repo)
+    try:
+        # With no network this fails at once, where a download would retry for 20 s.
+        with suppress(errors.HfHubHTTPError):
+            get_hf_file_metadata(hf_hub_url(repo, files[0], revision=revision))
+    except Exception as error:
+        raise Error(f"Cannot download from {repo}: {_reason(error)}.") from error
     for name in files:
         if not (folder := _gather(download, name)):
             raise Error(f"Cannot download {name} from {repo}: {_ABSENT}.")
@@ -52,13 +64,10 @@ def cached_files(repo: str, revision: str) -> list[str]:
     from huggingface_hub import snapshot_download
 
     try:
-        folder = Path(
-            str(
-                snapshot_download(repo, revision=revision, local_files_only=True, allow_patterns=[])
-            )
-        )
+        found = snapshot_download(repo, revision=revision, local_files_only=True, allow_patterns=[])
     except (OSError, ValueError):
         return []
+    folder = Path(str(found))
     return [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
 
 
@@ -80,16 +89,28 @@ def _gather(get: Callable[[str], Path | None], name: str) -> Path | None:
     return path and path.parents[name.count("/")]
 
 
-def _status(error: BaseException | None) -> int | None:
-    status: int | None = getattr(getattr(error, "response", None), "status_code", None)
-    return status or (_status(error.__cause__) if error else None)
+def _reason(error: BaseException, otherwise: str = _UNREACHABLE) -> str:
+    from huggingface_hub import errors
 
-
-def _reason(error: Exception) -> str:
-    if _status(error) in (401, 404):
-        return _ABSENT
-    if status := _status(error):
-        return f"the hub refused the request with status {status}"
-    if isinstance(error, OSError) and error.errno and not isinstance(error, ConnectionError):
-        return str(error.strerror)
-    return "it is not on this machine, and the hub cannot be reached"
+    match error:
+        case errors.LocalEntryNotFoundError() if error.__cause__:
+            return _reason(error.__cause__)
+        case errors.GatedRepoError():
+            return "it is gated, so accept its terms on the hub and run `hf auth login`"
+        case errors.RepositoryNotFoundError():
+            return "it does not exist, or is private and needs `hf auth login`"
+        case errors.RevisionNotFoundError():
+            return "the hub does not have the revision that tonearm is pinned to"
+        case errors.HfHubHTTPError() if error.response.status_code == 401:
+            return "the hub rejects your token, so run `hf auth login` or unset HF_TOKEN"
+        case errors.HfHubHTTPError() if error.response.status_code == 404:
+            return _ABSENT
+        case errors.HfHubHTTPError():
+            return f"the hub refused the request with status {error.response.status_code}"
+        case errors.OfflineModeIsEnabled():
+            return "it is not on this machine, and HF_HUB_OFFLINE is set"
+        case errors.HFValidationError():
+            return "that is not a valid name on the hub"
+    # Only its own words tell of a bad certificate, a proxy or a full disk.
+    words = str(error).strip().partition("\n")[0].rstrip(".")
+    return f"{otherwise} ({words or type(error).__name__})"

@@ -1,6 +1,7 @@
 """Kokoro's voices. A name's first letter tells the language, and its second the gender."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 
@@ -43,14 +44,26 @@ def available(checkpoint: Checkpoint) -> list[str]:
     return list(dict.fromkeys([*PUBLISHED, *filter(NAME.fullmatch, own)]))
 
 
-def read_styles(checkpoint: Checkpoint, name: str) -> Samples:
+def fetch_all(checkpoint: Checkpoint) -> None:
+    for name in PUBLISHED:
+        _fetch(checkpoint, name)
+
+
+def _fetch(checkpoint: Checkpoint, name: str) -> Path:
     own, file = data_folder() / "kokoro" / f"{name}.bin", f"voices/{name}.bin"
     try:
-        path = own if own.is_file() else checkpoint.fetch([file]) / file
+        return own if own.is_file() else checkpoint.fetch([file]) / file
+    except Error as error:
+        advice = f"Kokoro's voice files can also be copied into {own.parent}"
+        raise Error(f"{str(error).rstrip('.')}; {advice}.") from error
+
+
+def read_styles(checkpoint: Checkpoint, name: str) -> Samples:
+    path = _fetch(checkpoint, name)
+    try:
         styles = np.fromfile(path, "<f4", count=(MAX_PHONEMES + 3) * STYLE_WIDTH)
-    except (Error, OSError) as error:
-        reason = str(error).rstrip(".") if isinstance(error, Error) else f"Cannot read {path}"
-        raise Error(f"{reason}; copy Kokoro's voice files into {own.parent}.") from error
+    except OSError as error:
+        raise Error(f"Cannot read the voice {path}: {error.strerror}.") from error
     rows, rest = divmod(len(styles), STYLE_WIDTH)
     if rest or not MAX_PHONEMES <= rows <= MAX_PHONEMES + 2 or not np.isfinite(styles).all():
         raise Error(f"{path} is truncated or is not a Kokoro voice.")

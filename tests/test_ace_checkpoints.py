@@ -16,8 +16,12 @@ from support.tools import shared, write_hollow
 
 import tonearm
 from tonearm.models.ace_step import checks, config
+from tonearm.models.ace_step.encoders import LanguageModel
+from tonearm.models.ace_step.planner import Planner
+from tonearm.models.ace_step.vae import Vae
 from tonearm.models.catalog import ACE_PLANNERS, resolve, resolve_planner
 from tonearm.tasks import checkpoints
+from tonearm.text.tokenizer import QwenTokenizer
 from tonearm.weights.lora import Adapter
 
 QUICK = dict(duration=10, use_planner=False, seed=1)
@@ -78,12 +82,32 @@ def test_the_figures_in_check_are_the_recorded_ones():
         stages = {
             name: stage["first4"] for name, stage in recorded[f"acestep-v15-{variant}"].items()
         }
+        stages["text_hidden"][1] = None
         assert stages["tproj"] == projection and checks.SHARED.items() <= stages.items()
 
 
 def test_check_fails_other_weights(ace):
     findings = list(checkpoints.check(ace))
-    assert len(findings) == 5 and not any(finding.is_ok for finding in findings)
+    assert len(findings) == 7 and not any(finding.is_ok for finding in findings)
+
+
+def test_check_passes_parts_that_answer_as_the_real_ones_do(ace, monkeypatch):
+    def returning(function):
+        def slices(*arguments):
+            yield 0
+            return function(*arguments)
+
+        return slices
+
+    # What acestep.cpp got on a CPU, from the same weights as the figures in the check.
+    hidden, kept = torch.tensor([3.704526, 2.436253, 0.222853, -13.131872]), []
+    monkeypatch.setattr(LanguageModel, "encode", lambda *_: hidden)
+    monkeypatch.setattr(Vae, "encode", returning(lambda _, __, x: kept.append(x) or x))
+    monkeypatch.setattr(Vae, "decode", returning(lambda *_: kept[0]))
+    tempo = iter(QwenTokenizer(ace / "Qwen3-Embedding-0.6B").encode(" 84\ncaption"))
+    monkeypatch.setattr(Planner, "_ask", lambda *_: (yield from ()) or next(tempo))
+    passed = [finding.name for finding in checkpoints.check(ace) if finding.is_ok]
+    assert passed == ["text encoder", "planner", "VAE"]
 
 
 @pytest.mark.parametrize("use", [tonearm.load, checkpoints.inspect])
@@ -156,6 +180,14 @@ ADAPTERS = {
         },
         lambda w: w + 0.5 * 16 / 4 * UP @ DOWN,
     ),
+    "PEFT with DoRA": (
+        {
+            f"base_model.model.{MODULE}.lora_A.weight": DOWN,
+            f"base_model.model.{MODULE}.lora_B.weight": UP,
+            f"base_model.model.{MODULE}.lora_magnitude_vector": SIZE[:, 0],
+        },
+        lambda w: (w + SIZE * torch.nn.functional.normalize(w + 16 / 4 * UP @ DOWN)) / 2,
+    ),
     "ComfyUI": (
         {
             f"diffusion_model.{MODULE}.{part}": t
@@ -187,7 +219,7 @@ ADAPTERS = {
 @pytest.mark.parametrize("kind", ADAPTERS)
 def test_an_adapter_equals_merging_it_by_hand(ace, music, tmp_path, kind):
     tensors, merge = ADAPTERS[kind]
-    path = tmp_path / ("adapter_model.safetensors" if kind == "PEFT" else "style.safetensors")
+    path = tmp_path / ("adapter_model.safetensors" if "PEFT" in kind else "style.safetensors")
     save_file(tensors, path)
     write_json(tmp_path / "adapter_config.json", {"lora_alpha": 16, "r": 4})
     name = f"decoder.{MODULE}.weight"
@@ -242,10 +274,11 @@ def test_a_lokr_on_a_convolution_changes_only_what_it_learnt(tmp_path):
     torch.testing.assert_close(trained, weight + torch.kron(SMALL[..., None], taps))
 
 
-def test_an_adapter_is_found_in_a_trainers_output(tmp_path):
-    (tmp_path / "adapter").mkdir()
-    save_file(ADAPTERS["PEFT"][0], tmp_path / "adapter/adapter_model.safetensors")
-    write_json(tmp_path / "adapter/adapter_config.json", {"lora_alpha": 4})
+@pytest.mark.parametrize("inner", ["adapter", "final", "final/adapter"])
+def test_an_adapter_is_found_in_a_trainers_output(tmp_path, inner):
+    (tmp_path / inner).mkdir(parents=True)
+    save_file(ADAPTERS["PEFT"][0], tmp_path / inner / "adapter_model.safetensors")
+    write_json(tmp_path / inner / "adapter_config.json", {"lora_alpha": 4})
     merged = Adapter(tmp_path, 1).merge(MODULE.replace(".", "_"), torch.zeros(32, 32))
     torch.testing.assert_close(merged, UP @ DOWN)
 

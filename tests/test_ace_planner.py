@@ -91,10 +91,33 @@ def test_the_recorded_traces_are_followed_token_by_token(rules, case):
             if question.is_allowed and not question.is_greedy:
                 assert list(question.ids) == step["allowed"]
             assert (step["token"] in question.ids) == question.is_allowed
-            question = writing.send((step["token"], step["token"]))
+            question = writing.send(step["token"])
     assert [*read, *writer.unread, rules.prompts.im_end] == [step["token"] for step in steps]
     values = {prompts.FIELDS[name]: str(value) for name, value in stop.value.value.items()}
     assert values == {name: str(value) for name, value in trace["parsed"].items()}
+
+
+def written(rules, writing, *parts):
+    """The result when the planner draws these texts and tokens."""
+    tokens = [t for p in parts for t in (rules.tokenizer.encode(p) if isinstance(p, str) else [p])]
+    with pytest.raises(StopIteration) as stop:
+        for token in [None, *tokens]:
+            writing.send(token)
+    return stop.value.value
+
+
+def test_a_folded_caption_ends_where_the_next_field_begins(rules):
+    folded = " 'Jazz: it''s slow.\n  Brushed drums.'\nduration: 90\n"
+    assert written(rules, Writer(rules, []).line(99), folded) == "Jazz: it's slow. Brushed drums."
+
+
+@pytest.mark.parametrize("header", ["", "# Lyric\n", "# Languages\nen\n\n# Lyric\n"])
+@pytest.mark.parametrize("lyrics", ["[Verse]\n# Lyric\nLa", ""])
+def test_the_planners_headings_are_not_sung(rules, header, lyrics):
+    text = f"\n\n{header}{lyrics}".rstrip()
+    assert (
+        written(rules, Writer(rules, []).lyrics(99), text, rules.prompts.im_end).strip() == lyrics
+    )
 
 
 def test_metadata_from_random_weights_always_parses_and_stays_in_range(music):

@@ -10,15 +10,19 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from click.testing import CliRunner
 from support import tiny
 from support.tools import eventually, voiced
 
 import tonearm
 from tonearm import Audio, Plan
 from tonearm.audio.decode import read_audio
+from tonearm.cli import cli
 from tonearm.models.ace_step import rendering
 from tonearm.models.ace_step.rendering import Rendering
+from tonearm.nn.conv import SnakeStack
 from tonearm.runtime import residency
+from tonearm.runtime.precision import choose_precision
 
 PLAN = Plan("slow waltz", "[Verse]\nLa la", 84, 10, "F# minor", 3, "fr")
 QUICK = dict(duration=10, use_planner=False, seed=1)
@@ -47,20 +51,6 @@ def test_a_new_song_is_stereo_normalised_and_reports_each_stage(music):
     assert song.codes[:, 0].tolist() == list(song.plan.codes) and song.seed == 1
     stages = ["planning", "reading", "conditioning", "rendering", "decoding"]
     assert [stage for stage, share in told if share == 1] == stages
-
-
-@pytest.mark.parametrize(
-    ("variant", "expected"),
-    [
-        ("turbo", (8, 3, None, True)),
-        ("turbo-shift1", (8, 1, None, True)),
-        ("base", (50, 1, 7, False)),
-        ("sft", (50, 1, 7, False)),
-    ],
-)
-def test_defaults_come_from_the_checkpoint(composer, variant, expected):
-    settings = composer(variant).compose("slow piano waltz", **QUICK).recipe.settings
-    assert (settings.steps, settings.shift, settings.guidance, settings.dcw) == expected
 
 
 def test_takes_in_a_batch_or_on_threads_equal_takes_alone(music):
@@ -246,6 +236,24 @@ def test_each_task_shows_the_model_the_right_source_and_mask(composer, scenes):
     assert len({float(scene.conditions.tokens.sum()) for scene in scenes[:5]}) == 5
 
 
+def test_a_stem_that_would_clip_is_turned_down(ace, tmp_path):
+    def amplify(tensors):
+        tensors["decoder.conv2.weight_g"] *= 100
+
+    folder = tiny.edited(ace, tmp_path, amplify, "vae/diffusion_pytorch_model.safetensors")
+    with tonearm.load(folder / "acestep-v15-base") as music:
+        song = music.compose(complete=SOURCE, steps=2, seed=1)
+    assert np.abs(song.samples).max() == pytest.approx(0.891, abs=1e-3)
+
+
+def test_the_command_shows_a_rewritten_caption(ace, tmp_path):
+    options = ["--duration", "10", "--rewrite-caption", "--max-reasoning-tokens", "9"]
+    arguments = ["compose", "pop", *options, "--seed", "1", "-m", str(ace)]
+    run = CliRunner().invoke(cli, [*arguments, "-o", str(tmp_path / "a.wav")])
+    caption = Plan.load(tmp_path / "a.wav.json").caption
+    assert caption != "pop" and caption in run.stderr
+
+
 def test_a_recording_is_understood_through_its_codes(music):
     plan = music.understand(recording(10.1), max_reasoning_tokens=4, max_lyric_tokens=4, seed=1)
     assert len(plan.codes) == 51 and plan.bpm
@@ -330,6 +338,27 @@ def test_a_failed_render_is_never_a_success(ace, tmp_path, name, tensor, factor,
         for plan in (PLAN, Plan("pop", duration=10)):
             with pytest.raises(tonearm.Error, match=message):
                 music.compose(plan)
+
+
+def test_a_gpu_without_bf16_gets_fp32_and_never_fp16(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (7, 5))
+    for weights in (None, "int8", "int4"):
+        precision = choose_precision(torch.device("cuda"), weights, None)
+        assert precision.dtype == precision.cache == torch.float32
+    with pytest.raises(tonearm.Error, match="fp16"):
+        choose_precision(torch.device("cuda"), "fp16", None)
+
+
+def test_a_long_song_is_decoded_in_the_same_small_windows_with_progress(music, monkeypatch):
+    frames, decode = [], SnakeStack.decode
+    monkeypatch.setattr(
+        SnakeStack, "decode", lambda own, ops, x: frames.append(x.shape[1]) or decode(own, ops, x)
+    )
+    music.compose("pop", **QUICK)
+    widest, told = max(frames), set()
+    song = music.compose("pop", **QUICK | dict(duration=240), progress=lambda *e: told.add(e))
+    assert song.duration == 240 and max(frames) == widest
+    assert any(stage == "decoding" and 0 < share < 1 for stage, share in told)
 
 
 def test_ctrl_c_frees_the_planners_slots(music):

@@ -5,15 +5,19 @@ from contextlib import closing
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from support.serving import as_file, b64, loaded, refusal, served
 from support.tools import eventually, voiced
 
 import tonearm
 from tonearm.audio.decode import read_audio
+from tonearm.cli import cli
 from tonearm.errors import ModelError
 from tonearm.models.ace_step import rendering
+from tonearm.models.music import SongRequest
 from tonearm.server import board as boards
 from tonearm.server.errors import Refusal
+from tonearm.tasks.song import Recipe
 
 QUICK = dict(caption="slow waltz", duration=10, use_planner=False, seed=1)
 SOURCE = tonearm.Audio(np.stack([voiced(4, 48000, pitch) for pitch in (110, 170)], 1), 48000)
@@ -74,6 +78,30 @@ def test_a_song_is_the_librarys_and_its_record_makes_it_again(server):
     refusal(server.http.get(f"/v1/songs/{job['id']}/content?index=2"), 404)
     assert server.http.delete(f"/v1/songs/{job['id']}").json()["deleted"]
     refusal(server.http.get(output["url"]), 404)
+
+
+@pytest.mark.parametrize(
+    ("variant", "expected"),
+    [
+        ("turbo", (8, 3, None, True)),
+        ("turbo-shift1", (8, 1, None, True)),
+        ("base", (50, 1, 7, False)),
+        ("sft", (50, 1, 7, False)),
+    ],
+)
+def test_defaults_come_from_the_checkpoint_on_every_interface(
+    ace, composer, tmp_path, variant, expected
+):
+    folder, order = ace / f"acestep-v15-{variant}", dict(caption="waltz", duration=10, seed=1)
+    settings = composer(variant).compose(**order).recipe.settings
+    assert (settings.steps, settings.shift, settings.guidance, settings.dcw) == expected
+
+    arguments = ["compose", "waltz", "--duration", "10", "--seed", "1", "-m", str(folder)]
+    CliRunner().invoke(cli, [*arguments, "-o", str(tmp_path / "a.wav")], catch_exceptions=False)
+    assert Recipe.load(tmp_path / "a.wav").settings == settings
+    with served(models=[f"music={folder}"], weights="fp32") as server:
+        (output,) = server.finished_song(server.http.post("/v1/songs", json=order))["outputs"]
+    assert SongRequest.parse(output["settings"]) == settings
 
 
 def test_uploads_are_repainted_and_covered(server):

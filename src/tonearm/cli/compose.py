@@ -156,6 +156,8 @@ def compose(output: str, **options: Any) -> None:
         retake_seed = song.recipe.settings.retake_seed
         retake = "" if retake_seed is None else f", retake seed {retake_seed}"
         click.echo(f"{path}: {song.duration:.1f} s, seed {song.seed}{retake}", err=True)
+        if options.get("rewrite_caption"):
+            click.echo(f"  {song.plan.caption}", err=True)
 
 
 def _numbered(output: str, takes: int) -> list[str]:

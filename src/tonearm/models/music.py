@@ -120,6 +120,10 @@ class SongRequest:
             raise Error(f"The {task} task takes one track at a time.")
         return request
 
+    def as_options(self) -> dict[str, Any]:
+        """What `parse` takes."""
+        return {name: value for name, value in vars(self).items() if value is not None}
+
     def with_defaults(self, defaults: dict[str, Any]) -> "SongRequest":
         return replace(self, **{k: v for k, v in defaults.items() if getattr(self, k) is None})
 

@@ -94,6 +94,5 @@ async def make(service: Service, order: Any, folder: Path, brake: Brake) -> list
 
 def _facts(model: str, song: Song) -> Json:
     """Enough to make the take again."""
-    settings = {k: v for k, v in asdict(song.recipe.settings).items() if v is not None}
     facts = {"model": model, "duration": song.duration, "seed": song.seed}
-    return facts | {"plan": asdict(song.plan), "settings": settings}
+    return facts | {"plan": asdict(song.plan), "settings": song.recipe.settings.as_options()}

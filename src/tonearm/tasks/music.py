@@ -13,7 +13,7 @@ from tonearm.errors import Error
 from tonearm.files import PathLike, user_path
 from tonearm.models.catalog import Checkpoint, LoadOptions
 from tonearm.models.music import PLANNER_DEFAULTS, SOURCE_TASKS, Progress, SongRequest
-from tonearm.models.options import Limits, given, number, refuse
+from tonearm.models.options import SAMPLING, Limits, given, number, refuse
 from tonearm.models.plan import CODES_PER_SECOND, MIN_SECONDS, PLAN_FIELDS, Plan
 from tonearm.tasks.song import Input, Recipe, Song
 
@@ -26,13 +26,8 @@ TAKES: Limits = (int, 1, 32)
 UNPLANNED_SECONDS = 120  # The length of a song for which neither user nor planner chooses one.
 METADATA = ("bpm", "duration", "key", "time_signature", "language")
 MUSICAL = ("lyrics", "bpm", "key", "time_signature", "language")  # What codes are written to fit.
-WRITING = (
-    "seed",
-    "temperature",
-    "top_k",
-    "top_p",
-    *(n for n in PLANNER_DEFAULTS if "_tokens" in n),
-)
+WRITING = ("seed", *SAMPLING, *(name for name in PLANNER_DEFAULTS if name.endswith("_tokens")))
+RENDERING = asdict(SongRequest()).keys() - {"task", "use_planner", *PLANNER_DEFAULTS}
 
 
 class Composer:
@@ -94,7 +89,9 @@ class Composer:
         **options: Any,
     ) -> None:
         """Refuse now whatever `compose_many` would refuse before it starts its work."""
-        self._check(*self._settle(_read_order(caption, lyrics, takes, reference, options)))
+        recipe, is_planned = self._settle(_read_order(caption, lyrics, takes, reference, options))
+        source = recipe.source.audio if recipe.source else None
+        self._studio.check(recipe.plan, recipe.settings, source, is_planned)
 
     def plan(
         self,
@@ -110,7 +107,7 @@ class Composer:
         plan, request = _parse(start, lyrics, options)
         _refuse_unused_limits(request)
         (request,) = _seeded(request.with_defaults(PLANNER_DEFAULTS), 1)
-        self._studio.check(plan, request, is_planned=True, is_heard=False)
+        self._studio.check(plan, request, None, is_planned=True, is_heard=False)
         return self._studio.plan(plan, [request], progress)[0]
 
     def remake(
@@ -135,14 +132,7 @@ class Composer:
             # A path that differs may be the same weights, moved.
             if (theirs := recipe.model.get(name)) != (ours := self.model[name]):
                 log.warning("The take was made with %s=%r; using %r.", name, theirs, ours)
-        changes = given(
-            changes,
-            [
-                n
-                for n in asdict(recipe.settings)
-                if n not in ("task", "use_planner", *PLANNER_DEFAULTS)
-            ],
-        )
+        changes = given(changes, RENDERING)
         if "retake" in changes:
             changes.setdefault("retake_seed", None)
         request = self._studio.settle(SongRequest.parse(asdict(recipe.settings) | changes))
@@ -216,17 +206,12 @@ class Composer:
         request = request.with_defaults(PLANNER_DEFAULTS if is_planned else {})
         return replace(order, model=self.model, plan=plan, settings=request), is_planned
 
-    def _check(self, recipe: Recipe, is_planned: bool) -> None:
-        if recipe.source and recipe.source.audio:
-            self._studio.check_source(recipe.source.audio, recipe.settings)
-        self._studio.check(recipe.plan, recipe.settings, is_planned)
-
     def _make(self, recipe: Recipe, takes: int, is_planned: bool, progress: Progress) -> list[Song]:
         studio, requests = self._studio, _seeded(recipe.settings, takes)
         source, reference = (
             item.audio if item else None for item in (recipe.source, recipe.reference)
         )
-        self._check(recipe, is_planned)
+        studio.check(recipe.plan, recipe.settings, source, is_planned)
         plans = (
             studio.plan(recipe.plan, requests, progress) if is_planned else [recipe.plan] * takes
         )

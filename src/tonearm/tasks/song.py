@@ -79,7 +79,7 @@ class Recipe:
         inputs = {"source": self.source, "reference": self.reference}
         values = {
             "model": self.model,
-            "settings": {k: v for k, v in asdict(self.settings).items() if v is not None},
+            "settings": self.settings.as_options(),
             **{role: i and {"path": i.path, "sha256": i.sha256} for role, i in inputs.items()},
             "plan": asdict(self.plan),
         }

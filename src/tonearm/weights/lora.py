@@ -14,17 +14,18 @@ from tonearm.weights.tensors import Shape, Source, View
 
 _KEY = re.compile(
     r"(?:base_model\.model\.|diffusion_model\.|lycoris_)?(?:decoder[._])?(?P<module>.+?)\."
-    r"(?P<part>lora_(?:A|B|down|up)|lokr_w[12](?:_[ab])?|alpha|dora_scale)(?:\.default)?(?:\.weight)?"
+    r"(?P<part>lora_(?:A|B|down|up|magnitude_vector)|lokr_w[12](?:_[ab])?|alpha|dora_scale)"
+    r"(?:\.default)?(?:\.weight)?"
 )
-_SAME_PART = {"lora_A": "lora_down", "lora_B": "lora_up"}
+_SAME_PART = {"lora_A": "lora_down", "lora_B": "lora_up", "lora_magnitude_vector": "dora_scale"}
 
 
 class Adapter:
     """Its modules are named with underscores for dots, as LyCORIS stores them."""
 
     def __init__(self, path: Path, strength: float) -> None:
-        if (path / "adapter").is_dir():  # Where ACE-Step's trainer puts it.
-            path = path / "adapter"
+        for inner in ("final", "adapter"):  # Where ACE-Step's trainers put it.
+            path = path / inner if (path / inner).is_dir() else path
         files = sorted(path.glob("*.safetensors")) if path.is_dir() else [path]
         if len(files) != 1:
             raise Error(f"{path} must hold exactly one .safetensors file to be an adapter.")
@@ -65,6 +66,9 @@ class Adapter:
         if (size := parts.get("dora_scale")) is None:
             return weight + self.strength * change
         merged = weight + change
+        size = (
+            size.view(-1, *[1] * (weight.ndim - 1)) if size.ndim == 1 else size
+        )  # PEFT's is flat.
         axes = [axis for axis in range(size.ndim) if size.shape[axis] == 1]
         return weight.lerp(merged * size / merged.norm(dim=axes, keepdim=True), self.strength)
 

@@ -53,9 +53,8 @@ class Canvas:
         for span in self.spans:
             start, end = (int(FRAMES_PER_SECOND * edge + 1e-6) for edge in span)
             start = min(start, self.frames - 1)
-            mask[start : self.frames if span[1] >= self.audio.duration else max(end, start + 1)] = (
-                True
-            )
+            end = self.frames if span[1] >= self.audio.duration else max(end, start + 1)
+            mask[start:end] = True
         return mask
 
     def finish(self, rendered: Samples, request: SongRequest) -> Audio:

@@ -4,6 +4,7 @@ These generators touch no tensor: they yield a `Question` for each token that th
 """
 
 import logging
+import re
 from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -15,6 +16,7 @@ from tonearm.models.plan import KEYS, LANGUAGES, MAX_BPM, MIN_BPM, MIN_SECONDS, 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 MAX_GENRE_TOKENS = 32
+_LYRICS_HEADER = re.compile(r"\s*(# Languages\n.*\s+)?# Lyrics? *(\n|$)")
 
 
 @dataclass(frozen=True)
@@ -27,8 +29,7 @@ class Question:
     is_greedy: bool = False
 
 
-# The answer is the token drawn, and the one that was likeliest with no rule at all.
-Writing = Generator[Question, tuple[int, int], T]
+Writing = Generator[Question, int, T]
 Tree = dict[int, Any]  # From a token to the tree that follows it; a newline leads to the value.
 
 
@@ -72,14 +73,13 @@ class Writer:
 
     def __init__(self, rules: Rules, prompt: list[int]) -> None:
         self._rules, self._tokenizer = rules, rules.tokenizer
-        self.unread = list(prompt)
+        self.unread = [*prompt, rules.prompts.think, rules.newline]
 
     def metadata(
         self, fields: Iterable[str], given: dict[str, Any], max_seconds: int, max_tokens: int
     ) -> Writing[dict[str, Any]]:
         """A value for each field: the given one, or else the model's."""
         rules, values = self._rules, {}
-        self.unread += [rules.prompts.think, rules.newline]
         for field in fields:
             self.unread += rules.spell(f"{FIELDS[field]}:")
             if given.get(field) is not None:
@@ -87,7 +87,7 @@ class Writer:
                 self.unread += self._tokenizer.encode(f" {given[field]}\n")
             elif field in ("caption", "genres"):
                 limit = max_tokens if field == "caption" else min(max_tokens, MAX_GENRE_TOKENS)
-                values[field] = yield from self._text(limit)
+                values[field] = yield from self.line(limit)
             else:
                 values[field] = yield from self._choice(rules.tree(field, max_seconds), field)
         return values
@@ -97,14 +97,15 @@ class Writer:
         self.unread.append(rules.prompts.end_think)
         banned = [token for token in rules.controls if token != rules.prompts.im_end]
         while len(tokens) < max_tokens:
-            token, _ = yield self._ask(banned, is_allowed=False)
+            token = yield self._ask(banned, is_allowed=False)
             if token == rules.prompts.im_end:
                 break
             tokens.append(token)
             self.unread.append(token)
         else:
             log.warning("The planner's lyrics were cut at the limit of %d tokens.", max_tokens)
-        return self._tokenizer.decode(tokens).strip().removeprefix("# Lyric\n")
+        text = self._tokenizer.decode(tokens)
+        return text[header.end() :] if (header := _LYRICS_HEADER.match(text)) else text
 
     def _ask(self, ids: Sequence[int], is_allowed: bool, is_greedy: bool = False) -> Question:
         feed, self.unread = self.unread, []
@@ -115,19 +116,19 @@ class Writer:
         while token != self._rules.newline:
             token, *others = sorted(node)
             if others:
-                token, _ = yield self._ask([token, *others], True, is_greedy=field == "language")
+                token = yield self._ask([token, *others], True, is_greedy=field == "language")
             self.unread.append(token)
             node = node[token]
         return node
 
-    def _text(self, max_tokens: int) -> Writing[str]:
+    def line(self, max_tokens: int) -> Writing[str]:
         """A line of YAML, which goes on for as long as the lines after it are indented."""
         decode, tokens = self._tokenizer.decode, list[int]()
         banned = [*self._rules.controls, *self._tokenizer.encode("`")]
         has_line_ended = False
         while len(tokens) < max_tokens:
-            token, likeliest = yield self._ask(banned, is_allowed=False)
-            if has_line_ended and not decode([likeliest]).startswith((" ", "\t")):
+            token = yield self._ask(banned, is_allowed=False)
+            if has_line_ended and not decode([token]).startswith((" ", "\t")):
                 break
             tokens.append(token)
             self.unread.append(token)

@@ -46,19 +46,17 @@ def diffuse(
 
     steps, guide = len(times) - 1, Guide(request)
     loose_from = int(steps * (request.cover_strength or 0)) if scene.loosened else steps
+    conditions = scene.conditions
     hold = 0 if request.repaint_strength is None else 1 - request.repaint_strength
     for step in range(steps):
         now, then = times[step : step + 2]
+        if scene.loosened and step == loose_from:
+            conditions = scene.loosened
         if step in (0, loose_from):
-            conditions = (
-                scene.loosened if scene.loosened and step == loose_from else scene.conditions
-            )
             memories = dit.remember(ops, conditions.tokens, guide.is_on)
         velocity = guide(dit(ops, x, conditions.context, now, memories), x, now)
         clean = x - now * velocity
-        is_final = (
-            is_turbo and step == steps - 1
-        )  # Turbo ends on its estimate, whatever the sampler.
+        is_final = is_turbo and step == steps - 1  # Turbo ends on its estimate, with any sampler.
         if request.sampler == "sde":
             x = clean.lerp(random(), then)
         elif request.sampler == "heun" and not is_final:

@@ -121,7 +121,7 @@ class Planner:
 
     def _ask(
         self, slot: int, end: int, question: Question, sampling: Sampling, seed: int
-    ) -> Work[tuple[int, int]]:
+    ) -> Work[int]:
         feed = question.feed
         length = 1 if len(feed) == 1 else 16
         yield from self._read_all(slot, end - len(feed), feed[:-length])
@@ -130,10 +130,10 @@ class Planner:
         draw[Draw.STEP] = end
         data = np.concatenate([draw, [question.is_allowed], np.resize(question.ids, MAX_IDS), last])
         row = span_row(slot, end - len(last), len(last), data, TOKENS + length)
-        token, likeliest = yield Call(self._answer, row, length)
+        (token,) = yield Call(self._answer, row, length)
         if token == NO_TOKEN:
             raise _broken()
-        return int(token), int(likeliest)
+        return int(token)
 
     def _code_rows(self, slots: Ints, steps: Ints) -> Ints:
         rows = self._rows[slots]
@@ -157,7 +157,7 @@ class Planner:
         ruled = logits.masked_fill(is_listed != data[:, IS_ALLOWED, None].bool(), -torch.inf)
         tokens = data.new_empty(len(data))
         self._ops.sample(ruled, data, TEXT_SALT, tokens)
-        return [tokens, logits.argmax(1)]
+        return [tokens]
 
     def _code_stage(self, span: Span, data: Tensor) -> Outputs:
         """Both guidance rows of each song read its last code. Flags the songs that broke."""

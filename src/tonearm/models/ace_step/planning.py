@@ -96,7 +96,7 @@ class Planning:
         texts: dict[str, Any] = {
             n: without_control_tokens(written[n])
             for n in ("caption", "genres", "lyrics")
-            if written.get(n)
+            if written.get(n, "").strip()
         }
         filled = replace(plan, **blanks | texts)
         plan = replace(filled, caption=filled.caption or plan.caption)

@@ -45,9 +45,8 @@ class Rendering:
         self._parts, self._ops, self._device = parts, ops, device
         self._plan, self._request, self._canvas, self._seed = plan, request, canvas, request.seed
         self._reference = reference_samples(reference, self._seed) if reference else None
-        self._frames = (
-            canvas.frames if canvas else int(FRAMES_PER_SECOND * (plan.duration or 0) + 1e-6)
-        )
+        self._seconds = canvas.audio.duration if canvas else plan.duration or 0
+        self._frames = canvas.frames if canvas else int(FRAMES_PER_SECOND * self._seconds + 1e-6)
         if plan.codes:
             self._frames = CODE_FRAMES * len(plan.codes)
         self._source: Tensor | None = None
@@ -55,9 +54,7 @@ class Rendering:
 
     def listen(self, vae: Vae, source: Samples | None) -> Slices[None]:
         """Encode the source and the reference."""
-        generator = torch.Generator().manual_seed(
-            self._seed ^ 0x5EED
-        )  # Apart from the diffusion's.
+        generator = torch.Generator().manual_seed(self._seed ^ 0x5EED)  # not the diffusion's
         if source is not None:
             self._source = yield from encode(self._ops, vae, source, generator)
         if self._reference is not None:
@@ -68,8 +65,8 @@ class Rendering:
         tasks = [prompts.instruction(request, bool(plan.codes))]
         if request.cover_strength is not None and request.cover_strength < 1:
             tasks.append(prompts.FROM_NOTHING)
-        seconds = self._canvas.audio.duration if self._canvas else plan.duration or 0
-        self._captions = [model.encode(self._ops, writer.caption(t, plan, seconds)) for t in tasks]
+        captions = [writer.caption(task, plan, self._seconds) for task in tasks]
+        self._captions = [model.encode(self._ops, caption) for caption in captions]
         self._lyrics = model.embed(writer.lyrics(plan))
         yield 1
 
@@ -85,9 +82,8 @@ class Rendering:
         if request.quantise:
             codes = yield from quantise(ops, model, source, silence)
         if codes is not None:
-            hints = (yield from _in_slices(lambda part: model.codes.decode(ops, part), codes))[
-                :frames
-            ]
+            hints = yield from _in_slices(lambda part: model.codes.decode(ops, part), codes)
+            hints = hints[:frames]
         mask, keep = torch.ones(frames, 1, device=self._device), None
         if self._canvas and self._canvas.spans:
             keep = ~torch.from_numpy(self._canvas.mask(frames)).to(self._device)
@@ -115,6 +111,8 @@ class Rendering:
             raise ModelError("The model produced silence, so there is no song; try another seed.")
         if self._request.task in ("song", "cover"):
             samples *= PEAK / float(peaks.max())
+        elif self._scene.keep is None:  # A stem keeps its level, but the VAE can pass full scale.
+            samples *= min(1, PEAK / float(peaks.max()))
         return samples.cpu().numpy()
 
     def finish(self, samples: Samples) -> Audio:

@@ -75,9 +75,16 @@ class Studio:
         return request.with_defaults(defaults)
 
     def check(
-        self, plan: Plan, request: SongRequest, is_planned: bool, is_heard: bool = True
+        self,
+        plan: Plan,
+        request: SongRequest,
+        source: Audio | None,
+        is_planned: bool,
+        is_heard: bool = True,
     ) -> None:
-        """Fail now, rather than after the planner has run, on words that are too long."""
+        """Fail now, rather than after the long work, on words or a span that do not fit."""
+        if source:
+            Canvas.of(source, request)
         writer = self.parts.prompts
         # The planner's values, which are not known yet, must fit as well.
         longest = dict(bpm=300, key="A♭ minor", time_signature=4, language="yue")
@@ -96,7 +103,7 @@ class Studio:
         """The takes run in one batch."""
         takes = [Planning(self.parts.rules, request) for request in requests]
         works = [lambda planner, report, t=t: t.complete(planner, plan, report) for t in takes]
-        return self._run("planning", self.parts.planner, works, progress)
+        return self.run("planning", self.parts.planner, works, progress)
 
     def describe(
         self,
@@ -111,7 +118,7 @@ class Studio:
         prompt = planning.check_prompt(self.parts.prompts.chat(task, subject))
         self._check_parts(self.parts.planner)
         works = [lambda planner, _: planning.describe(planner, prompt, plan, has_lyrics)]
-        described: Plan = self._run("writing", self.parts.planner, works, progress)[0]
+        described: Plan = self.run("writing", self.parts.planner, works, progress)[0]
         return described
 
     def inspire(
@@ -164,9 +171,6 @@ class Studio:
         results = self.in_turn("decoding", parts.vae, [job.decode for job in jobs], progress)
         return [job.finish(samples) for job, samples in zip(jobs, results, strict=True)]
 
-    def check_source(self, source: Audio, request: SongRequest) -> None:
-        Canvas.of(source, request)
-
     def in_turn(
         self,
         stage: str,
@@ -188,9 +192,9 @@ class Studio:
                     results.append(stop.value)
             return results
 
-        return self._run(stage, part, [work], progress)[0]
+        return self.run(stage, part, [work], progress)[0]
 
-    def _run(
+    def run(
         self, stage: str, part: Part[P], works: Sequence[Callable[..., Work[T]]], progress: Progress
     ) -> list[T]:
         shares, told = [0.0] * len(works), -1.0

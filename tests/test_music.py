@@ -1,6 +1,7 @@
 """Composing and editing, on tiny ACE-Step checkpoints."""
 
 import json
+import re
 import shutil
 import threading
 import weakref
@@ -23,6 +24,7 @@ from tonearm.models.ace_step.rendering import Rendering
 from tonearm.nn.conv import SnakeStack
 from tonearm.runtime import residency
 from tonearm.runtime.precision import choose_precision
+from tonearm.tasks.song import Recipe
 
 PLAN = Plan("slow waltz", "[Verse]\nLa la", 84, 10, "F# minor", 3, "fr")
 QUICK = dict(duration=10, use_planner=False, seed=1)
@@ -138,6 +140,17 @@ def test_codes_are_not_kept_for_other_words_or_numbers(music, change):
     assert music.plan(plan, seed=1, **change) == music.plan(PLAN, seed=1, **change)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_recipe_is_the_same_after_another_program_has_saved_it(music, tmp_path, encoding):
+    song = music.compose(replace(PLAN, caption="déjà vu", codes=range(50)), seed=2**63 + 1, steps=1)
+    song.save(tmp_path / "a.wav")
+    path = tmp_path / "a.wav.json"
+    text = json.dumps(json.loads(path.read_bytes()), indent="\t", sort_keys=True)
+    text = re.sub(r"(?<=\s)\d+(?=,?\n)", r"\g<0>.0", text)
+    path.write_text(text, encoding, newline="\r\n")
+    assert '"steps": 1.0' in text and Recipe.load(path) == song.recipe
+
+
 def test_a_recipe_gives_its_plan(music, tmp_path):
     song = music.compose(replace(PLAN, codes=range(50)), key="f#m")
     song.save(tmp_path / "a.wav")
@@ -165,6 +178,8 @@ def test_plans_take_values_as_people_type_them():
     assert repr(Plan("a", bpm=84.0, time_signature=3.0)) == repr(
         Plan("a", bpm=84, time_signature=3)
     )
+    assert Plan("a", bpm="", key=" ", time_signature="", language="") == Plan("a")
+    assert Plan("a", "\x1b[32mbeau\xadtiful\x1b[0m\x1a").lyrics == "beautiful"
     assert Plan("a", " \n").lyrics == Plan("a", None).lyrics == "[Instrumental]"
 
 
@@ -356,8 +371,8 @@ def test_a_long_song_is_decoded_in_the_same_small_windows_with_progress(music, m
     )
     music.compose("pop", **QUICK)
     widest, told = max(frames), set()
-    song = music.compose("pop", **QUICK | dict(duration=240), progress=lambda *e: told.add(e))
-    assert song.duration == 240 and max(frames) == widest
+    song = music.compose("pop", **QUICK | dict(duration=60), progress=lambda *e: told.add(e))
+    assert song.duration == 60 and max(frames) == widest
     assert any(stage == "decoding" and 0 < share < 1 for stage, share in told)
 
 

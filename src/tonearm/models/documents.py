@@ -26,13 +26,18 @@ def write_document(path: PathLike, kind: str, values: dict[str, Any]) -> None:
 
 def read_document(path: PathLike, *kinds: str) -> dict[str, Any]:
     try:
-        values = json.loads(read_file(path))
+        values = json.loads(read_file(path), parse_float=_number)
     except (ValueError, RecursionError) as error:
         raise Error(f"{path} is not valid JSON ({error}).") from error
     stated = values.pop("format", None) if isinstance(values, dict) else None
     kind = next((kind for kind in kinds if stated == f"tonearm {kind}"), None)
     if kind is None:
-        raise Error(f"{path} is not a tonearm {' or '.join(kinds)}.")
+        raise Error(f"{path} is not a tonearm {' or '.join(kinds)}: its format is {stated!r}.")
     if (version := values.pop("version", None)) != VERSIONS[kind]:
         raise Error(f"{path} has format version {version!r}, which this tonearm cannot read.")
     return dict(values)
+
+
+def _number(text: str) -> float:
+    """Some programs write every number with a point."""
+    return int(text[:-2]) if text.endswith(".0") else float(text)

@@ -35,6 +35,7 @@ _LIMITS: dict[str, Limits] = {
     "duration": (float, MIN_SECONDS, MAX_SECONDS),
 }
 _KEY = re.compile(r"([a-g]) ?([#b♯♭]?) ?(major|maj|minor|min|m|)", re.IGNORECASE)
+_INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1b\x7f\xad\u200b\u2060\ufeff]")
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,8 @@ PLAN_FIELDS = [field.name for field in fields(Plan)]
 
 def _settle(name: str, value: Any) -> Any:
     """The value in its one spelling."""
+    if name not in ("caption", "lyrics") and isinstance(value, str) and not value.strip():
+        return None
     if name in ("bpm", "time_signature") and isinstance(value, float) and value.is_integer():
         value = int(value)
     if name in _LIMITS:
@@ -131,7 +134,7 @@ def _words(name: str, text: str) -> str:
     if len(text) > MAX_CHARACTERS:
         raise Error(f"There are over {MAX_CHARACTERS:,} characters of {name}, which is too long.")
     check_text(text, name)
-    text = unicodedata.normalize("NFC", re.sub("[\ufeff\u200b\x00\x1a]", "", text))
+    text = unicodedata.normalize("NFC", _INVISIBLE.sub("", text))
     if name != "lyrics":
         return " ".join(text.split())
     lines = "\n".join(" ".join(line.split()) for line in text.splitlines())

@@ -8,13 +8,20 @@ from itertools import groupby, islice
 import numpy as np
 import pytest
 import torch
-from support.tiny_lfm import END, MARKS, Script
+from support.tiny_lfm import END, MARKS, NAMES, Script
 from support.tools import engine_of, eventually, run_cli, voiced
 
 import tonearm
 from tonearm.cli.chat import _piped_lines, _turns
 from tonearm.models.lfm3_audio import modes
+from tonearm.models.lfm3_audio.config import PUBLISHED
 from tonearm.models.lfm3_audio.context import Context
+from tonearm.models.lfm3_audio.conversation import (
+    MAX_FRAMES,
+    MAX_TOKENS,
+    USUAL_FRAMES,
+    USUAL_TOKENS,
+)
 from tonearm.models.lfm3_audio.engine import Reply
 from tonearm.runtime.stage import Runner
 
@@ -70,12 +77,41 @@ def test_every_transition(assistant, start, tokens, ends, expected, is_streamed)
 
 
 def test_a_tail_that_never_ends_is_cut_and_closed(assistant, monkeypatch):
-    monkeypatch.setattr(modes, "MAX_TAIL", 20)
+    monkeypatch.setattr(modes, "MIN_TAIL", 20)
     Script(engine_of(assistant), {2: TEXT_END})
     chat = assistant.chat()
     events = list(chat.send("Hi"))
     assert len(sound(events).codes) == 20 and "cut off" in events[-1].notice
     assert outline(history(chat)[0]).endswith("20f 1E 2t")
+
+
+def test_the_longest_reply_has_room_to_be_spoken_at_a_real_replys_pace():
+    machine, frames = modes.Machine(PUBLISHED, MARKS, MIXED), 0
+    for token in [0] * (MAX_TOKENS - 1) + [TEXT_END]:
+        while machine.is_audio:
+            machine.advance(MARKS.frame, False)
+            frames += 1
+        machine.advance(token, False)
+    assert min(frames + machine.left, MAX_FRAMES) > MAX_TOKENS * USUAL_FRAMES / USUAL_TOKENS
+
+
+def test_prompts_are_what_the_checkpoints_chat_template_writes(assistant):
+    chat = assistant.chat("Be brief.", **SIZES)
+    chat.add(["Hi.", "Well?"], "Hello!")
+    list(chat.send([tonearm.Audio(voiced(0.16), 24000), "What is that?"]))
+    held = chat._conversation
+    slots = np.concatenate([held._opening, history(chat)[0], held._turns[1].prompt])
+    written = (
+        NAMES[token - 256] if token >= 256 else held._writer.tokenizer.decode([token])
+        for token in slots[:, 0].tolist()
+    )
+    assert "".join(written) == (
+        "<|startoftext|><|im_start|>system\n"
+        "Respond with interleaved text and audio.\n\nBe brief.<|im_end|>\n"
+        "<|im_start|>user\nHi.\nWell?<|im_end|>\n<|im_start|>assistant\nHello!<|im_end|>\n"
+        "<|im_start|>user\n<|audio|><|audio|>What is that?<|im_end|>\n"
+        "<|im_start|>assistant\n<|mixed_start|>"
+    )
 
 
 def test_orders_are_uniform_and_the_same_everywhere():
@@ -233,6 +269,7 @@ def test_a_reply_in_text_has_no_audio(assistant):
         (lambda m: m.chat().send(tonearm.Audio(SAID.samples, 0)), "sample rate"),
         (lambda m: m.chat().send(tonearm.Audio(SAID.samples[None], 8000)), "shaped"),
         (lambda m: m.chat().send(7), "must be"),
+        (lambda m: m.listen([], language="de"), "only in English"),
     ],
 )
 def test_bad_input(assistant, act, message):

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -61,9 +62,31 @@ def test_loading_is_strict(lfm, tmp_path, edit, message):
         tonearm.load(edited(lfm, tmp_path, edit))
 
 
+def test_the_codec_loads_under_either_of_its_published_spellings(lfm, tmp_path, assistant):
+    def respell(tensors):
+        for old, new in (("frontend.", "_frontend."), ("quantizer.", "quantizer.fsq.")):
+            for name in [name for name in tensors if name.startswith(old)]:
+                tensors[name.replace(old, new)] = tensors.pop(name)
+
+    folder = edited(lfm, tmp_path, respell, "audio_tokenizer/model.safetensors")
+    config = folder / "audio_tokenizer/config.json"
+    config.write_text(json.dumps({"model": json.loads(config.read_text())}))
+    with tonearm.load(folder, weights="fp32") as model:
+        ours, usual = (each.speak("Hi.", max_frames=3, seed=1) for each in (model, assistant))
+        np.testing.assert_array_equal(ours.samples, usual.samples)
+        np.testing.assert_array_equal(model.encode(ours), assistant.encode(ours))
+
+
+def test_speech_is_sampled_as_the_card_says_unless_the_checkpoint_says_otherwise(lfm, tmp_path):
+    folder = shutil.copytree(lfm, tmp_path / "model")
+    (folder / "generation_config.json").write_text('{"audio_top_k": 5}')
+    assert read_config(folder).audio_sampling == replace(PUBLISHED.audio_sampling, top_k=5)
+
+
 def test_check_fails_other_weights(lfm):
     findings = list(checkpoints.check(lfm))
-    assert [finding.name for finding in findings] == ["marker ids", "prompt ids", "round trip"]
+    names = ["marker ids", "prompt ids", "greedy codes", "round trip"]
+    assert [finding.name for finding in findings] == names
     assert not any(finding.is_ok for finding in findings)
 
 

@@ -13,7 +13,8 @@ from support.tools import engine_of, relative_error, voiced
 import tonearm
 from tonearm.kernels import reference
 from tonearm.kernels.ops import Draw
-from tonearm.models.lfm3_audio import modes
+from tonearm.models.catalog import LoadOptions, resolve
+from tonearm.models.lfm3_audio import checks, modes
 from tonearm.models.lfm3_audio.features import Clip, log_mel
 from tonearm.models.lfm3_audio.prompts import INTERLEAVE
 from tonearm.models.lfm3_audio.stages import TEXT_SALT
@@ -190,3 +191,14 @@ def test_a_whole_interleaved_reply(assistant, oracle, monkeypatch, window):
     expected = [[token, *([0] * 12 if codes is None else codes.tolist())] for token, codes in slots]
     assert len(ours) == 126 and END not in ours
     assert ours.tolist() == expected
+
+
+def test_check_passes_a_frame_that_was_recorded_as_the_real_one_was(
+    assistant, oracle, lfm, monkeypatch
+):
+    order = [6, 8, 1, 7, 0, 2, 10, 11, 4, 3, 5, 9]
+    prompt = np.concatenate(engine_of(assistant).prompts.reading(checks.VOICE, checks.TEXT))
+    ((_, codes),) = oracle.stream_slots(prompt[:, 0], 1, frame_order=[order])
+    monkeypatch.setattr(checks, "FIRST_FRAME", codes.tolist())
+    *_, finding = checks.check(resolve(lfm), LoadOptions(weights="fp32"))
+    assert finding.is_ok and finding.detail.startswith("12 of 12")

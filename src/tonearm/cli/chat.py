@@ -35,7 +35,7 @@ HELP = "{} a line or /audio FILE. Ctrl-C interrupts a reply, and Ctrl-D leaves."
 @click.option("--context", type=int, help="Slots to remember; 12.5 are a second.  [default: 8192]")
 @click.option("--seed", type=int)
 @click.option("--max-tokens", type=int, help="Of a reply's text.  [default: 512]")
-@click.option("--max-frames", type=int, help="Of its speech, 80 ms each.  [default: 1024]")
+@click.option("--max-frames", type=int, help="Of its speech, 80 ms each.  [default: 2048]")
 @click.option("--temperature", type=float, help="Of the speech.  [default: 1]")
 @click.option("--text-temperature", type=float, help="[default: 0]")
 @device_option

@@ -73,8 +73,12 @@ class Assistant(Speaker):
                 progress(sound.duration / max(sound.length, sound.duration))
         return Transcript(segments, None if language == "auto" else language, sound.duration)
 
-    def listen(self, chunks: Iterable[Audio]) -> Generator[str, None, None]:
+    def listen(
+        self, chunks: Iterable[Audio], *, language: str | None = None
+    ) -> Generator[str, None, None]:
         """English text to append, about once a second, from audio that is still arriving."""
+        if language_code(string("language", language or "auto")) not in ("auto", "en"):
+            raise Error("LFM3-Audio transcribes live audio only in English; choose whisper.")
         return recognition.listen(self._model, at_rate(chunks, RATE))
 
     def encode(self, audio: Recording) -> NDArray[np.int32]:

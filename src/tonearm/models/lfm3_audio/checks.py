@@ -1,38 +1,36 @@
 """`tonearm models inspect` and `check` for LFM3-Audio.
 
-The ids are those in the tests of transformers' port, which ran the published tokenizer.
+The figures were recorded by onnxruntime/mobius, from the makers' code in fp32 at our revision.
 """
 
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import astuple
 
 import torch
 
 from tonearm.models.catalog import Checkpoint, LoadOptions
 from tonearm.models.finding import Finding
-from tonearm.models.lfm3_audio import prompts
 from tonearm.models.lfm3_audio.config import read_config
+from tonearm.models.lfm3_audio.context import Context
+from tonearm.models.lfm3_audio.engine import Reply
 from tonearm.models.lfm3_audio.networks import WEIGHT_FILES, Networks
-from tonearm.models.lfm3_audio.prompts import Markers, Prompts
-from tonearm.text.tokenizer import MarkedTokenizer
+from tonearm.models.lfm3_audio.prompts import VOICES, Markers
+from tonearm.models.lfm3_audio.synthesizer import Synthesizer
+from tonearm.runtime.sampling import Sampling
 from tonearm.weights.stored import open_sources
 
-LIVE_PROMPT = [
-    124894,
-    124899,
-    23630,
-    207,
-    116068,
-    3737,
-    11365,
-    58,
-    22,
-    124900,
-    207,
-    124899,
-    63514,
-    207,
+VOICE, TEXT = "american_english_female", "The quick brown fox jumps over the lazy dog."
+# fmt: off
+PROMPT = [
+    124894, 124899, 23630, 207, 116068, 336, 9754, 296, 1972, 3478, 1492, 267, 6672, 7902, 22,
+    124900, 207, 124899, 5922, 207, 597, 4104, 10299, 35886, 56085, 890, 278, 45698, 4448, 22,
+    124900, 207, 124899, 63514, 207, 125012,
 ]
+# fmt: on
+FIRST_FRAME = [927, 603, 1912, 689, 1208, 399, 98, 1622, 1032, 1044, 1516, 1753]
+SEED = 70193  # It gives each pass the codebooks that it had in the recording.
+LEAST_EQUAL = 6  # Rounded weights change the near ties, and a fault changes all.
 
 
 def inspect(checkpoint: Checkpoint) -> dict[str, str]:
@@ -42,17 +40,21 @@ def inspect(checkpoint: Checkpoint) -> dict[str, str]:
     return {
         "model": "LFM3-Audio",
         "backbone": f"{config.backbone.layers} layers of width {config.backbone.width}",
-        "voices": ", ".join(prompts.VOICES),
+        "voices": ", ".join(VOICES),
         "licence": checkpoint.notice,
         "tensors": "all present, with the right shapes and none left over",
     }
 
 
 def check(checkpoint: Checkpoint, options: LoadOptions) -> Iterator[Finding]:
-    """The weights themselves are checked by a round trip, from speech back to text."""
-    folder = checkpoint.open()
-    tokenizer = MarkedTokenizer(folder / "tokenizer.json")
-    writer = Prompts(read_config(folder), tokenizer, Markers.find(tokenizer.markers))
-    yield Finding.compare("marker ids", astuple(writer.markers), astuple(Markers()), 0)
-    prompt = writer.slots(writer.opening(prompts.LIVE), writer.assistant())
-    yield Finding.compare("prompt ids", prompt[:, 0], LIVE_PROMPT, 0)
+    with closing(Synthesizer(checkpoint, options)) as model:
+        engine, greedy = model.load(), Sampling(0)
+        writer, reply = engine.prompts, Reply(greedy, greedy, SEED, max_tokens=0, max_frames=1)
+        yield Finding.compare("marker ids", astuple(writer.markers), astuple(Markers()), 0)
+        opening, turn = writer.reading(VOICE, TEXT)
+        yield Finding.compare("prompt ids", writer.slots(opening, turn)[:, 0], PROMPT, 0)
+        context = Context(len(opening) + len(turn) + 1)
+        model.jobs.run([engine.run(context, opening, turn, {}, reply)])
+        equal = sum(a == b for a, b in zip(reply.slots[0][0, 1:], FIRST_FRAME, strict=False))
+        detail = f"{equal} of {len(FIRST_FRAME)} are equal, and {LEAST_EQUAL} must be"
+        yield Finding("greedy codes", bool(equal >= LEAST_EQUAL), detail)

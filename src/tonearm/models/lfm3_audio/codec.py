@@ -27,13 +27,22 @@ def _digits(config: Config, device: torch.device) -> tuple[Tensor, Tensor]:
     return torch.tensor(levels, device=device), torch.tensor(places, device=device)
 
 
+def _either(weights: Weights, usual: str, other: str, tensor: str) -> Weights:
+    """Two of the codec's modules are published under two names."""
+    return weights / (other if weights.source.has(f"{other}.{tensor}") else usual)
+
+
+def _quantiser(weights: Weights) -> Weights:
+    return _either(weights, "quantizer", "quantizer.fsq", "project_out.weight")
+
+
 class Decoder:
     def __init__(self, weights: Weights, config: Config) -> None:
         codec, own = config.codec, weights / "decoder"
         self.codec, (self.levels, self.places) = codec, _digits(config, weights.device)
         values = config.codebooks * len(codec.levels)
         self.project = load_linear(
-            weights / "quantizer.project_out", values, codec.quantiser_width, bias=True
+            _quantiser(weights) / "project_out", values, codec.quantiser_width, bias=True
         )
         self.widen = load_linear(
             weights / "from_quantizer", codec.quantiser_width, codec.width, bias=True
@@ -82,7 +91,8 @@ class Encoder:
     """It runs in fp32 on the reference ops, because rounding flips digits."""
 
     def __init__(self, weights: Weights, config: Config) -> None:
-        codec, front, width = config.codec, weights / "frontend", config.codec.conv_width
+        codec, width = config.codec, config.codec.conv_width
+        front = _either(weights, "frontend", "_frontend", "conv.weight")
         self.codec, (self.levels, self.places) = codec, _digits(config, weights.device)
         self.convs = [
             load_conv(front / "in_proj", 3 * (codec.fft // 2 + 1), width, 1),
@@ -97,7 +107,7 @@ class Encoder:
             weights / "to_quantizer", codec.width, codec.quantiser_width, bias=True
         )
         self.project = load_linear(
-            weights / "quantizer.project_in", codec.quantiser_width, values, bias=True
+            _quantiser(weights) / "project_in", codec.quantiser_width, values, bias=True
         )
 
     def __call__(self, samples: Tensor) -> Tensor:

@@ -20,6 +20,20 @@ _NAMES = Names(
     up="feed_forward.w3",
     down="feed_forward.w2",
 )
+_CODEC_KEYS = {
+    "width": "encoder_dim",
+    "conv_width": "encoder_conv_dim",
+    "quantiser_width": "quantizer_dim",
+    "window": "decoder_window",
+    "fft": "stft_n_fft",
+    "hop": "stft_hop_length",
+}
+_AUDIO_KEYS = {
+    "temperature": "audio_temperature",
+    "top_k": "audio_top_k",
+    "repetition_penalty": "audio_repetition_penalty",
+    "window": "audio_repetition_window",
+}
 _ENCODER_NAMES = replace(_NAMES, out="out_proj", q_norm="q_layernorm", k_norm="k_layernorm")
 
 
@@ -33,6 +47,7 @@ def _stack(pattern: str, *sizes: int, **switches: Any) -> TransformerConfig:
     return replace(usual, pattern=pattern, **switches)
 
 
+_BACKBONE: dict[str, Any] = dict(window=256, window_theta=1e4, rotary_share=0.5)
 _ENCODER: dict[str, Any] = dict(head_gates=False, sandwich=False, names=_ENCODER_NAMES)
 
 
@@ -78,17 +93,7 @@ class Config:
 
 
 PUBLISHED = Config(
-    backbone=_stack(
-        "cc" + "fcwc" * 5 + "fc",
-        2048,
-        7680,
-        16,
-        4,
-        128,
-        window=256,
-        window_theta=1e4,
-        rotary_share=0.5,
-    ),
+    backbone=_stack("cc" + "fcwc" * 5 + "fc", 2048, 7680, 16, 4, 128, **_BACKBONE),
     encoder=_stack("ccw" * 5 + "ww", 768, 1792, 8, 4, 96, window=32, conv_taps=3, **_ENCODER),
     depth=_stack("fff", 1024, 2816, 32, 8, 32, sandwich=False),
     codec=CodecConfig(),
@@ -101,8 +106,7 @@ def read_config(folder: Place) -> Config:
     top, generation, codec = (read_json(folder / name) for name in CONFIG_FILES)
     with config_errors(folder):
         encoder = _read_stack(top["encoder"]["lfm"])
-        top_k = generation.get("audio_top_k") or 0
-        temperature = generation.get("audio_temperature")
+        codec |= codec.get("model", {})  # Some revisions nest its settings.
         config = Config(
             backbone=_read_stack(top["lfm"]),
             # Its config calls the attention layers full, but they all have this window.
@@ -114,13 +118,8 @@ def read_config(folder: Place) -> Config:
             ),
             depth=_read_stack(top["depthformer"]),
             codec=CodecConfig(
-                codec["encoder_dim"],
-                codec["encoder_conv_dim"],
-                codec["quantizer_dim"],
-                tuple(codec["fsq_levels"]),
-                codec["decoder_window"],
-                codec["stft_n_fft"],
-                codec["stft_hop_length"],
+                levels=tuple(codec.get("fsq_levels", CodecConfig.levels)),
+                **{name: codec[key] for name, key in _CODEC_KEYS.items() if key in codec},
             ),
             # The text's top-k of 1 only says "greedy" again, and would defeat a user's temperature.
             text_sampling=Sampling(
@@ -128,11 +127,9 @@ def read_config(folder: Place) -> Config:
                 repetition_penalty=generation.get("repetition_penalty", 1.0),
                 window=TEXT_WINDOW,
             ),
-            audio_sampling=Sampling(
-                float(bool(top_k)) if temperature is None else temperature,
-                top_k,
-                repetition_penalty=generation.get("audio_repetition_penalty") or 1.0,
-                window=generation.get("audio_repetition_window", 64),
+            # What a checkpoint leaves out is the model card's, since greedy speech may never end.
+            audio_sampling=PUBLISHED.audio_sampling.changed(
+                {name: generation.get(key) for name, key in _AUDIO_KEYS.items()}
             ),
             vocabulary=top["lfm"]["vocab_size"],
             conv_channels=top["encoder"]["dim_conv"],
@@ -146,29 +143,17 @@ def read_config(folder: Place) -> Config:
 
 
 def _read_stack(values: dict[str, Any]) -> TransformerConfig:
-    width, heads, hidden = (
-        values[n] for n in ("hidden_size", "num_attention_heads", "intermediate_size")
-    )
+    width, heads = values["hidden_size"], values["num_attention_heads"]
+    hidden, head_dim = values["intermediate_size"], values.get("head_dim", width // heads)
     if values.get("block_auto_adjust_ff_dim"):  # The size that it names is then not the real one.
-        multiple = values["block_multiple_of"]
-        hidden = (
-            math.ceil(int(2 * hidden / 3) * values["block_ffn_dim_multiplier"] / multiple)
-            * multiple
-        )
-    pattern, ropes = (
-        "".join(_KINDS[kind] for kind in values["layer_types"]),
-        values["rope_parameters"],
-    )
+        wanted = int(2 * hidden / 3) * values["block_ffn_dim_multiplier"]
+        hidden = math.ceil(wanted / values["block_multiple_of"]) * values["block_multiple_of"]
+    pattern = "".join(_KINDS[kind] for kind in values["layer_types"])
+    ropes = values["rope_parameters"]
     full = ropes.get("full_attention", ropes)
     return _stack(
         pattern,
-        *(
-            width,
-            hidden,
-            heads,
-            values["num_key_value_heads"],
-            values.get("head_dim", width // heads),
-        ),
+        *(width, hidden, heads, values["num_key_value_heads"], head_dim),
         rope_theta=full["rope_theta"],
         rotary_share=full.get("partial_rotary_factor", 1),
         window=values["sliding_window"] if WINDOWED in pattern else None,

@@ -64,10 +64,8 @@ class Places:
         return len(context.saved)
 
     def save(self, context: Context, fed: Ints) -> None:
-        context.saved, context.saved_tails = (
-            fed,
-            [tail[context.slot].clone() for tail in self._tails],
-        )
+        context.saved = fed
+        context.saved_tails = [tail[context.slot].clone() for tail in self._tails]
 
     def _release(self, context: Context) -> None:
         assert context.slot is not None

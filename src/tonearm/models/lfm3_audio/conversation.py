@@ -21,9 +21,10 @@ from tonearm.models.lfm3_audio.synthesizer import Synthesizer
 from tonearm.runtime.handle import Job
 from tonearm.runtime.waits import Ints, Steps
 
-MAX_TOKENS, MAX_FRAMES = 512, 1024  # in a reply
+MAX_TOKENS, MAX_FRAMES = 512, 2048  # In a reply. A token takes about 3.4 frames to say.
 USUAL_TOKENS, USUAL_FRAMES = 86, 290  # For random weights, which never end: a real reply's sizes.
 CLOSING = 4  # Slots that can be added to end a reply.
+Replying = Job[tuple[Ints, Audio | None]]
 
 
 @dataclass(eq=False)
@@ -48,7 +49,7 @@ class Conversation:
     def __init__(self, model: Synthesizer, request: ChatRequest) -> None:
         self._model, self._request, engine = model, request, model.load()
         self._writer = engine.prompts
-        system = "\n".join(filter(None, [INTERLEAVE * request.speech, request.system]))
+        system = "\n\n".join(filter(None, [INTERLEAVE * request.speech, request.system]))
         self._opening = self._writer.opening(system)
         usual = (USUAL_TOKENS, USUAL_FRAMES) if engine.is_random else (MAX_TOKENS, MAX_FRAMES)
         self._max_tokens = request.max_tokens or min(usual[0], request.context // 8)
@@ -65,7 +66,7 @@ class Conversation:
         self._seed = secrets.randbits(64) if request.seed is None else request.seed
         self._turns: list[Turn] = []
         self._count, self._clip_numbers = 0, itertools.count()
-        self._job: Job[tuple[Ints, Audio | None]] | None = None
+        self._job: Replying | None = None
         self._lock = threading.RLock()
         self.context = Context(request.context, is_kept=True)
         self._let_go = weakref.finalize(self, setattr, self.context, "is_kept", False)
@@ -85,8 +86,7 @@ class Conversation:
         return events
 
     def add(self, said: Sequence[str | Samples], reply: str | Ints) -> None:
-        marks = self._writer.markers
-        turn = self._turn(said, [marks.think, marks.end_think] if isinstance(reply, str) else [])
+        turn = self._turn(said, [])
         turn.reply = [self._writer.slots(reply)]
         with self._lock:
             self._check_open()
@@ -107,14 +107,15 @@ class Conversation:
     def _turn(self, said: Sequence[str | Samples], start: list[int]) -> Turn:
         writer, clips, parts = self._writer, {}, list[str | Ints]()
         for part in said:
-            if isinstance(part, str):
-                parts.append(f"\n{part}" if parts else part)
-            else:
+            if not isinstance(part, str):  # Nothing stands between a clip and its neighbours.
                 number = next(self._clip_numbers)
                 clips[number] = Clip.of(part)
                 parts.append(writer.clip(number, clips[number].tokens))
-        texts = [part for part in parts if isinstance(part, str)]
-        prompt = writer.turn(writer.slots(*parts) if clips else "".join(texts), *start)
+            elif parts and isinstance(parts[-1], str):
+                parts[-1] += f"\n{part}"
+            else:
+                parts.append(part)
+        prompt = writer.turn(writer.slots("", *parts), *start)
         if len(prompt) > self._room:
             raise Error(
                 f"The turn takes {len(prompt)} slots, but the context has room for {self._room}."
@@ -131,16 +132,15 @@ class Conversation:
             turn.is_interrupted = True
             if heard is not None and turn.reply:
                 slots = np.concatenate(turn.reply)
-                is_sound = (slots[:, 0] == self._writer.markers.frame) & (
-                    slots != self._writer.end_of_audio
-                ).any(1)
+                is_sound = slots[:, 0] == self._writer.markers.frame
+                is_sound &= (slots != self._writer.end_of_audio).any(1)
                 places, frames = np.flatnonzero(is_sound), int(heard * RATE / FRAME_SAMPLES + 1e-6)
                 if frames < len(places):
                     turn.reply = [slots[: places[frames - 1] + 1 if frames else 0]]
 
     def _reply(self, turn: Turn) -> Generator[Event, None, None]:
         changed = threading.Event()
-        job: Job[tuple[Ints, Audio | None]] = Job(changed.set, is_urgent=True)
+        job: Replying = Job(changed.set, is_urgent=True)
         with self._lock:
             self.interrupt(None)  # A new turn ends the reply before it.
             before, kept = self._turns, self._fitting(turn)
@@ -173,7 +173,7 @@ class Conversation:
             return self._turns
         return [other for n, other in enumerate(self._turns) if sum(sizes[n:]) <= room // 2]
 
-    def _start(self, job: Job[tuple[Ints, Audio | None]], turns: list[Turn], turn: Turn) -> Reply:
+    def _start(self, job: Replying, turns: list[Turn], turn: Turn) -> Reply:
         self._check_open()
         engine, request, marks = self._model.load(), self._request, self._writer.markers
         text, audio = engine.config.text_sampling, engine.config.audio_sampling
@@ -199,7 +199,7 @@ class Conversation:
         return reply
 
     def _events(
-        self, job: Job[tuple[Ints, Audio | None]], turn: Turn, changed: threading.Event
+        self, job: Replying, turn: Turn, changed: threading.Event
     ) -> Generator[Event, None, None]:
         tokens, told = list[int](), ""
         while True:
@@ -220,10 +220,8 @@ class Conversation:
                 yield Event(audio=output[1])
             else:
                 # Decoding all of it again holds back a character that is not whole yet.
-                tokens += output[0][:, 0].tolist()
-                text = self._writer.tokenizer.decode(
-                    [t for t in tokens if t != self._writer.markers.frame]
-                )
+                tokens += output[0][output[0][:, 0] != self._writer.markers.frame, 0].tolist()
+                text = self._writer.tokenizer.decode(tokens)
                 if added := text[len(told) :]:
                     told = text
                     yield Event(text=added)

@@ -71,12 +71,8 @@ class Engine:
         is_random: bool,
         cache: torch.dtype | None = None,
     ) -> None:
-        self.config, self.networks, self.prompts, self.is_random = (
-            config,
-            networks,
-            prompts,
-            is_random,
-        )
+        self.config, self.networks, self.prompts = config, networks, prompts
+        self.is_random = is_random
         self._markers, device = prompts.markers, networks.backbone.frames.device
         runner = runner_for(device, ops.context_bucket)
         self.pool = Pool(device, max_batch, MAX_CONTEXT, runner.forget, cache)
@@ -94,10 +90,8 @@ class Engine:
         frame_columns = ORDER + config.codebooks + self._per_pass * len(Draw)
         self._token_row = np.zeros((max_batch + 1, SPAN_COLUMNS + TEXT_DRAW + len(Draw)), np.int32)
         self._frame_row = np.zeros((max_batch + 1, SPAN_COLUMNS + frame_columns), np.int32)
-        self._seeds, self._orders = (
-            np.zeros(max_batch + 1, np.uint64),
-            np.zeros(max_batch + 1, np.int32),
-        )
+        self._seeds = np.zeros(max_batch + 1, np.uint64)
+        self._orders = np.zeros(max_batch + 1, np.int32)
 
     def run(
         self, context: Context, history: Ints, new: Ints, clips: Mapping[int, Clip], reply: Reply
@@ -144,14 +138,10 @@ class Engine:
         for number in numbers:
             yield from self._encode(slot, clips[number])
         for number in numbers:
-            places, embeddings = (
-                np.flatnonzero(is_audio & (part[:, 1] == number)),
-                clips[number].embeddings,
-            )
+            places = np.flatnonzero(is_audio & (part[:, 1] == number))
+            embeddings, first = clips[number].embeddings, part[places[0], 2]
             assert embeddings is not None
-            self.stages.heard[slot, places[0] : places[-1] + 1] = embeddings[part[places[0], 2] :][
-                : len(places)
-            ]
+            self.stages.heard[slot, places[0] : places[-1] + 1] = embeddings[first:][: len(places)]
 
     def _encode(self, slot: int, clip: Clip) -> Steps:
         if clip.embeddings is not None:
@@ -179,11 +169,8 @@ class Engine:
         self.stages.seen_codes[slot].zero_()
         while machine.mode != Mode.DONE and not (reply.ends and reply.ends_with_audio):
             position = start + sum(map(len, reply.slots))
-            left = (
-                reply.max_frames - reply.frames
-                if machine.is_audio
-                else reply.max_tokens - reply.tokens
-            )
+            frames, tokens = reply.max_frames - reply.frames, reply.max_tokens - reply.tokens
+            left = frames if machine.is_audio else tokens
             if count := int(min(left, machine.left)):
                 yield from self._run(slot, position, count, machine, reply)
             elif machine.mode == Mode.MIX_TEXT:  # The text is over, but its speech is not.
@@ -225,9 +212,8 @@ class Engine:
         loop.leave(slot)
 
     def _up_to_exit(self, slots: Ints, machine: Machine, reply: Reply) -> Ints:
-        is_exit = np.isin(slots[:, 0], [*machine.exits, *reply.stops]) | (
-            slots[:, 1] == self.config.end_code
-        )
+        is_exit = np.isin(slots[:, 0], [*machine.exits, *reply.stops])
+        is_exit |= slots[:, 1] == self.config.end_code
         slots = slots[: is_exit.argmax() + 1 if is_exit.any() else None].copy()
         if (slots[:, 0] == NO_TOKEN).any():
             raise _broken()
@@ -241,19 +227,15 @@ class Engine:
         if not np.isfinite(samples[: end + edge]).all():
             raise _broken()
         audio = Audio(samples[0 if reply.decoded else edge : end].copy(), RATE, codes)
-        reply.rest, reply.decoded = (
-            Audio(samples[end : end + edge].copy(), RATE),
-            reply.decoded + len(codes),
-        )
+        reply.rest = Audio(samples[end : end + edge].copy(), RATE)
+        reply.decoded += len(codes)
         return audio
 
     def _accept(self, slots: Ints, audio: Audio | None, machine: Machine, reply: Reply) -> None:
         is_end = slots[-1, 1] == self.config.end_code
         if machine.is_audio:
-            reply.frames, reply.ends = (
-                reply.frames + len(slots) - int(is_end),
-                reply.ends + int(is_end),
-            )
+            reply.frames += len(slots) - int(is_end)
+            reply.ends += int(is_end)
         else:
             reply.tokens += len(slots)
         for token, code in slots[:, :2].tolist():

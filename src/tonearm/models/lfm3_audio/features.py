@@ -65,10 +65,8 @@ class LiveClips:
         # The frames so far may already have covered every sample.
         pads = is_last and len(self._samples) > (FFT - HOP if self._analysed else 0)
         features = log_mel(self._samples, pads)
-        self._samples, self._analysed = (
-            self._samples[HOP * len(features) :],
-            self._analysed + len(features),
-        )
+        self._samples = self._samples[HOP * len(features) :]
+        self._analysed += len(features)
         self._new = np.concatenate([self._new, features])
         return [self._cut() for _ in range(len(self._new) // self._frames + is_last)]
 

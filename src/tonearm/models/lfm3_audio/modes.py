@@ -10,7 +10,8 @@ from tonearm.kernels.reference import GOLDEN, MIX_A, MIX_B
 from tonearm.models.lfm3_audio.config import Config
 from tonearm.models.lfm3_audio.prompts import Markers
 
-MAX_TAIL = 375  # Frames that may follow the end of the text; 30 s.
+# Frames that may follow the end of the text. Real speech falls behind by about 1.4 for each token.
+MIN_TAIL, TAIL_PER_TOKEN = 375, 3
 
 
 class Mode(Enum):
@@ -26,7 +27,7 @@ class Machine:
     """A mode lasts until one of its `exits`, or for as many slots as are `left` in its block."""
 
     def __init__(self, config: Config, markers: Markers, last_token: int) -> None:
-        self._config, self._markers = config, markers
+        self._config, self._tokens = config, 0
         starts = {markers.audio_start: Mode.SPEECH, markers.mixed_start: Mode.MIX_TEXT}
         self._exits = {
             Mode.TEXT: {markers.im_end: Mode.DONE, markers.text_end: Mode.DONE} | starts,
@@ -45,6 +46,7 @@ class Machine:
 
     def advance(self, token: int, is_end_of_audio: bool) -> None:
         self.left -= 1
+        self._tokens += self.mode == Mode.MIX_TEXT
         if is_end_of_audio:
             self._enter(Mode.TEXT)
         elif token in self.exits:
@@ -56,8 +58,9 @@ class Machine:
         blocks = {
             Mode.MIX_TEXT: self._config.block_tokens,
             Mode.MIX_AUDIO: self._config.block_frames,
+            Mode.TAIL: max(MIN_TAIL, TAIL_PER_TOKEN * self._tokens),
         }
-        self.mode, self.left = mode, (blocks | {Mode.TAIL: MAX_TAIL}).get(mode, math.inf)
+        self.mode, self.left = mode, blocks.get(mode, math.inf)
 
 
 def shuffle(

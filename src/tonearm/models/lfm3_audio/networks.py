@@ -134,18 +134,14 @@ class DepthDecoder:
         base = ops.linear(hidden, self.spread).view(batch, books, -1)
         # A padding row has no real order, and its codes must still be valid indices.
         known, codes = self.mask.repeat(batch, books, 1), torch.zeros_like(order)
-        rows, owners = (
-            torch.arange(batch, device=order.device)[:, None],
-            slots[:, None] * books + order,
-        )
-        passes = zip(
-            order.chunk(self.config.passes, 1), owners.chunk(self.config.passes, 1), strict=True
-        )
+        rows = torch.arange(batch, device=order.device)[:, None]
+        owners, count = slots[:, None] * books + order, self.config.passes
+        passes = zip(order.chunk(count, 1), owners.chunk(count, 1), strict=True)
         for salt, (chosen, own) in enumerate(passes):
             logits = self.logits(ops, base + known, chosen)
             drawn = order.new_empty(chosen.shape)
             ops.sample(logits, draws, salt, drawn.view(-1), seen=seen, owners=own.flatten())
             codes[rows, chosen] = drawn
-            if salt + 1 < self.config.passes:
+            if salt + 1 < count:
                 known[rows, chosen] = self.embed(chosen, drawn)
         return codes

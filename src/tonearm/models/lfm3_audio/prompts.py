@@ -61,11 +61,6 @@ SPELLINGS = {
 }
 
 
-def speaking(voice: str) -> str:
-    accent, _, gender = voice.rpartition("_")
-    return f"Perform TTS in {accent.replace('_', ' ').title()} using a {gender} voice."
-
-
 def transcribing(language: str) -> str:
     return "Perform ASR." if language == "auto" else f"Perform ASR in {NAMES[language].title()}."
 
@@ -96,6 +91,12 @@ class Prompts:
         marks = self.markers
         user = [f"user\n{said}"] if isinstance(said, str) else ["user\n", said]
         return self.slots(marks.im_start, *user, marks.im_end, "\n", self.assistant(*reply_start))
+
+    def reading(self, voice: str, text: str) -> tuple[Ints, Ints]:
+        """The opening and the turn that have a text read aloud."""
+        accent, _, gender = voice.rpartition("_")
+        system = f"Perform TTS in {accent.replace('_', ' ').title()} using a {gender} voice."
+        return self.opening(system), self.turn(text, self.markers.audio_start)
 
     def assistant(self, *reply_start: int) -> Ints:
         return self.slots(self.markers.im_start, "assistant\n", *reply_start)

@@ -15,7 +15,7 @@ from tonearm.models.lfm3_audio.features import HOP, RATE, STRIDE, Clip, LiveClip
 from tonearm.models.lfm3_audio.synthesizer import Synthesizer
 from tonearm.runtime.waits import Work
 
-USUAL_TOKENS, MOST_TOKENS = 3, 12  # for a second of speech
+USUAL_TOKENS, MOST_TOKENS = 3, 18  # for a second of speech
 RETRY_PENALTY = 1.3
 CHUNK, CHUNKS_IN_CONTEXT = 12, 31  # tokens, which are 0.96 s; and chunks between restarts
 CHUNK_TOKENS, LAST_CHUNK_TOKENS = 48, 96
@@ -28,10 +28,8 @@ def transcribe(model: Synthesizer, clips: Sequence[Samples], language: str) -> l
 
 def _transcribe(engine: Engine, clip: Clip, language: str) -> Work[str]:
     writer, seconds = engine.prompts, clip.tokens * STRIDE * HOP / RATE
-    opening, turn = (
-        writer.opening(prompts.transcribing(language)),
-        writer.turn(writer.clip(0, clip.tokens)),
-    )
+    opening = writer.opening(prompts.transcribing(language))
+    turn = writer.turn(writer.clip(0, clip.tokens))
     limit = round(USUAL_TOKENS * seconds) if engine.is_random else round(32 + MOST_TOKENS * seconds)
     for penalty in (1, RETRY_PENALTY):  # A penalty breaks a loop, but would drop real repeats.
         reply = _text_reply(engine, limit, penalty=penalty)

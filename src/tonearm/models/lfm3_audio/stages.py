@@ -45,11 +45,8 @@ class Stages:
 
     def hear(self, span: Span, data: Tensor) -> Outputs:
         """From a count of mel frames and the frames themselves, into `heard`."""
-        features = (
-            data[:, 1:]
-            .view(torch.float32)
-            .unflatten(1, (-1, MELS))[:, : STRIDE * (span.length + 1)]
-        )
+        features = data[:, 1:].view(torch.float32).unflatten(1, (-1, MELS))
+        features = features[:, : STRIDE * (span.length + 1)]
         embeddings = self.networks.ear(self.ops, features, data[:, 0], span, self.ear)
         self.heard[span.slots, : span.length] = embeddings
         return []
@@ -75,10 +72,8 @@ class Stages:
         last = self.log[span.slots, span.starts % LOG]
         is_over = (last[:, 1] == end) & (data[:, IS_FIRST] == 0)
         hidden = self.ops.norm(self._step(span, last, is_over), self.networks.backbone.norm)
-        order, draws = (
-            data[:, ORDER : ORDER + books],
-            data[:, ORDER + books :].reshape(-1, len(Draw)),
-        )
+        order = data[:, ORDER : ORDER + books]
+        draws = data[:, ORDER + books :].reshape(-1, len(Draw))
         codes = self.networks.depth(
             self.ops, hidden, order, draws, self.seen_codes.flatten(0, 1), span.slots
         )
@@ -104,10 +99,8 @@ class Stages:
         counts = span.counts.minimum(is_sound.sum(1, dtype=torch.int32))
         rows = torch.stack([span.slots, span.starts * steps, counts * steps], 1)
         inner = Span(rows, span.length * steps, span.context * steps)
-        return [
-            slots,
-            self.networks.decoder(self.ops, slots[..., 1:], inner, self.codec, self.overlaps),
-        ]
+        samples = self.networks.decoder(self.ops, slots[..., 1:], inner, self.codec, self.overlaps)
+        return [slots, samples]
 
     def _forward(self, slots: Tensor, span: Span) -> Tensor:
         backbone, is_audio = self.networks.backbone, slots[..., :1] == self.markers.audio

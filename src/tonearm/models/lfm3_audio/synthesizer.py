@@ -13,7 +13,6 @@ from tonearm import kernels
 from tonearm.audio.clip import Audio
 from tonearm.errors import Error, ModelError, unknown
 from tonearm.models.catalog import CATALOG, Checkpoint, LoadOptions
-from tonearm.models.lfm3_audio import prompts
 from tonearm.models.lfm3_audio.codec import MAX_ENCODED_FRAMES
 from tonearm.models.lfm3_audio.config import (
     CONFIG_FILES,
@@ -28,12 +27,7 @@ from tonearm.models.lfm3_audio.networks import WEIGHT_FILES, Networks
 from tonearm.models.lfm3_audio.prompts import ACCENTS, LANGUAGES, VOICES, Markers, Prompts
 from tonearm.models.speech import SAMPLING, Reader, SpeechRequest, Take
 from tonearm.models.voice import Voice
-from tonearm.runtime.device import (
-    choose_device,
-    finish_uploads,
-    memory_errors,
-    release_memory,
-)
+from tonearm.runtime.device import choose_device, finish_uploads, memory_errors, release_memory
 from tonearm.runtime.handle import Job
 from tonearm.runtime.jobs import Jobs
 from tonearm.runtime.precision import choose_precision
@@ -154,10 +148,7 @@ def _speak(engine: Engine, request: SpeechRequest, take: Take) -> Steps:
     frames = take.frame_limit(len(writer.tokenizer.encode(text)), engine.is_random)
     reply = Reply(config.text_sampling, sampling, take.seed, 0, frames, emit, take.is_streamed)
     reply.ends_with_audio = True
-    opening, turn = (
-        writer.opening(prompts.speaking(_voice(request))),
-        writer.turn(text, writer.markers.audio_start),
-    )
+    opening, turn = writer.reading(_voice(request), text)
     yield from engine.run(Context(len(opening) + len(turn) + frames), opening, turn, {}, reply)
     if reply.was_cut and not (take.max_frames or engine.is_random):
         raise take.runaway()

@@ -136,10 +136,8 @@ def _stack(file: GgufFile, stack: str, eps_key: str) -> dict[str, Any]:
     layers = [layer for layer in layers if f"{layer}.ffn_up.weight" in file.tensors]
     attending = [layer for layer in layers if f"{layer}.attn_q.weight" in file.tensors]
     first = attending[0] if attending else f"{stack}.0"
-    (hidden, width), (head_dim,) = (
-        _shape(file, f"{first}.ffn_up"),
-        _shape(file, f"{first}.attn_q_norm"),
-    )
+    hidden, width = _shape(file, f"{first}.ffn_up")
+    (head_dim,) = _shape(file, f"{first}.attn_q_norm")
     conv = "shortconv.conv" if stack == "blk" else "conv_dw"
     taps = [_shape(file, f"{layer}.{conv}")[-1] for layer in layers if layer not in attending]
     return {
@@ -194,27 +192,19 @@ def _config(backbone: GgufFile, mmproj: GgufFile) -> dict[str, Any]:
 
 
 def _generation_config(mmproj: GgufFile) -> dict[str, Any]:
-    """The defaults are the model card's."""
     key = "clip.gen.audio.sampling"
     return {
-        "audio_temperature": float(mmproj.get(f"{key}.temp", 1)),
-        "audio_top_k": int(mmproj.get(f"{key}.top_k", 128)),
-        "audio_repetition_penalty": float(mmproj.get(f"{key}.penalty_repeat", 1.1)),
-        "audio_repetition_window": int(mmproj.get(f"{key}.penalty_last_n", 4096)),
+        "audio_temperature": mmproj.get(f"{key}.temp"),
+        "audio_top_k": mmproj.get(f"{key}.top_k"),
+        "audio_repetition_penalty": mmproj.get(f"{key}.penalty_repeat"),
+        "audio_repetition_window": mmproj.get(f"{key}.penalty_last_n"),
     }
 
 
 def _codec_config(mmproj: GgufFile) -> dict[str, Any]:
     width, quantiser_width = _shape(mmproj, f"{_CODEC}tfm.in_proj")
-    return {
-        "encoder_dim": width,
-        "quantizer_dim": quantiser_width,
-        "encoder_conv_dim": 0,  # The file has no encoder.
-        "fsq_levels": [8, 7, 6, 6],
-        "decoder_window": 30,
-        "stft_n_fft": _FFT,
-        "stft_hop_length": 320,
-    }
+    # The file has no encoder.
+    return {"encoder_dim": width, "quantizer_dim": quantiser_width, "encoder_conv_dim": 0}
 
 
 def _tokenizer(file: GgufFile) -> dict[str, Any]:

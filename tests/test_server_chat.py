@@ -76,6 +76,28 @@ def test_a_spoken_reply_is_the_librarys_whole_or_streamed(server):
     )
 
 
+@pytest.mark.parametrize("format", ["wav", "mp3", "pcm16"])
+def test_the_message_that_the_client_gathers_from_a_stream_is_whole_and_can_be_sent_back(
+    server, format
+):
+    wish = SPOKEN | {"audio": {"voice": {"id": "alloy"}, "format": format}}
+    with server.openai.chat.completions.stream(messages=[user("Hello.")], **wish) as stream:
+        audio = stream.until_done().current_completion_snapshot.choices[0].message.audio
+    data = base64.b64decode(audio.data, validate=True)
+    sound = from_pcm(data) if format == "pcm16" else read_audio(data, 10)
+    assert sound.duration == pytest.approx(14 * 0.08, abs=0.1)
+    messages = [user("Hello."), {"role": "assistant", "audio": {"id": audio.id}}, user("And?")]
+    assert server.openai.chat.completions.create(messages=messages, **wish).choices[0].message.audio
+
+
+def test_openais_other_fields_are_named_as_ignored_if_they_ask_nothing_of_the_reply(server):
+    idle = dict(user="a", store=False, metadata={"a": "b"}, service_tier="auto", tool_choice="none")
+    idle |= dict(response_format={"type": "text"}, frequency_penalty=0, logprobs=False, stop=[])
+    create = server.openai.chat.completions.with_raw_response.create
+    reply = create(messages=[user("Hi.")], **SPOKEN, **idle)
+    assert set(reply.headers["x-ignored-fields"].split(", ")) == set(idle)
+
+
 def test_a_later_turn_is_given_the_earlier_reply_exactly(server, prompts):
     with loaded(server, "talker").chat(max_tokens=14, max_frames=14, seed=3) as chat:
         list(chat.send("Hello.")), list(chat.send("And then?"))
@@ -110,6 +132,9 @@ def test_a_reply_in_text_reads_a_history_in_text(server, prompts):
         ({"messages": [{"role": "assistant", "audio": {"id": "a"}}, user("Hi.")]}, "expired"),
         ({"audio": {"voice": "ryan", "format": "wav"}}, "own voice"),
         ({"n": 2}, "Invalid n"),
+        ({"stop": ["."]}, "no stop setting"),
+        ({"response_format": {"type": "json_object"}}, "no response_format setting"),
+        ({"presence_penalty": 0.5}, "no presence_penalty setting"),
         ({"temperature": -1, "stream": True}, "temperature"),
     ],
 )
@@ -171,7 +196,7 @@ def test_a_response_has_openais_events_in_order(talk):
 
 
 def test_settings_keep_their_values_and_apply(talk):
-    output = {"format": {"type": "audio/pcmu"}, "speed": 2}
+    output = {"format": {"type": "audio/pcmu"}, "speed": 2, "voice": {"id": "ash"}}
     session = update(talk, instructions="Be brief.", audio={"output": output})
     assert (session.max_output_tokens, session.audio.input.turn_detection) == (14, None)
     say(talk, "Hello.")
@@ -179,6 +204,26 @@ def test_settings_keep_their_values_and_apply(talk):
     say(talk, "Again.")
     events = respond(talk, output_modalities=["text"])
     assert not audio_of(events) and events[-1].response.output[0].content[0].text
+
+
+def test_every_setting_that_openai_offers_is_taken_and_those_that_apply_are_told_back(talk):
+    turns = {"type": "server_vad", "idle_timeout_ms": 9000, "threshold": 0.6}
+    hints = {"model": "gpt-live-transcribe", "delay": "low", "keywords": ["a"], "languages": ["en"]}
+    heard = {"noise_reduction": {"type": "far_field"}, "turn_detection": turns}
+    session = update(
+        talk,
+        audio={"input": heard | {"transcription": hints}},
+        include=["item.input_audio_transcription.logprobs"],
+        parallel_tool_calls=False,
+        reasoning={"effort": "low"},
+        tool_choice="auto",
+        tools=[],
+        tracing="auto",
+        truncation="auto",
+    )
+    told = session.audio.input
+    assert (told.turn_detection.threshold, told.transcription.keywords) == (0.6, ["a"])
+    assert told.turn_detection.idle_timeout_ms is told.noise_reduction is session.tracing is None
 
 
 def test_truncating_and_deleting_change_what_the_model_remembers(talk, prompts):

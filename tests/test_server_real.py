@@ -1,8 +1,10 @@
 """A server with no settings, on real Piper and Whisper: it speaks, and then hears itself."""
 
 import asyncio
+import io
 import re
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import openai
@@ -27,6 +29,7 @@ from wyoming.event import Event
 
 import tonearm
 from tonearm.audio.decode import read_audio
+from tonearm.audio.encode import Encoder, Format
 from tonearm.audio.packing import MEDIA_TYPES
 
 pytestmark = pytest.mark.slow
@@ -77,6 +80,69 @@ def test_stock_voices_are_a_woman_and_a_man_and_a_style_is_refused(server):
     assert 0 < from_pcm(server.speech(input="* * *").content).duration < 1
 
 
+def pitch(audio):
+    """The median over the loud frames, by autocorrelation."""
+    frames = audio.samples[: len(audio.samples) // 960 * 960].reshape(-1, 960)
+    frames = frames[frames.std(1) > audio.samples.std()]
+    likeness = np.fft.irfft(np.abs(np.fft.rfft(frames, 1920)) ** 2)[:, 60:320]
+    return audio.rate / np.median(60 + likeness.argmax(1))
+
+
+@pytest.mark.parametrize("is_streamed", [True, False])
+def test_speed_keeps_the_pitch_and_the_words(server, said, is_streamed):
+    fast = from_pcm(server.speech(input=BOTH, seed=1, speed=1.5, stream=is_streamed).content)
+    assert said[BOTH].duration / fast.duration == pytest.approx(1.5, rel=0.15)
+    assert pitch(fast) == pytest.approx(pitch(said[BOTH]), rel=0.1)
+    assert plain(transcribe(server, fast).text) == plain(BOTH)
+
+
+def test_a_stream_of_several_sentences_is_one_file(server):
+    pcm, wav, mp3 = (
+        server.speech(input=f"{BOTH} " * 4, seed=1, response_format=format).content
+        for format in ("pcm", "wav", "mp3")
+    )
+    assert wav[44:] == pcm
+    # A second encoder would add its own delay at each join.
+    assert read_audio(mp3, 99).duration == pytest.approx(from_pcm(pcm).duration, abs=0.075)
+
+
+def test_callers_at_once_get_the_bytes_that_each_would_get_alone(server):
+    def ask(n):
+        voice, text = ("nova", "onyx")[n % 2], (FIRST, SECOND)[n // 2 % 2]
+        return server.speech(input=text, voice=voice, seed=n).content
+
+    alone = list(map(ask, range(8)))
+    with ThreadPoolExecutor(8) as threads:
+        assert list(threads.map(ask, range(8))) == alone
+    assert len(set(alone)) == 8
+
+
+def test_a_request_leaves_nothing_to_the_next(server, said):
+    before = transcribe(server, said[SECOND], response_format="verbose_json")
+    server.speech(input=FIRST, voice="onyx", speed=2)
+    transcribe(server, said[FIRST], language="de", prompt="Das Küchenfenster.")
+    assert transcribe(server, tonearm.Audio(np.zeros(48000, "f4"), 16000)).text == ""
+    assert transcribe(server, said[SECOND], response_format="verbose_json") == before
+    assert server.speech(input=SECOND, seed=1).content == as_pcm(said[SECOND].samples)
+
+
+def test_a_browsers_recording_is_read_and_fields_that_cannot_apply_are_named(server, said):
+    with Encoder(file := io.BytesIO(), Format("webm", "libopus")) as encoder:
+        encoder.write(said[FIRST].resample(48000).samples, 48000)
+    reply = server.openai.audio.transcriptions.with_raw_response.create(
+        model="gpt-transcribe",
+        file=("blob", file.getvalue()),
+        keywords=["kitchen", "window"],
+        languages=["en"],
+        include=["logprobs"],
+        chunking_strategy={"type": "server_vad", "threshold": 0.9},
+        extra_body={"tags": ["a", "b"]},
+    )
+    assert plain(reply.parse().text) == plain(FIRST)
+    ignored = set(reply.headers["x-ignored-fields"].split(", "))
+    assert ignored == {"include", "chunking_strategy", "tags"}
+
+
 def test_transcripts_come_in_every_format(server, said):
     assert plain(transcribe(server, said[BOTH], response_format="text")) == plain(BOTH)
     assert re.match(r"1\n00:00:00,\d+ --> ", transcribe(server, said[FIRST], response_format="srt"))
@@ -91,7 +157,6 @@ def test_transcripts_come_in_every_format(server, said):
     assert plain(done.text) == plain(BOTH) and "".join(each.delta for each in deltas) == done.text
     translate = server.openai.audio.translations.create
     assert plain(translate(model="whisper-1", file=as_file(said[FIRST])).text) == plain(FIRST)
-    assert transcribe(server, tonearm.Audio(np.zeros(48000, "f4"), 16000)).text == ""
 
 
 @pytest.mark.parametrize("name", ["timestamp_granularities[]", "timestamp_granularities"])
@@ -155,7 +220,9 @@ def test_voices_are_uploaded_designed_kept_and_deleted(checkpoint, said, tmp_pat
         assert len(server.speech(ref_audio=b64(sample), ref_text=BOTH, **fixed).content) == len(
             spoken
         )
-        designed = create(name="deep", type="prompt", prompt="A low voice.", extra_body={"seed": 1})
+        designed = create(
+            name="deep", type="prompt", prompt="A low voice.", model="auto", extra_body={"seed": 1}
+        )
         assert (designed.type, designed.prompt) == ("prompt", "A low voice.")
         for name in ("mine", "../out", "/tmp/out", "a\r\nx-header: b", ".", "con"):
             upload = {"audio_sample": sample}
@@ -275,7 +342,9 @@ def test_wyoming_describes_speaks_and_hears(server):
     audio = sound_in(exchange(server, tts.Synthesize(BOTH, voice), "audio-stop")).resample(16000)
     data = as_pcm(np.concatenate([audio.samples, np.zeros(32000, "f4")]))
     chunks = [AudioChunk(16000, 2, 1, data[n : n + 2048]) for n in range(0, len(data), 2048)]
-    start = asr.Transcribe(name=listener.models[0].name, language="en"), AudioStart(16000, 2, 1)
+    home = ["kitchen lamp", "garden gate"] * 500
+    wish = asr.Transcribe(listener.models[0].name, "en", transcript_names=home)
+    start = wish, AudioStart(16000, 2, 1)
     events = exchange(server, *start, *chunks, "transcript-chunk", AudioStop(), "transcript-stop")
     assert (events[0].type, events[-2].type) == ("transcript-start", "transcript")
     assert plain(events[-2].data["text"]) == plain(events[-3].data["text"]) == plain(BOTH)
@@ -292,6 +361,8 @@ def test_wyoming_speaks_streamed_text_once_and_before_it_ends(server):
 def test_wyoming_reports_mistakes_and_drops_what_is_not_its_protocol(server):
     wish = tts.Synthesize("Hi.", tts.SynthesizeVoice(name="nobody"))
     assert "Unknown voice" in exchange(server, wish, "error")[0].data["text"]
+    wish = tts.Synthesize("<speak>Hi.</speak>", text_format="ssml")
+    assert "text_format" in exchange(server, wish, "error")[0].data["text"]
     exchange(
         server, AudioStart(16000, 2, 1), AudioChunk(16000, 2, 1, bytes(64)), "transcript-start"
     )

@@ -7,6 +7,8 @@ import json
 import logging
 import wave
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
 
 import httpx2
 import numpy as np
@@ -193,6 +195,23 @@ def test_a_mistake_is_a_400_that_says_what_it_was(server, fields, words):
         server.openai.post("/audio/speech", content=body.encode(), cast_to=bytes)
 
 
+def test_a_bad_clone_among_good_requests_fails_alone_and_names_its_field(server):
+    wishes = [{}, {"task_type": "Base"}, {}, {"ref_audio": b64(b"Dear diary")}] * 2
+    with ThreadPoolExecutor(8) as threads:
+        replies = list(threads.map(lambda wish: server.speech(**wish, **FIXED), wishes))
+    assert {len(reply.content) for reply in replies[::2]} == {2 * 12 * 1920}
+    for reply in replies[1::2]:
+        refusal(reply, param="ref_audio")
+
+
+def test_with_batches_of_one_a_seed_repeats_its_bytes_under_load(checkpoint):
+    with served(models=[f"{checkpoint()}"], max_batch=1) as server:
+        alone = server.speech(max_frames=12, seed=11).content
+        with ThreadPoolExecutor(4) as threads:
+            replies = threads.map(lambda n: server.speech(max_frames=12, seed=n), [1, 2, 11, 3])
+            assert [reply.content == alone for reply in replies] == [False, False, True, False]
+
+
 def test_a_model_that_fails_is_never_a_whole_200_and_the_text_is_not_logged(
     server, failing, caplog
 ):
@@ -231,6 +250,17 @@ def test_work_stops_when_the_listener_leaves(server, is_streamed):
     connection.close()
     eventually(server.is_idle)
     assert server.metric("tonearm_requests_total", status="499") == left + 1
+
+
+def test_eight_long_streams_all_play_before_any_has_ended(server):
+    second = 2 * 24000
+    with ExitStack() as stack:
+        stream = partial(server.http.stream, "POST", "/v1/audio/speech", json=LONG)
+        players = [stack.enter_context(stream()).iter_bytes(second) for _ in range(8)]
+        for _ in range(2):
+            assert [len(next(player)) for player in players] == [second] * 8
+        assert server.metric("tonearm_active", kind="requests") == 8
+    eventually(server.is_idle)
 
 
 def hear_text(socket):

@@ -13,7 +13,9 @@ from contextlib import contextmanager
 import httpx2
 import numpy as np
 import openai
+from openai.types.realtime import RealtimeServerEvent
 from prometheus_client.parser import text_string_to_metric_families
+from pydantic import TypeAdapter
 from websockets.sync.client import connect
 
 from tonearm.audio.clip import Audio
@@ -22,6 +24,7 @@ from tonearm.server.run import Server
 from tonearm.server.settings import Settings
 
 PATIENCE = 300  # seconds; it only ends a test that would otherwise hang
+EVENTS = TypeAdapter(RealtimeServerEvent)
 
 
 class Client:
@@ -29,7 +32,11 @@ class Client:
         self.url, self.port = url, int(url.rpartition(":")[2])
         self.http = httpx2.Client(base_url=url, timeout=PATIENCE, trust_env=False)
         self.openai = openai.OpenAI(
-            base_url=f"{url}/v1", api_key=key, max_retries=0, http_client=self.http
+            base_url=f"{url}/v1",
+            api_key=key,
+            max_retries=0,
+            http_client=self.http,
+            _strict_response_validation=True,
         )
 
     def speech(self, **fields):
@@ -39,11 +46,15 @@ class Client:
     def socket(self, path, **options):
         return connect(f"ws{self.url[4:]}{path}", proxy=None, open_timeout=PATIENCE, **options)
 
+    @contextmanager
     def realtime(self, model="gpt-realtime", **query):
+        """Every event that it receives is validated against OpenAI's types."""
         options = {"proxy": None, "open_timeout": PATIENCE}
-        return self.openai.realtime.connect(
+        with self.openai.realtime.connect(
             model=model, extra_query=query, websocket_connection_options=options
-        )
+        ) as connection:
+            connection.parse_event = EVENTS.validate_json
+            yield connection
 
     def metric(self, name, **labels):
         families = text_string_to_metric_families(self.http.get("/metrics").text)

@@ -80,6 +80,12 @@ Recording = Annotated[
 ]
 
 
+# A voice is named by a string, or by {"id": name}.
+VoiceName = Annotated[
+    str, BeforeValidator(lambda voice: voice.get("id", voice) if isinstance(voice, dict) else voice)
+]
+
+
 def read_clip(file: BinaryIO, param: str) -> bytes:
     if file.seek(0, 2) > MAX_CLIP:
         raise too_large(param, f"{MAX_CLIP // MEGABYTE} MB", param)
@@ -137,8 +143,9 @@ def _gather(items: list[tuple[str, Any]], lists: set[str]) -> Json:
         name, _, inner = key.removesuffix("]").partition("[")
         if value == "":  # What a page's form sends for a box that was left blank.
             continue
-        if name in lists:
-            values.setdefault(name, []).append(value)
+        is_list = name in lists or key.endswith("[]")
+        if is_list and isinstance(values.setdefault(name, []), list):
+            values[name].append(value)
         elif inner and isinstance(values.setdefault(name, {}), dict):
             values[name][inner] = value
         elif name in values:

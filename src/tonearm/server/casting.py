@@ -7,14 +7,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import field_validator, model_validator
+from pydantic import model_validator
 
 from tonearm.audio.clip import Audio
 from tonearm.models.catalog import DEFAULT_PIPER, PIPER_NAME, LoadOptions
 from tonearm.models.speech import SpeechRequest
 from tonearm.models.voice import Voice
 from tonearm.server import store
-from tonearm.server.bodies import Body, Recording, also, read_clip
+from tonearm.server.bodies import Body, Recording, VoiceName, also, read_clip
 from tonearm.server.directory import Model
 from tonearm.server.errors import Refusal, blaming
 from tonearm.server.replies import Json
@@ -46,7 +46,7 @@ _OPTIONS = [field.name for field in fields(SpeechRequest)]
 
 class Delivery(Body):
     model: str | None = None
-    voice: str | None = also("voice", "speaker")
+    voice: VoiceName | None = also("voice", "speaker")
     style: str | None = also("instructions", "instruct", "style")
     language: str | None = also("language", "lang_code")
     speed: float | None = None
@@ -78,11 +78,6 @@ class Delivery(Body):
             if isinstance(values, dict) and isinstance(values.get(name), dict):
                 values = values[name] | {key: v for key, v in values.items() if key != name}
         return values
-
-    @field_validator("voice", mode="before")
-    @classmethod
-    def _name(cls, voice: Any) -> Any:
-        return voice.get("id", voice) if isinstance(voice, dict) else voice
 
 
 async def speak(

@@ -6,14 +6,14 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import fields
 from functools import partial
-from typing import Any, Literal
+from typing import Any, BinaryIO, Literal
 
 from fastapi import APIRouter, Request, Response
 from pydantic import field_validator
 
 from tonearm.audio.packing import Packer
 from tonearm.models.chat import ChatRequest
-from tonearm.server.bodies import Body, Recording, also, documented, exchange_of, read
+from tonearm.server.bodies import Body, Recording, VoiceName, also, documented, exchange_of, read
 from tonearm.server.dialogue import Dialogue, Line, check_voice, limits, refuse_tools
 from tonearm.server.directory import Model
 from tonearm.server.errors import Refusal
@@ -25,6 +25,11 @@ from tonearm.server.threads import ENCODERS, in_thread
 
 router = APIRouter(tags=["chat"])
 MAX_MESSAGES = 2000
+# OpenAI's fields that promise something of the reply, and so must not just be ignored.
+UNSUPPORTED = (
+    *("stop", "response_format", "logprobs", "top_logprobs", "logit_bias"),
+    *("frequency_penalty", "presence_penalty", "web_search_options", "moderation"),
+)
 
 
 class Part(Body):
@@ -49,7 +54,7 @@ class Message(Body):
 
 
 class AudioWish(Body):
-    voice: str | Json | None = None
+    voice: VoiceName | None = None
     format: Literal["wav", "aac", "mp3", "flac", "opus", "pcm16"] = "wav"
 
 
@@ -81,6 +86,9 @@ async def create_completion(request: Request) -> Response:
     exchange, body = exchange_of(request), await read(request, Completion)
     service, wish = exchange.service, body.audio or AudioWish()
     refuse_tools(body.tools)
+    for name in UNSUPPORTED:
+        if (value := getattr(body, name, None)) and value != {"type": "text"}:
+            raise Refusal(f"A chat has no {name} setting; leave it out.", param=name)
     check_voice(wish.voice, "audio.voice")
     if body.audio and "audio" not in body.modalities:
         raise Refusal('The audio settings need "audio" among the modalities.', param="modalities")
@@ -149,38 +157,39 @@ class _Reply:
         }
 
     async def deltas(self) -> AsyncGenerator[Json, None]:
-        with Packer(self._format, RATE) as packer:
-            async with aclosing(self._events) as events:
-                async for event in events:
-                    if not self._is_spoken:
-                        yield {"content": event.text}
-                    elif event.text:
-                        yield {"audio": {"id": self._id, "transcript": event.text}}
-                    elif event.audio:
-                        data = await in_thread(partial(packer.add, event.audio), pool=ENCODERS)
-                        yield {"audio": {"id": self._id, "data": to_base64(data)}}
-            if self._is_spoken:
-                if data := await in_thread(packer.finish, pool=ENCODERS):
-                    yield {"audio": {"id": self._id, "data": to_base64(data)}}
-                yield {"audio": {"expires_at": await self._keep()}}
+        """The `openai` package joins each string of the deltas, so the id comes only once."""
+        first = {"id": self._id}
+        async with aclosing(self._parts()) as parts:
+            async for part in parts:
+                yield {"audio": first | part} if self._is_spoken else part
+                first = {}
+        if self._is_spoken:
+            yield {"audio": first | {"expires_at": await self._keep()}}
 
     async def whole(self) -> Json:
-        async with aclosing(self._events) as stream:
-            events = [event async for event in stream]
-        text, file = "".join(event.text for event in events), io.BytesIO()
+        async for _ in self._parts(file := io.BytesIO()):
+            pass
         if not self._is_spoken:
-            return {"role": "assistant", "content": text}
+            return {"role": "assistant", "content": self._line.parts[0]}
+        audio: Json = {"id": self._id, "data": to_base64(file.getvalue())}
+        audio |= {"transcript": self._line.parts[0], "expires_at": await self._keep()}
+        return {"role": "assistant", "content": None, "audio": audio}
 
-        def encode() -> None:
-            with Packer(self._format, RATE, file) as packer:
-                for chunk in filter(None, (event.audio for event in events)):
-                    packer.add(chunk)
-                packer.finish()
-
-        await in_thread(encode, pool=ENCODERS)
-        audio = {"id": self._id, "data": to_base64(file.getvalue()), "transcript": text}
-        audio_with_end = audio | {"expires_at": await self._keep()}
-        return {"role": "assistant", "content": None, "audio": audio_with_end}
+    async def _parts(self, file: BinaryIO | None = None) -> AsyncGenerator[Json, None]:
+        """Audio comes in sixes of bytes: whole samples, whose base64 needs no padding."""
+        held = b""
+        with Packer(self._format, RATE, file) as packer:
+            async with aclosing(self._events) as events:
+                async for event in events:
+                    if event.text:
+                        yield {"transcript" if self._is_spoken else "content": event.text}
+                    if event.audio:
+                        held += await in_thread(partial(packer.add, event.audio), pool=ENCODERS)
+                    if size := len(held) // 6 * 6:
+                        yield {"data": to_base64(held[:size])}
+                        held = held[size:]
+            if self._is_spoken and (held := held + await in_thread(packer.finish, pool=ENCODERS)):
+                yield {"data": to_base64(held)}
 
     async def _keep(self) -> int:
         id, kept = self._id, (self._model.name, self._line.slots)

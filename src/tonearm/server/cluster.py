@@ -185,6 +185,8 @@ def _connected(address: str) -> Iterator[Any]:
     os.environ.setdefault("RAY_DEDUP_LOGS", "0")  # Or it takes requests' lines for repeats.
     if address == LOCAL:  # Ray reads these when it is imported.
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # On any system, that is loopback.
+        # Either of these would open each replica's HTTP port on every address.
+        os.environ.update(RAY_SERVE_ENABLE_HA_PROXY="0", RAY_SERVE_ENABLE_DIRECT_INGRESS="0")
         os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
     try:
         import ray

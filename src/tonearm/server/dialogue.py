@@ -62,8 +62,8 @@ def limits(max_tokens: int | None, is_spoken: bool) -> Json:
     return {"speech": is_spoken, "max_tokens": limit, "max_frames": limit if is_spoken else None}
 
 
-def check_voice(voice: object, param: str) -> None:
-    if voice and str(voice).lower() not in ("default", *STOCK_VOICES):
+def check_voice(voice: str | None, param: str) -> None:
+    if voice and voice.lower() not in ("default", *STOCK_VOICES):
         message = "A conversation has only the model's own voice; give a stock name."
         raise Refusal(message, param=param)
 
@@ -137,11 +137,8 @@ class Dialogue:
         known, self._setting = len(self._lines) if is_same else 0, None
         if not (is_same and self._chat):
             await self.aclose()
-            assistant = await self._held.enter_async_context(self._service.models.hold(model))
-            self._assistant, self._chat = (
-                assistant,
-                self._held.enter_context(assistant.chat(**options)),
-            )
+            self._assistant = await self._held.enter_async_context(self._service.models.hold(model))
+            self._chat = self._held.enter_context(self._assistant.chat(**options))
         return self._chat, lines[known:]
 
 

@@ -141,11 +141,8 @@ class Exchange:
         return getattr(self._scope.get("route"), "path", "other")
 
     def _record(self) -> None:
-        seconds, metrics, route = (
-            time.perf_counter() - self._started,
-            self.service.metrics,
-            self._route,
-        )
+        seconds = time.perf_counter() - self._started
+        metrics, route = self.service.metrics, self._route
         metrics.requests.labels(route, self._status).inc()
         metrics.duration.labels(route).observe(seconds)
         if route not in (*PROBES, "/metrics"):

@@ -1,8 +1,10 @@
 """OpenAI's speech route."""
 
+import math
 import tempfile
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, BinaryIO, Literal
 
@@ -47,7 +49,7 @@ async def create_speech(request: Request) -> Response:
     # Many readers fail on a FLAC with no length, so that format streams only when asked to.
     if body.stream is False or (format == "flac" and not (body.stream or body.stream_format)):
         file: Any = exchange.held.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        async for _ in packed(_within(chunks, MAX_WHOLE_SECONDS), format, rate, file):
+        async for _ in packed(_Meter(MAX_WHOLE_SECONDS).over(chunks), format, rate, file):
             pass
         return file_reply(file, media_type)
     return Stream(packed(chunks, format, rate), media_type)
@@ -69,28 +71,26 @@ async def packed(
             yield data
 
 
-async def _within(chunks: AsyncGenerator[Audio, None], seconds: int) -> AsyncGenerator[Audio, None]:
-    made = 0.0
-    async with aclosing(chunks):
-        async for chunk in chunks:
-            if (made := made + chunk.duration) > seconds:
-                raise too_large("speech", f"{seconds:,} seconds for one file; stream it", "input")
-            yield chunk
+@dataclass
+class _Meter:
+    limit: float = math.inf
+    seconds: float = 0
+
+    async def over(self, chunks: AsyncGenerator[Audio, None]) -> AsyncGenerator[Audio, None]:
+        async with aclosing(chunks):
+            async for chunk in chunks:
+                self.seconds += chunk.duration
+                if self.seconds > self.limit:
+                    limit = f"{self.limit:,} seconds for one file; stream it"
+                    raise too_large("speech", limit, "input")
+                yield chunk
 
 
 async def _events(chunks: AsyncGenerator[Audio, None], body: Speech) -> AsyncGenerator[Json, None]:
-    seconds = 0.0
-
-    async def counted() -> AsyncGenerator[Audio, None]:
-        nonlocal seconds
-        async with aclosing(chunks):
-            async for chunk in chunks:
-                seconds += chunk.duration
-                yield chunk
-
-    async with aclosing(packed(counted(), body.response_format, body.sample_rate)) as blocks:
+    meter, format, rate = _Meter(), body.response_format, body.sample_rate
+    async with aclosing(packed(meter.over(chunks), format, rate)) as blocks:
         async for block in blocks:
             yield {"type": "speech.audio.delta", "audio": to_base64(block)}
-    taken, made = len(body.input), round(seconds / FRAME_SECONDS)
+    taken, made = len(body.input), round(meter.seconds / FRAME_SECONDS)
     usage = {"input_tokens": taken, "output_tokens": made, "total_tokens": taken + made}
     yield {"type": "speech.audio.done", "usage": usage}

@@ -56,7 +56,6 @@ class Upload(Hints):
     response_format: Literal["json", "text", "srt", "vtt", "verbose_json", "diarized_json"] = "json"
     timestamp_granularities: list[Literal["segment", "word"]] = []  # noqa: RUF012
     stream: bool = False
-    chunking_strategy: Any = None  # Audio is always cut at its pauses.
     known_speaker_names: list[str] = []  # noqa: RUF012
 
 
@@ -216,14 +215,8 @@ def _verbose(transcript: Transcript, task: str, has_words: bool) -> Json:
 
 def _segment(number: int, segment: Segment) -> Json:
     figures = {name: float(getattr(segment, name, 0)) for name in FIGURES}
-    return {
-        "id": number,
-        "seek": 0,
-        **_times(segment),
-        "text": segment.text,
-        "tokens": [],
-        **figures,
-    }
+    place = {"id": number, "seek": 0, **_times(segment)}
+    return place | {"text": segment.text, "tokens": [], **figures}
 
 
 def _times(timed: Any) -> Json:

@@ -1,5 +1,6 @@
 """Listing, uploading, designing and deleting voices."""
 
+import re
 from contextlib import suppress
 from functools import partial
 from typing import Literal
@@ -21,6 +22,7 @@ from tonearm.text.languages import NAMES
 
 router = APIRouter(prefix="/v1/audio/voices", tags=["voices"])
 MAX_SAVED = 1000
+STOCK_DESIGNERS = re.compile(r"auto|\d{4}-\d\d-\d\d")  # OpenAI's names for its own
 
 
 class NewVoice(Body):
@@ -113,7 +115,8 @@ async def _listen(service: Service, body: NewVoice) -> Voice:
 
 async def _design(service: Service, body: NewVoice) -> Voice:
     options = body.pick(["language", "seed"])
-    delivery = Delivery(model=body.model, style=body.prompt, task_type="VoiceDesign", **options)
+    name = None if STOCK_DESIGNERS.fullmatch(body.model or "") else body.model
+    delivery = Delivery(model=name, style=body.prompt, task_type="VoiceDesign", **options)
     await check(service, delivery)
     model, _ = await cast(service, delivery, "")
     async with service.models.hold(model) as speaker:

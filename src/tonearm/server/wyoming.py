@@ -33,6 +33,7 @@ from tonearm.server.voices import languages_of, list_voices
 
 MAX_LINE = MEGABYTE
 MAX_UNHEARD = 120  # seconds of audio; past them, the socket is read no further
+MAX_TERMS = 2000  # characters, which is more than Whisper reads
 CHUNK_BYTES = 4096
 SOUND = {"rate": RATE, "width": 2, "channels": 1}
 
@@ -65,6 +66,7 @@ class Voice(Body):
 
 class Synthesize(Body):
     text: str = ""
+    text_format: Literal["text"] = "text"  # and not SSML, whose tags would be read out
     voice: Voice = Voice()
 
     def delivery(self) -> Delivery:
@@ -198,8 +200,9 @@ class _Client(Connection):
         if self._recording:
             self._recording.end()
         recording, wish = _Recording(), self._wish
-        terms = [*wish.transcript_terms, *wish.transcript_names]  # A prompt's end counts most.
-        hints = Hints(model=wish.name, language=wish.language, keywords=terms)
+        # A prompt's end counts most, and a large home has more names than one can hold.
+        terms = ", ".join([*wish.transcript_terms, *wish.transcript_names])[-MAX_TERMS:]
+        hints = Hints(model=wish.name, language=wish.language, hotwords=terms)
         self._hearing.add(partial(self._transcribe, hints, recording))
         self._recording, self._wish = recording, Transcribe()
         return recording

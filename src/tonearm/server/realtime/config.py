@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict, Field, PositiveInt
 
-from tonearm.server.bodies import Body, parse
+from tonearm.server.bodies import Body, VoiceName, parse
 from tonearm.server.replies import Json
 from tonearm.server.speech import RATE
 from tonearm.server.transcription import Hints
@@ -58,7 +58,7 @@ class Input(Setting):
 
 class Output(Setting):
     format: Format = Format()
-    voice: str | Json = "alloy"
+    voice: VoiceName = "alloy"
     speed: float = Field(default=1.0, ge=0.25, le=4)
 
 

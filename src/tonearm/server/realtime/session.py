@@ -134,7 +134,7 @@ class Session(Socket):
         config = self._config.changed(changes)
         self.service.check_length(len(config.instructions), "session.instructions")
         self._check_models(config)
-        if str(config.audio.output.voice) not in STOCK_VOICES:
+        if config.audio.output.voice not in STOCK_VOICES:
             await check(self.service, self._delivery(config))
         self._config = config
         self._microphone.configure(config.audio.input)
@@ -223,10 +223,8 @@ class Session(Socket):
         config = self._config.changed({k: v for k, v in values.items() if v is not None})
         items = self._items.all if wish.input is None else list(map(self._input, wish.input))
         response = Response(self, config, wish.metadata, wish.conversation == "auto")
-        is_one_text = [(type(p), i.line.role) for i in items for p in i.line.parts] == [
-            (str, "user")
-        ]
-        is_reading = wish.input is not None and not response.is_kept and is_one_text
+        kinds = [(type(part), item.line.role) for item in items for part in item.line.parts]
+        is_reading = wish.input is not None and not response.is_kept and kinds == [(str, "user")]
         source: Source
         if "audio" in config.output_modalities and (is_reading or not self._converses()):
             source = partial(self._read_aloud, config, items[-1].text if items else "")

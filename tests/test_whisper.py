@@ -39,7 +39,7 @@ def model(folder, monkeypatch):
 
 def hear(model, *orders):
     inner = model._model
-    return inner.jobs.run([inner.engine.hear(order) for order in orders])
+    return inner.jobs.run([inner.hear(order) for order in orders])
 
 
 def oracle_for(folder):
@@ -48,9 +48,9 @@ def oracle_for(folder):
     return WhisperForConditionalGeneration.from_pretrained(folder, attn_implementation="eager")
 
 
-def features_of(model, samples):
-    encoder = model._model.engine.stages.encoder
-    return encoder.features(torch.tensor(samples, device=encoder.hann.device)).T[None].cpu()
+def features_of(model, samples, frames=3000):
+    encoder = model._model.engines[1500].stages.encoder
+    return encoder.features(torch.tensor(samples, device=encoder.hann.device), frames).T[None].cpu()
 
 
 @pytest.mark.slow
@@ -64,13 +64,18 @@ def test_features_are_those_of_transformers(model, seconds):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("beams", [1, 3])
-def test_tokens_odds_and_attention_are_those_of_transformers(model, folder, beams):
+@pytest.mark.parametrize(("beams", "positions"), [(1, 1500), (3, 1500), (1, 640)])
+def test_tokens_odds_and_attention_are_those_of_transformers(model, folder, beams, positions):
     from transformers import GenerationConfig, GenerationMixin
 
     request = replace(GREEDY, language="de", translate=True, prompt="Hi", beam_size=beams)
+    request = replace(request, brief=positions < 1500)
     (ours,) = hear(model, Order(SOUND, request))
-    end, oracle, features = tiny_whisper.END, oracle_for(folder), features_of(model, SOUND)
+    end, oracle = tiny_whisper.END, oracle_for(folder)
+    features, encoder = features_of(model, SOUND, 2 * positions), oracle.model.encoder
+    table = encoder.embed_positions.weight[:positions]
+    encoder.embed_positions = torch.nn.Embedding.from_pretrained(table)
+    encoder.config.max_source_positions = positions
     opening = [end + 8, *model.tokenizer.encode(" Hi"), end + 1, end + 4, end + 5, end + 10]
     settings = GenerationConfig(
         max_new_tokens=70,
@@ -130,6 +135,13 @@ def test_real_weights_give_the_greedy_tokens_of_transformers(size, clip, options
     )
 
 
+def test_brief_changes_only_a_window_that_is_short_enough(model):
+    for seconds, is_changed in ((10.5, True), (10.6, False)):
+        sound, requests = voiced(seconds, 16_000), (GREEDY, replace(GREEDY, brief=True))
+        full, brief = (hear(model, Order(sound, request))[0] for request in requests)
+        assert np.array_equal(full.logprobs, brief.logprobs) != is_changed
+
+
 def test_a_batch_gives_what_each_window_gives_alone(model):
     orders = [
         Order(voiced(seconds, 16_000, pitch), replace(GREEDY, **changes))
@@ -173,7 +185,7 @@ def test_stopping_frees_every_slot(model):
         if engine.texts.in_use:
             raise KeyboardInterrupt
 
-    engine, long = model._model.engine, np.tile(SOUND, 100)
+    engine, long = model._model.engines[1500], np.tile(SOUND, 100)
     with pytest.raises(KeyboardInterrupt):
         model.transcribe(long, vad=False, beam_size=2, progress=stop)
     eventually(lambda: not engine.texts.in_use and not engine.windows.in_use)

@@ -9,7 +9,8 @@ from tonearm.models.options import SEED, given, number, string
 
 MAX_BEAMS, MAX_TEMPERATURES, MAX_PROMPT = 16, 16, 10_000
 FALLBACK = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
-OPTIONS = ("language", "translate", "prompt", "words", "beam_size", "temperature", "seed", "vad")
+SWITCHES = ("translate", "words", "vad", "brief")
+OPTIONS = ("language", "prompt", "beam_size", "temperature", "seed", *SWITCHES)
 
 
 @dataclass(frozen=True)
@@ -22,11 +23,12 @@ class TranscriptionRequest:
     temperatures: tuple[float, ...] = FALLBACK  # Each is tried if the one before it failed.
     seed: int = 0
     vad: bool = True  # Whether to skip sound in which no voice is detected.
+    brief: bool = False  # Whether to pad a short window less than Whisper was trained with.
 
     @classmethod
     def parse(cls, options: dict[str, Any]) -> "TranscriptionRequest":
         values = given(options, OPTIONS)
-        for name in ("translate", "words", "vad"):
+        for name in SWITCHES:
             if not isinstance(values.get(name, False), bool):
                 raise Error(f"The {name} setting must be True or False, not {values[name]!r}.")
         language = string("language", values.get("language", "auto"))

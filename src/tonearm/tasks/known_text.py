@@ -32,7 +32,7 @@ def align(
 ) -> Iterator[Segment]:
     if not _letters(text):
         raise Error("The text has no words to align.")
-    script, engine = _Script(model, sound, text), model.engine
+    script = _Script(model, sound, text)
     windows = pack(scored(sound.samples(), request.vad), WINDOW_SECONDS)
     if not (held := list(islice(windows, 1))):
         raise Error(f"{sound.name} holds no speech to align the text with.")
@@ -42,12 +42,12 @@ def align(
         held += islice(windows, model.max_batch)
         batch, held = held[: model.max_batch], held[model.max_batch :]
         inner = batch if held else batch[:-1]  # The last window takes all that is left.
-        drafts = model.jobs.run([engine.hear(order_for(w, request)) for w in inner])
+        drafts = model.jobs.run([model.hear(order_for(w, request)) for w in inner])
         shares = [script.take(model.tokenizer.decode(draft.tokens)) for draft in drafts]
         shares += [] if held else [script.take_rest(batch[-1])]
         read = [(window, tokens) for window, tokens in zip(batch, shares, strict=True) if tokens]
         orders = (order_for(w, request, said=tokens, is_known=True) for w, tokens in read)
-        hearings = model.jobs.run([engine.hear(order) for order in orders])
+        hearings = model.jobs.run([model.hear(order) for order in orders])
         for (window, _), hearing in zip(read, hearings, strict=True):
             yield from segments(window, hearing, model.tokenizer)
         progress(min(batch[-1].time(0) / max(sound.length, sound.duration), 1) if held else 1)

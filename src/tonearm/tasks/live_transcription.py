@@ -84,10 +84,10 @@ class _Listener:
     def _hear(self, is_final: bool) -> str:
         model, started = self._model, time.monotonic()
         order = order_for(self._held, self._request, said=self._said)
-        (hearing,) = model.jobs.run([model.engine.hear(order)])
+        (hearing,) = model.jobs.run([model.hear(order)])
         if is_final and hearing.draft.is_looping:
             warmer = replace(order, request=replace(self._request, temperatures=FALLBACK[1:]))
-            (hearing,) = model.jobs.run([model.engine.hear(warmer)])
+            (hearing,) = model.jobs.run([model.hear(warmer)])
         # A slow machine makes fewer passes, or it would fall ever further behind.
         self._waited, self._hop = 0, max(HOP, PATIENCE * (time.monotonic() - started))
         if self._seconds >= SURE_LOOK and hearing.languages[hearing.language] >= SURE:

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from tonearm.models.transcription import TranscriptionRequest
-from tonearm.models.whisper.engine import MAX_NO_SPEECH, MIN_LOGPROB, Engine, Hearing, Order
+from tonearm.models.whisper.engine import MAX_NO_SPEECH, MIN_LOGPROB, Hearing, Order
+from tonearm.models.whisper.recognizer import Recognizer
 from tonearm.runtime.waits import Work
 from tonearm.tasks.cues import LONG_GAP
 from tonearm.tasks.transcript import Segment, Word
@@ -54,14 +55,18 @@ def is_invented(hearing: Hearing) -> bool:
     return hearing.draft.logprob < MIN_LOGPROB and hearing.no_speech > DOUBTED_SPEECH
 
 
-def hear(engine: Engine, window: Window, request: TranscriptionRequest) -> Work[Passage]:
-    hearing = yield from engine.hear(order_for(window, request))
+def hear(model: Recognizer, window: Window, request: TranscriptionRequest) -> Work[Passage]:
+    hearing = yield from model.hear(order_for(window, request))
     request = replace(request, language=hearing.language)
-    return Passage(hearing, (yield from _whole(engine, window, request, hearing)))
+    return Passage(hearing, (yield from _whole(model, window, request, hearing)))
 
 
 def _whole(
-    engine: Engine, window: Window, request: TranscriptionRequest, hearing: Hearing, depth: int = 0
+    model: Recognizer,
+    window: Window,
+    request: TranscriptionRequest,
+    hearing: Hearing,
+    depth: int = 0,
 ) -> Work[list[tuple[Window, Hearing]]]:
     """Whisper can leap over whole sentences, but seldom over those that start a window."""
     if is_invented(hearing):
@@ -72,9 +77,9 @@ def _whole(
     for part in (window[start:stop] for start, stop in pairwise([0, *cuts, len(window)])):
         if not part.is_voiced.any():
             continue
-        heard = yield from engine.hear(order_for(part, request))
+        heard = yield from model.hear(order_for(part, request))
         if heard.no_speech <= MAX_NO_SPEECH:  # It may have passed over this with good reason.
-            parts += yield from _whole(engine, part, request, heard, depth + 1)
+            parts += yield from _whole(model, part, request, heard, depth + 1)
     has_gained = sum(len(heard.tokens) for _, heard in parts) > len(hearing.tokens)
     return parts if hearing.is_cut or has_gained else [(window, hearing)]
 

@@ -214,11 +214,11 @@ class _Batch:
             yield block
 
     def _start(self, window: Window, request: TranscriptionRequest) -> Job[Passage]:
-        job, engine = Job[Passage](self._changed.set), self._model.engine
+        job = Job[Passage](self._changed.set)
 
         def steps() -> Steps:
             with memory_errors(self._model.device):
-                job.emit((yield from hear(engine, window, request)))
+                job.emit((yield from hear(self._model, window, request)))
 
         self._model.jobs.submit([(job, steps())])
         return job

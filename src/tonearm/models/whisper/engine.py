@@ -13,7 +13,7 @@ from tonearm.errors import ModelError
 from tonearm.kernels.ops import Draw, Ops
 from tonearm.models.transcription import MAX_BEAMS, TranscriptionRequest
 from tonearm.models.whisper.beams import Beams
-from tonearm.models.whisper.config import POSITION_SAMPLES, POSITIONS, RATE, TEXT_POSITIONS, Config
+from tonearm.models.whisper.config import POSITION_SAMPLES, RATE, TEXT_POSITIONS, Config
 from tonearm.models.whisper.networks import Networks
 from tonearm.models.whisper.stages import DRAW, IS_OPENING, Stages
 from tonearm.runtime.pool import Pool
@@ -80,15 +80,18 @@ class Engine:
         cache: torch.dtype,
         max_batch: int,
         is_random: bool,
+        positions: int,
     ) -> None:
         self.config, self.tokenizer, self._is_random = config, tokenizer, is_random
+        self.positions = positions  # of its encoder, which every window is padded to
         self._device = device = networks.decoder.positions.device
         runner, texts = runner_for(device, ops.context_bucket), max(2 * max_batch, MAX_BEAMS)
         self.windows = Pool(device, max_batch, 1, runner.forget)
         self.texts = Pool(device, texts, TEXT_POSITIONS, runner.forget, cache)
-        self.stages = stages = Stages(config, networks, ops, self.windows, self.texts, cache)
+        pools = self.windows, self.texts
+        self.stages = stages = Stages(config, networks, ops, *pools, cache, positions)
         at_once = 1 if device.type == "cpu" else 8
-        self._encode = Stage(stages.encode, runner, POSITIONS * at_once)
+        self._encode = Stage(stages.encode, runner, positions * at_once)
         self._detect = Stage(stages.detect, runner, max_batch)
         self._read = Stage(stages.read, runner, 256 * at_once)
         self._score = Stage(stages.score, runner, 128 * at_once)
@@ -101,8 +104,9 @@ class Engine:
         slots: list[int] = []
         try:
             samples = torch.from_numpy(order.samples).to(self._device, non_blocking=True)
-            self.stages.features[window] = self.stages.encoder.features(samples)
-            yield Call(self._encode, np.array([window, 0, POSITIONS], np.int32), POSITIONS)
+            length = self.positions
+            self.stages.features[window] = self.stages.encoder.features(samples, 2 * length)
+            yield Call(self._encode, np.array([window, 0, length], np.int32), length)
             room = len(self._opening(order, "en")) + len(order.said) + MAX_TOKENS
             width = 1 if order.is_known else order.request.beam_size
             slots = yield Admit(self.texts, [min(room, TEXT_POSITIONS)] * width)

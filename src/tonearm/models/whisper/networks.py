@@ -12,7 +12,6 @@ from tonearm.nn.layers import load_norm, load_table
 from tonearm.nn.transformer import Transformer
 from tonearm.weights.tensors import Weights
 
-FRAMES = 2 * POSITIONS
 RULED_OUT = -1e9  # Added to a logit.
 
 
@@ -28,10 +27,10 @@ class Encoder:
         self.transformer = Transformer(weights, stack, POSITIONS)
         self.norm = load_norm(weights / "layer_norm", width, stack.eps, centred=True)
 
-    def features(self, samples: Tensor) -> Tensor:
-        """The log-mel [frames, mels] of up to 30 s, followed by silence."""
-        padded = F.pad(samples, (0, FRAMES * HOP - len(samples)))
-        spectrum = torch.stft(padded, FFT, HOP, window=self.hann, return_complex=True).T[:FRAMES]
+    def features(self, samples: Tensor, frames: int) -> Tensor:
+        """The log-mel [frames, mels] of the samples, followed by silence."""
+        padded = F.pad(samples, (0, frames * HOP - len(samples)))
+        spectrum = torch.stft(padded, FFT, HOP, window=self.hann, return_complex=True).T[:frames]
         power = spectrum.real.square() + spectrum.imag.square()
         logs = (power @ self.filters.T).clamp(min=1e-10).log10()
         return (logs.maximum(logs.max() - 8) + 4) / 4
@@ -40,7 +39,7 @@ class Encoder:
         for stride, conv in enumerate(self.convs, 1):
             taps = F.pad(x, (0, 0, 1, 1)).unfold(1, 3, stride).transpose(2, 3).flatten(2)
             x = ops.linear(taps.contiguous(), conv, activation="gelu")
-        return ops.norm(self.transformer(ops, x + self.positions), self.norm)
+        return ops.norm(self.transformer(ops, x + self.positions[: x.shape[1]]), self.norm)
 
 
 class Decoder:

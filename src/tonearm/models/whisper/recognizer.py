@@ -2,14 +2,21 @@
 
 import logging
 from dataclasses import replace
+from functools import partial
 
 from tonearm import kernels
 from tonearm.errors import Error, unknown
 from tonearm.models.catalog import CATALOG, Checkpoint, LoadOptions
 from tonearm.models.options import refuse
 from tonearm.models.transcription import TranscriptionRequest
-from tonearm.models.whisper.config import published, read_config
-from tonearm.models.whisper.engine import Engine
+from tonearm.models.whisper.config import (
+    BRIEF_POSITIONS,
+    BRIEF_SAMPLES,
+    POSITIONS,
+    published,
+    read_config,
+)
+from tonearm.models.whisper.engine import Engine, Hearing, Order
 from tonearm.models.whisper.languages import whisper_code
 from tonearm.models.whisper.networks import Networks
 from tonearm.runtime.device import (
@@ -20,6 +27,7 @@ from tonearm.runtime.device import (
 )
 from tonearm.runtime.jobs import Jobs
 from tonearm.runtime.precision import choose_precision
+from tonearm.runtime.waits import Work
 from tonearm.text.tokenizer import MarkedTokenizer, StandInTokenizer, Tokenizer
 from tonearm.weights.stored import open_sources
 from tonearm.weights.tensors import Weights
@@ -52,18 +60,18 @@ class Recognizer:
             (source,) = open_sources(None if self.is_random else folder, WEIGHT_FILES)
             networks = Networks(config, Weights(source, device, dtype, bits))
             ops = kernels.best_for(device, dtype)
-            self._engine: Engine | None = Engine(
-                config, networks, self.tokenizer, ops, cache, self.max_batch, self.is_random
+            engine = partial(
+                Engine, config, networks, self.tokenizer, ops, cache, self.max_batch, self.is_random
             )
+            self.engines = {size: engine(size) for size in (POSITIONS, BRIEF_POSITIONS)}
         finish_uploads(device)
         log.info("Using %s on %s.", self.name, device)
 
-    @property
-    def engine(self) -> Engine:
-        engine = self._engine
+    def hear(self, order: Order) -> Work[Hearing]:
+        is_brief = order.request.brief and len(order.samples) <= BRIEF_SAMPLES
+        engines = self.engines
         self.jobs.check_open()
-        assert engine
-        return engine
+        return engines[BRIEF_POSITIONS if is_brief else POSITIONS].hear(order)
 
     def accept(self, request: TranscriptionRequest) -> TranscriptionRequest:
         """The request, with its language as this model names it."""
@@ -77,5 +85,5 @@ class Recognizer:
 
     def close(self) -> None:
         self.jobs.close()
-        self._engine = None
+        self.engines = {}
         release_memory(self.device)

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from tonearm.kernels.ops import Ops, Span
-from tonearm.models.whisper.config import POSITIONS, TEXT_POSITIONS, Config
-from tonearm.models.whisper.networks import FRAMES, Networks
+from tonearm.models.whisper.config import TEXT_POSITIONS, Config
+from tonearm.models.whisper.networks import Networks
 from tonearm.nn.transformer import PooledMemory
 from tonearm.runtime.pool import PAGE, Pool
 from tonearm.runtime.stage import SPAN_COLUMNS, Outputs, power_of_two
@@ -32,12 +32,13 @@ class Stages:
         windows: Pool,
         texts: Pool,
         cache: torch.dtype,
+        positions: int,
     ) -> None:
         self.config, self.ops, self.table = config, ops, texts.table
         self.encoder, self.decoder = networks.encoder, networks.decoder
         stack, dtype = config.decoder, self.decoder.positions.dtype
-        self.features = windows.slots.add((FRAMES, config.mels), dtype)
-        self.memories = [windows.slots.add(stack.page_shape(POSITIONS), cache) for _ in stack.kinds]
+        self.features = windows.slots.add((2 * positions, config.mels), dtype)
+        self.memories = [windows.slots.add(stack.page_shape(positions), cache) for _ in stack.kinds]
         self.caches = texts.paged_state(stack, dtype)
         self.pages = texts.pages.tensors
         self.tokens = texts.slots.add((ROOM,), torch.int32)

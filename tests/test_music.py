@@ -418,6 +418,11 @@ def test_parts_take_turns_on_a_small_device_and_the_song_is_the_same(ace, music,
         with pytest.raises(tonearm.Error, match=r"needs .* GB but .* choose a smaller one"):
             small.compose(PLAN, progress=pytest.fail)
 
+        loaded.clear()
+        monkeypatch.setattr(residency, "free_bytes", lambda _: small._studio.parts.dit.size / 3)
+        with pytest.raises(tonearm.Error, match="choose int8 weights, a smaller one"):
+            small._studio._residency.check(small._studio.parts.dit)
+
 
 def test_speech_goes_on_between_a_songs_slices(composer, tts):
     heard = []

@@ -63,9 +63,12 @@ class Residency:
                 part.size = part.size or count_values(part) * self._bits(part) // 8
                 room = free_bytes(self._device) + sum(other.size for other in self._loaded)
                 if part.size > room:
+                    most = room / part.size * self._bits(part)  # bits that would fit
+                    fewer = [f"int{n} weights, " for n in (8, 4) if part.least_bits <= n <= most]
                     raise Error(
                         f"The {part.name} needs {part.size / 1e9:.1f} GB but {self._device} has "
-                        f"{room / 1e9:.1f} GB; choose a smaller one, or another device."
+                        f"{room / 1e9:.1f} GB; choose {''.join(fewer[:1])}a smaller one, or "
+                        "another device."
                     )
 
     def preload(self, *parts: Part[Any]) -> None:

@@ -1,7 +1,6 @@
 """All of a checkpoint's networks, and the lengths that they are built for."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import torch
 
@@ -29,10 +28,10 @@ class Networks:
     ) -> None:
         main, codec = Weights(sources[0], device, dtype, bits), Weights(sources[1], device, dtype)
         self.decoder = Decoder(codec / "decoder", config, MAX_POSITIONS)
-        # Every checkpoint has the codec's encoder, but only one that clones needs to read it.
-        place = device if config.speaker_encoder else torch.device("meta")
-        encoder = Encoder(replace(codec, device=place) / "encoder", config, MAX_PROMPT)
-        self.encoder = encoder if config.speaker_encoder else None
+        # Every checkpoint has the codec's encoder, but only one that clones needs to keep it.
+        # Skipping it on the meta device would cost a second of imports, far more than reading it.
+        self.encoder: Encoder | None = Encoder(codec / "encoder", config, MAX_PROMPT)
+        self.encoder = self.encoder if config.speaker_encoder else None
         self.talker = Talker(main / "talker", config, MAX_POSITIONS)
         self.predictor = Predictor(main / "talker.code_predictor", config, self.talker.code_table)
         self.speaker_encoder = None

@@ -170,6 +170,19 @@ def test_a_checkpoint_is_found_from_its_files_and_despite_a_stray_graph(checkpoi
         assert (resolve(path).family, resolve(path).folder) == ("qwen3_tts", folder)
 
 
+def test_a_voice_that_qwens_own_script_fine_tuned_speaks(checkpoint, tmp_path):
+    def drop_the_speaker_encoder(tensors):
+        for name in [name for name in tensors if name.startswith("speaker_encoder")]:
+            del tensors[name]
+
+    folder = tiny.edited(checkpoint("1.7B-Base"), tmp_path, drop_the_speaker_encoder)
+    config = json.loads((folder / "config.json").read_bytes()) | {"tts_model_type": "custom_voice"}
+    config["talker_config"] |= {"spk_id": {"Mine": 3000}, "spk_is_dialect": {"Mine": False}}
+    tiny.write_json(folder / "config.json", config)
+    with tonearm.load(folder) as tts:
+        assert tts.voices == ["mine"] and len(tts.speak("Hi.", max_frames=2).codes) == 2
+
+
 def test_a_family_loads_what_each_request_needs_from_disk_with_no_network(offline_hub):
     assert sum(entry.find() is not None for entry in CATALOG) == 5
     clip = tonearm.Voice.from_clip(tonearm.Audio(voiced(1), 24000))

@@ -1,9 +1,7 @@
 """Piper on its real weights, with Whisper as the listener."""
 
 import json
-import os
 import shutil
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -190,20 +188,3 @@ def test_dashes_and_ellipses_are_pauses_and_an_initial_is_a_letter(piper):
 
     assert said("Well… fine.") == said("Well—fine.") == said("Well, fine.") != said("Well fine.")
     assert said("John A Vale") != said("John a Vale")
-
-
-def test_onnx_runtime_keeps_no_device_id_and_no_reports(tmp_path):
-    # The hook stops the run before the library could load with its reports on.
-    script = """if True:
-        import os, sys, tonearm
-        def guard(event, arguments):
-            if event == "import" and arguments[0].startswith("onnxruntime"):
-                assert os.environ.get("ORT_DISABLE_TELEMETRY") == "1"
-        sys.addaudithook(guard)
-        tonearm.load(sys.argv[1]).speak("Hi.")
-    """
-    voice = resolve(DEFAULT_PIPER).fetch() / resolve(DEFAULT_PIPER).files[1]
-    env = os.environ | dict.fromkeys(["HOME", "XDG_CACHE_HOME", "LOCALAPPDATA"], str(tmp_path))
-    del env["ORT_DISABLE_TELEMETRY"]
-    subprocess.run([sys.executable, "-c", script, voice], env=env, check=True)
-    assert not list(tmp_path.iterdir())

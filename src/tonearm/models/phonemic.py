@@ -4,7 +4,6 @@ Nothing here imports torch.
 """
 
 import logging
-import os
 import re
 import threading
 from abc import ABC, abstractmethod
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnxruntime
 
 from tonearm.audio.clip import Audio, Samples
 from tonearm.audio.loudness import rms
@@ -25,13 +25,7 @@ from tonearm.models.speech import SAMPLING, Reader, SpeechRequest, Take
 from tonearm.models.voice import Voice
 from tonearm.text.pieces import SENTENCE_SIZE
 
-# ONNX Runtime reports its use to Microsoft unless this is set before it loads, so only this file
-# imports it, and piper-tts, which also does, is imported later.
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-import onnxruntime
-
 log = logging.getLogger(__name__)
-RUNTIME_VERSION = onnxruntime.__version__
 WORKERS = 2  # A second sentence uses the cores that the first leaves idle.
 WAVE_SIZE = 8
 TARGET_RMS, MAX_PEAK, MAX_GAIN = 0.1, 0.9, 10

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnxruntime
 
 from tonearm.audio.clip import Samples
 from tonearm.cores import usable_cores
 from tonearm.errors import Error
 from tonearm.files import cache_folder, write_atomically
-from tonearm.models.phonemic import RUNTIME_VERSION, open_graph
+from tonearm.models.phonemic import open_graph
 
 FORMAT = 2  # Raise this when `graph.rewrite` changes.
 SLICE_SIZE = 384  # columns, about half a second: a slice's tensors stay in the CPU's cache.
@@ -77,7 +78,7 @@ def _cache_path(path: Path) -> Path:
         raise Error(f"Cannot read {path}: {error.strerror}.") from error
     # An optimised graph has its weights laid out for one CPU's vector width.
     cpu = platform.machine(), np.show_config(mode="dicts").get("SIMD Extensions")
-    state = FORMAT, RUNTIME_VERSION, cpu, status.st_size, status.st_mtime_ns
+    state = FORMAT, onnxruntime.__version__, cpu, status.st_size, status.st_mtime_ns
     voice, version = (
         hashlib.sha256(repr(key).encode()).hexdigest()[:16] for key in (str(path.resolve()), state)
     )

@@ -415,7 +415,7 @@ def test_parts_take_turns_on_a_small_device_and_the_song_is_the_same(ace, music,
         assert len(loaded) == 1 and planner() is None
 
         monkeypatch.setattr(residency, "free_bytes", lambda _: 0)
-        with pytest.raises(tonearm.Error, match=r"needs .* GB but .* choose a smaller one"):
+        with pytest.raises(tonearm.Error, match=r"needs .* GB but .* choose .*a smaller one"):
             small.compose(PLAN, progress=pytest.fail)
 
         loaded.clear()

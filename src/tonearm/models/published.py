@@ -84,7 +84,7 @@ ACE_PLANNERS = {
         about="planning songs",
     )
     for size, place, revision, megabytes in [
-        ("0.6b", "acestep-5Hz-lm-0.6B", "main", 1326),
+        ("0.6b", "acestep-5Hz-lm-0.6B", "148d8ea0225bdab342ee1ae3a354275ccd60ca80", 1326),
         ("1.7b", "acestep-5Hz-lm-1.7B/", "", 3709),
         ("4b", "acestep-5Hz-lm-4B", "0a3ec94b557aea7d508da38b31cfe7341f6ff737", 8379),
     ]
@@ -146,9 +146,10 @@ CATALOG = [
     piper_voice("en_US-john-medium", 64, "American man"),
     piper_voice("en_GB-cori-high", 114, "British woman"),
     KOKORO,
-    *map(_renderer, ("turbo", "turbo-shift1", "turbo-shift3", "turbo-continuous", "sft")),
+    *map(_renderer, ("turbo", "turbo-shift1", "turbo-shift3", "turbo-continuous")),
+    _renderer("sft", "c410d249e71ea9385a7b586865e65b1473e1098d"),
     _renderer("base", "e432212fec32b8965a14ffa57ae653438d6abd14"),
-    _renderer("xl-turbo"),
+    _renderer("xl-turbo", "d4a0b288b83ebb7e25a8c0b32c573c22e134e8ee"),
     _renderer("xl-sft", "d06de46b4622f781cf07f4a013a67d591ca52819"),
     _renderer("xl-base", "220c1166efbdd9583eafcb12eb160594bbfcb241"),
     *ACE_PLANNERS.values(),

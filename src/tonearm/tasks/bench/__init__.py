@@ -10,7 +10,7 @@ from typing import Any
 from tonearm.models.catalog import DEFAULT_PIPER, resolve
 from tonearm.models.options import given
 from tonearm.tasks.bench import conversation, music, speech, transcription
-from tonearm.tasks.choice import has_cuda
+from tonearm.tasks.choice import uses_cuda
 from tonearm.tasks.loading import load, sized
 
 PACKAGES = ("tonearm", "torch", "triton", "numba", "onnxruntime", "numpy")
@@ -27,7 +27,7 @@ def bench(
     **options: Any,
 ) -> dict[str, Any]:
     """Piper runs on its real weights. The large families run at full size on random ones."""
-    is_gpu = device.startswith("cuda") if device else has_cuda()
+    is_gpu = uses_cuda(device)
     checkpoint = resolve(sized(model or ("qwen3-tts" if is_gpu else DEFAULT_PIPER), device))
     is_random = checkpoint.family not in ("piper", "kokoro")
     gpu = (device or "cuda") if is_gpu and is_random else None

@@ -245,7 +245,7 @@ def test_markers_in_text_stay_text(assistant):
 def test_a_reply_in_text_has_no_audio(assistant):
     Script(
         engine_of(assistant),
-        dict(enumerate([*engine_of(assistant).prompts.tokenizer.encode("Né 語"), DONE])),
+        dict(enumerate([*engine_of(assistant).prompts.tokenizer.encode("\nNé 語"), DONE])),
     )
     events = list(assistant.chat(speech=False).send(SAID))
     assert "".join(event.text for event in events) == "Né 語"

@@ -221,7 +221,7 @@ class Conversation:
             else:
                 # Decoding all of it again holds back a character that is not whole yet.
                 tokens += output[0][output[0][:, 0] != self._writer.markers.frame, 0].tolist()
-                text = self._writer.tokenizer.decode(tokens)
+                text = self._writer.tokenizer.decode(tokens).lstrip()
                 if added := text[len(told) :]:
                     told = text
                     yield Event(text=added)

@@ -9,12 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx2
 import psutil
 import pytest
+from support import tiny
 from support.serving import as_file, audio_of, b64, loaded, read_aloud, refusal, served, until
 from support.tools import engine_of, eventually, voiced
 
 import tonearm
 from tonearm.audio.decode import read_audio
 from tonearm.errors import ModelError
+from tonearm.runtime.replay import TapeRunner
 
 pytestmark = pytest.mark.slow
 REQUESTS, WARM_UP, CLIENTS = 2000, 500, 8
@@ -124,6 +126,10 @@ MIX = {
 }
 
 
+def never_end(tensors):
+    tensors["talker.codec_head.weight"][2150] = 0
+
+
 def poison(engine, monkeypatch):
     deliver = engine._deliver
 
@@ -143,11 +149,12 @@ def poison(engine, monkeypatch):
 
 
 def test_no_good_request_fails_and_nothing_is_left_behind(
-    checkpoint, lfm, ace, monkeypatch, caplog
+    checkpoint, lfm, ace, monkeypatch, caplog, tmp_path
 ):
+    endless = tiny.edited(checkpoint(), tmp_path, never_end)
     caplog.set_level("CRITICAL", "tonearm")  # Or the records that pytest keeps would be the leak.
     caplog.set_level("CRITICAL", "uvicorn")
-    with served(models=[f"tiny={checkpoint()}", f"talker={lfm}", f"{ace}"]) as server:
+    with served(models=[f"tiny={endless}", f"talker={lfm}", f"{ace}"]) as server:
         poison(engine_of(loaded(server, "tiny")), monkeypatch)
 
         def one(seed):
@@ -158,6 +165,8 @@ def test_no_good_request_fails_and_nothing_is_left_behind(
             with ThreadPoolExecutor(CLIENTS) as clients:
                 list(clients.map(one, seeds))
             eventually(server.is_idle)  # Every request has ended, and every slot and page is free.
+            for runner in [each for each in gc.get_objects() if type(each) is TapeRunner]:
+                runner.forget()  # Its few tapes are of whichever batches happened to come last.
             gc.collect()
             count = len(gc.get_objects())
             print(

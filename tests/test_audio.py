@@ -1,13 +1,14 @@
 import base64
 import io
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from support.tools import shared, voiced
 
 from tonearm import Audio, Error, Voice
-from tonearm.audio.decode import read_audio
+from tonearm.audio.decode import read_audio, read_live
 from tonearm.audio.encode import FORMATS, open_output
 
 pytest.importorskip("av")
@@ -90,6 +91,42 @@ def test_a_full_disk_is_reported():
 
     with pytest.raises(Error, match="No space left"), open_output(Full()) as encoder:
         encoder.write(tone(1).samples, 24000)
+
+
+@pytest.mark.parametrize("interrupt", [KeyboardInterrupt, SystemExit])
+def test_an_interruption_while_waiting_on_a_pipe_is_not_lost_inside_pyav(interrupt):
+    def wait(_):
+        raise interrupt
+
+    pipe = SimpleNamespace(read=wait, write=wait, seekable=lambda: False)
+    with pytest.raises(interrupt), open_output(pipe) as encoder:
+        encoder.write(tone(1).samples, 24000)
+    with pytest.raises(interrupt):
+        list(read_live(pipe))
+
+
+def test_ffmpeg_never_writes_through_a_buffer_which_would_look_for_signals(tmp_path):
+    class Buffered(io.BufferedWriter):
+        def write(self, data):
+            raise KeyboardInterrupt
+
+    with Buffered(io.FileIO(tmp_path / "a.wav", "w")) as file, open_output(file) as encoder:
+        encoder.write(tone(1).samples, 24000)
+    assert read_audio(tmp_path / "a.wav", 2).duration == 1
+
+
+def test_audio_is_written_and_read_from_where_an_open_file_stands():
+    (file := io.BytesIO()).write(b"a preamble")
+    with open_output(file) as encoder:
+        encoder.write(tone(1).samples, 24000)
+    file.seek(0)
+    assert file.read(10) == b"a preamble" and read_audio(file, 2).duration == 1
+
+
+def test_pcm_and_a_numpy_rate_are_saved_as_they_sound(tmp_path):
+    Audio((tone(1).samples * 32768).astype("i2"), np.int64(24000)).save(tmp_path / "a.wav")
+    saved = read_audio(tmp_path / "a.wav", 2)
+    np.testing.assert_allclose(saved.samples, tone(1).samples, atol=1e-4)
 
 
 def test_a_notebook_gets_a_player():

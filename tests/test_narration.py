@@ -197,6 +197,15 @@ def test_a_torn_journal_and_lost_or_damaged_pieces_still_give_the_same_book(narr
     assert narrate(output="book.flac").made == 1
 
 
+def test_pieces_from_a_newer_tonearm_are_refused_and_left_alone(narrate, tmp_path):
+    narrate()
+    journal = tmp_path / "book.pieces" / "journal.jsonl"
+    journal.write_text(journal.read_text().replace('"version": 1', '"version": 2'))
+    with pytest.raises(Error, match=r"book\.pieces has format version 2"):
+        narrate()
+    assert len(list(tmp_path.glob("*/*.wav"))) == 5
+
+
 def test_pieces_are_kept_by_settings_and_checked_later_without_being_made_again(narrate, voice):
     assert (narrate(check=False).made, voice.heard) == (5, 0)
     assert (narrate().made, voice.heard) == (0, 5)

@@ -34,8 +34,8 @@ class Audio:
         samples = np.concatenate([chunk.samples for chunk in chunks])
         return Audio(samples, chunks[0].rate, np.concatenate(codes) if codes else None)
 
-    def mono(self) -> "Audio":
-        """Checked, and as one channel of float32. Integer samples are taken as PCM."""
+    def checked(self) -> "Audio":
+        """As float32, whatever a user made it from. Integer samples are taken as PCM."""
         samples, rate = np.asarray(self.samples), self.rate
         if not isinstance(rate, Real) or not MIN_RATE <= rate <= MAX_RATE or rate % 1:
             raise Error(f"The sample rate must be from {MIN_RATE} to {MAX_RATE}, not {rate!r}.")
@@ -46,10 +46,14 @@ class Audio:
             raise Error("Samples must be floats or PCM, shaped [samples] or [samples, channels].")
         if samples.dtype.kind == "i":
             samples = samples / np.float32(-np.iinfo(samples.dtype).min)
-        samples = np.asarray(samples if samples.ndim == 1 else samples.mean(1), np.float32)
+        samples = np.asarray(samples, np.float32)
         if not np.isfinite(samples).all():
             raise Error("The audio holds samples that are not finite.")
         return Audio(samples, int(rate))
+
+    def mono(self) -> "Audio":
+        audio = self.checked()
+        return audio if audio.samples.ndim == 1 else Audio(audio.samples.mean(1), audio.rate)
 
     def resample(self, rate: int) -> "Audio":
         if rate == self.rate:
@@ -60,13 +64,28 @@ class Audio:
 
     def save(self, path: PathLike) -> None:
         """Write the format that the extension names: wav, flac, mp3, opus, ogg or m4a."""
+        audio = self.checked()
         with open_output(path) as encoder:
-            encoder.write(self.samples, self.rate)
+            encoder.write(audio.samples, audio.rate)
 
     def _repr_html_(self) -> str:
         """A player, for notebooks."""
-        file = io.BytesIO()
-        with Encoder(file, FORMATS["flac"]) as encoder:
-            encoder.write(self.samples, self.rate)
-        data = base64.b64encode(file.getvalue()).decode()
-        return f'<audio controls src="data:audio/flac;base64,{data}"></audio>'
+        return f'<audio controls src="data:audio/flac;base64,{base64_flac(self)}"></audio>'
+
+
+def base64_flac(audio: Audio) -> str:
+    audio, file = audio.checked(), io.BytesIO()
+    with Encoder(file, FORMATS["flac"]) as encoder:
+        encoder.write(audio.samples, audio.rate)
+    return base64.b64encode(file.getvalue()).decode()
+
+
+def to_pcm(samples: Samples) -> bytes:
+    """16 bits, little-endian."""
+    scaled = samples * np.float32(32768)
+    np.rint(scaled, out=scaled).clip(-32768, 32767, out=scaled)
+    return bytes(scaled.astype("<i2").tobytes())
+
+
+def from_pcm(pcm: bytes) -> Samples:
+    return np.asarray(np.frombuffer(pcm, "<i2") / np.float32(32768))

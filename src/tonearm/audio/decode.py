@@ -65,16 +65,16 @@ def read_chunks(
         return seconds
 
     with _opened(source) as opened, _seekable(opened, name) as file:
-        start, seconds = file.tell(), 0.0
+        seconds = 0.0
         if not file.read(1):
             raise Error(f"{name} is empty.")
         # A small file can decode large. Adding up its packets shows that at little cost.
-        file.seek(start)
+        file.seek(0)
         with _packets(file, name) as packets:
             for seconds in _lengths(packets):
                 check(seconds - 1)  # Codecs add some padding.
         on_length(seconds)
-        file.seek(start)
+        file.seek(0)
         seconds = 0.0
         with _packets(file, name) as packets:
             for chunk in _chunks(_frames(packets, name), is_stereo, CHUNK):
@@ -84,11 +84,22 @@ def read_chunks(
 
 def read_live(source: Encoded) -> Generator[Audio, None, None]:
     """Mono chunks of a stream, each as soon as it arrives."""
-    name = name_of(source)
-    with _opened(source) as file:
-        pipe = SimpleNamespace(read=getattr(file, "read1", file.read))
-        with _packets(pipe, name, probesize="4096", max_size="1024") as packets:
+    name, interrupts = name_of(source), list[BaseException]()
+
+    def read(size: int) -> bytes:
+        try:
+            return b"" if interrupts else getattr(file, "read1", file.read)(size)
+        except (KeyboardInterrupt, SystemExit) as interrupt:  # PyAV would drop these.
+            interrupts.append(interrupt)
+            return b""
+
+    pipe, options = SimpleNamespace(read=read), {"probesize": "4096", "max_size": "1024"}
+    try:
+        with _opened(source) as file, _packets(pipe, name, **options) as packets:
             yield from _chunks(_frames(packets, name), is_stereo=False, size=1)
+    finally:
+        if interrupts:
+            raise interrupts[0] from None
 
 
 @contextmanager
@@ -111,8 +122,11 @@ def _opened(source: Any) -> Iterator[BinaryIO]:
 
 @contextmanager
 def _seekable(file: BinaryIO, name: str) -> Iterator[BinaryIO]:
-    """A pipe is copied to disk, because an MP4's index is often at its end."""
-    if hasattr(file, "seekable") and file.seekable():
+    """A pipe is copied to disk, because an MP4's index is often at its end.
+
+    So is the rest of a file that is partly read, because FFmpeg seeks from the very start.
+    """
+    if hasattr(file, "seekable") and file.seekable() and not file.tell():
         yield file
         return
     with tempfile.TemporaryFile() as copy:

@@ -2,6 +2,7 @@
 
 import io
 import os
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -110,12 +111,23 @@ def _add_tags(container: Any, tags: Tags) -> None:
             container.mux(packet)
 
 
+def _open_container(file: Any, format: Format) -> Any:
+    """PyAV drops a Ctrl-C that is raised inside a write, and that write's bytes with it.
+
+    A buffered file looks for signals whenever it is flushed, so FFmpeg gets the raw one.
+    """
+    import av
+
+    # Without "bitexact", Ogg numbers its streams at random and a seed's bytes would differ.
+    options = {"fflags": "+bitexact", "flush_packets": "1", **format.options}
+    return av.open(getattr(file, "raw", file), "w", format.container, container_options=options)
+
+
 def splice(parts: Sequence[Path], file: BinaryIO, format: Format, tags: Tags) -> None:
     """Join AAC files without encoding again. Each must be whole frames, silent at both ends."""
     import av
 
-    options = {"fflags": "+bitexact", **format.options}
-    with av.open(file, "w", format.container, container_options=options) as whole:
+    with _open_container(file, format) as whole:
         stream, place = None, 0
         for path in parts:
             with path.open("rb") as source, av.open(source, "r", "mov") as part:
@@ -135,13 +147,10 @@ class Encoder:
     def __init__(
         self, file: BinaryIO, format: Format, name: object = "the output", tags: Tags | None = None
     ) -> None:
-        import av
-
-        self._format, self._name, self._tags = format, name, tags
-        # Without "bitexact", Ogg numbers its streams at random and a seed's bytes would differ.
-        options = {"fflags": "+bitexact", "flush_packets": "1", **self._format.options}
-        sink: Any = SimpleNamespace(write=file.write) if format is PIPED_WAV else file
-        self._container = av.open(sink, "w", self._format.container, container_options=options)
+        self._file, self._format, self._name, self._tags = file, format, name, tags
+        self._unsent: deque[bytes] = deque()  # A pipe is waited for outside PyAV, for Ctrl-C.
+        sink = SimpleNamespace(write=self._unsent.append) if format is PIPED_WAV else file
+        self._container = _open_container(sink, format)
         self._stream: Any = None
         self._written = 0
 
@@ -155,7 +164,12 @@ class Encoder:
             frame = make_frame(samples[start : start + rate], rate, self._written)
             self._written += frame.samples
             with write_errors(self._name):
-                self._container.mux(self._stream.encode(frame))
+                self._mux(frame)
+
+    def _mux(self, frame: "av.AudioFrame | None") -> None:
+        self._container.mux(self._stream.encode(frame))
+        while self._unsent:
+            self._file.write(self._unsent.popleft())
 
     def _add_stream(self, rate: int, layout: str) -> Any:
         codec, options = self._format.codec, dict(self._format.codec_options)
@@ -182,12 +196,12 @@ class Encoder:
             return
         with write_errors(self._name), self._container:
             self._container.start_encoding()
-            self._container.mux(self._stream.encode(None))
+            self._mux(None)
 
 
 def _can_rewind(file: BinaryIO) -> bool:
     """Standard output may be a file that only appends, although it seeks."""
-    return file.seekable() and getattr(file, "name", None) != "<stdout>"
+    return file.seekable() and not file.tell() and getattr(file, "name", None) != "<stdout>"
 
 
 @contextmanager

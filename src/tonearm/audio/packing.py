@@ -7,9 +7,8 @@ from types import SimpleNamespace
 from typing import Any, BinaryIO, Self
 
 import numpy as np
-import soxr
 
-from tonearm.audio.clip import Audio, Samples
+from tonearm.audio.clip import Audio, Samples, from_pcm, to_pcm
 from tonearm.audio.encode import FORMATS, OPUS, PIPED_WAV, Encoder, Format
 from tonearm.errors import Error
 
@@ -39,6 +38,8 @@ class Resampler:
         self._empty = chunk.samples[:0]
         if chunk.rate == self._rate:
             return chunk.samples
+        import soxr
+
         channels = chunk.samples.shape[1:] or [1]
         self._stream = self._stream or soxr.ResampleStream(chunk.rate, self._rate, *channels)
         return np.asarray(self._stream.resample_chunk(chunk.samples))
@@ -78,9 +79,7 @@ class Packer:
 
     def _write(self, samples: Samples) -> None:
         if self._format == "pcm":
-            scaled = samples * np.float32(32768)
-            np.rint(scaled, out=scaled).clip(-32768, 32767, out=scaled)
-            self._sink.write(scaled.astype("<i2").tobytes())
+            self._sink.write(to_pcm(samples))
             return
         if self._encoder is None:
             encoder = Encoder(self._sink, self._formats[self._format])
@@ -100,8 +99,8 @@ def unpack(data: bytes, format: str, rate: int, width: int = 2, channels: int = 
     if len(data) % (width * channels):
         raise Error(f"The audio must hold whole {8 * width}-bit samples.")
     # Only the top two bytes of a wider sample matter to a recogniser.
-    samples = np.frombuffer(data, np.uint8).reshape(-1, width)[:, -2:].copy().view("<i2")
-    return Audio(samples.reshape(-1, channels).mean(1, dtype=np.float32) / 32768, rate)
+    samples = from_pcm(np.frombuffer(data, np.uint8).reshape(-1, width)[:, -2:].tobytes())
+    return Audio(samples.reshape(-1, channels).mean(1), rate)
 
 
 @cache

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from tonearm.audio.clip import Audio, Samples
+from tonearm.audio.packing import Resampler
 from tonearm.errors import Error
 
 SILENCE = 1e-3  # A stretch whose loudest 20 ms or so stay under -60 dB is silent.
@@ -20,21 +21,17 @@ _RUMBLE = (_WAVES * _HANN * (2 / BLOCK) ** 0.5).astype(np.float32)
 
 def at_rate(chunks: Iterable[Audio], rate: int) -> Iterator[Samples]:
     """Mono samples, which are the same however the audio was cut into chunks."""
-    resampler, source_rate = None, None
+    resampler, source_rate = Resampler(rate), None
     for chunk in chunks:
         if not isinstance(chunk, Audio):
             raise Error(f"Audio must come as tonearm.Audio, not as {type(chunk).__name__}.")
         chunk = chunk.mono()
         if source_rate not in (None, chunk.rate):
             raise Error("The audio must keep one sample rate.")
-        source_rate, samples = chunk.rate, chunk.samples
-        if source_rate != rate:
-            import soxr
-
-            resampler = resampler or soxr.ResampleStream(source_rate, rate, 1)
-        yield resampler.resample_chunk(samples) if resampler else samples
-    if resampler:
-        yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
+        source_rate = chunk.rate
+        yield resampler.add(chunk)
+    if len(rest := resampler.finish()):
+        yield rest
 
 
 class Meter:

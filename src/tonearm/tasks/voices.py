@@ -5,7 +5,6 @@ Each is one JSON file that holds its audio, so it works with every model that cl
 
 import base64
 import builtins
-import io
 import logging
 import re
 import unicodedata
@@ -16,9 +15,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from tonearm.audio.clip import Audio
+from tonearm.audio.clip import Audio, base64_flac
 from tonearm.audio.decode import Encoded
-from tonearm.audio.encode import FORMATS, Encoder
 from tonearm.errors import Error
 from tonearm.files import check_writable, data_folder, write_errors
 from tonearm.models import voice
@@ -28,6 +26,7 @@ from tonearm.tasks.cloning import Voice
 
 log = logging.getLogger(__name__)
 MAX_NOTES = 4000  # characters
+MAX_RATE = 48_000  # Above it, a long recording would make a file too large to read back.
 # No dot or slash, so no way out of the folder; and none of the names that Windows keeps.
 _NAME = re.compile(r"(?!(?:con|prn|aux|nul|com\d|lpt\d)$)\w(?:[\w -]{0,46}\w)?")
 
@@ -69,12 +68,10 @@ def add(
         raise Error("A Voice is saved as it is; leave out the transcript and other options.")
     if source.audio is None:
         raise Error("Only a voice that has its audio can be saved.")
-    audio, file = Voice.from_clip(source.audio).audio, io.BytesIO()
+    audio = Voice.from_clip(source.audio).audio
     assert audio
-    with Encoder(file, FORMATS["flac"]) as encoder:
-        encoder.write(audio.samples, audio.rate)
     created = datetime.now(UTC).isoformat(timespec="seconds")
-    flac = base64.b64encode(file.getvalue()).decode()
+    flac = base64_flac(audio.resample(min(audio.rate, MAX_RATE)))
     values = {"created": created, **about, "text": source.text, "flac": flac}
     write_document(_claim(name, replace, about), "voice", values)
     return get(name)

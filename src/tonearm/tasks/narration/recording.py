@@ -13,13 +13,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import repeat
 
-from tonearm.audio.clip import Audio
+from tonearm.audio.clip import Audio, from_pcm, to_pcm
 from tonearm.audio.loudness import trimmed
 from tonearm.errors import ModelError, RunawayError
 from tonearm.models.speech import Reader, SpeechRequest, Take
 from tonearm.tasks.narration.checking import Checker, Verdict
 from tonearm.tasks.narration.plan import Line
-from tonearm.tasks.narration.store import Record, Store, from_pcm, to_pcm
+from tonearm.tasks.narration.store import Record, Store
 from tonearm.tasks.takes import derived_seed
 
 MAX_SPEAKING = 256  # Enough to fill an H100. Each reserves about 90 MB on Qwen3-TTS.
@@ -177,7 +177,7 @@ class Recorder:
         if not take.outputs:
             raise ModelError(f"The model made no sound for {take.piece.excerpt}.")
         audio = Audio.join(list(take.outputs))
-        return from_pcm(to_pcm(Audio(trimmed(audio.samples, audio.rate), audio.rate)), audio.rate)
+        return Audio(from_pcm(to_pcm(trimmed(audio.samples, audio.rate))), audio.rate)
 
     def _settle(self, work: Work, is_final: bool) -> None:
         is_spent = work.tries + bool(work.stored) >= self._attempts

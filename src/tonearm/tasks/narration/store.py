@@ -13,14 +13,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
-from tonearm.audio.clip import Audio
+from tonearm.audio.clip import Audio, from_pcm, to_pcm
 from tonearm.errors import Error
 from tonearm.files import write_atomically, write_errors
 
 VERSION = 1
-WAV_HEADER, FULL_SCALE = 44, 32767
+WAV_HEADER = 44
 
 
 @dataclass(frozen=True)
@@ -39,14 +37,6 @@ class Record:
         return f"{self.key}-{self.checksum:08x}.wav"
 
 
-def to_pcm(audio: Audio) -> bytes:
-    return np.rint(np.clip(audio.samples, -1, 1) * FULL_SCALE).astype("<i2").tobytes()
-
-
-def from_pcm(pcm: bytes, rate: int) -> Audio:
-    return Audio(np.frombuffer(pcm, "<i2") / np.float32(FULL_SCALE), rate)
-
-
 class Store:
     def __init__(self, folder: Path) -> None:
         self.folder, self._journal = folder, folder / "journal.jsonl"
@@ -61,8 +51,11 @@ class Store:
                 for line in lines:
                     with suppress(ValueError, TypeError, KeyError, AttributeError):  # A torn line.
                         values = json.loads(line)
-                        if values.pop("version") != VERSION:
-                            raise Error(f"{self.folder} is from another version; delete it.")
+                        if (version := values.pop("version")) != VERSION:
+                            raise Error(
+                                f"{self.folder} has format version {version!r}, which this "
+                                "tonearm cannot read; upgrade it, or name another output."
+                            )
                         records[values["key"]] = Record(**values)
             self.records = {key: r for key, r in records.items() if self._is_whole(r)}
 
@@ -87,7 +80,7 @@ class Store:
             lock.release()
 
     def keep(self, record: Record, audio: Audio) -> None:
-        pcm = to_pcm(audio)
+        pcm = to_pcm(audio.samples)
         record = replace(record, length=len(pcm) // 2, rate=audio.rate, checksum=zlib.crc32(pcm))
         with write_errors(self.folder):
             if not self._is_whole(record):
@@ -115,7 +108,7 @@ class Store:
         if zlib.crc32(pcm) != record.checksum:
             path.unlink(missing_ok=True)
             raise Error(f"The piece {path} was damaged; run again to make it anew.")
-        return from_pcm(pcm, record.rate)
+        return Audio(from_pcm(pcm), record.rate)
 
     def _is_whole(self, record: Record) -> bool:
         with suppress(OSError):

@@ -90,6 +90,9 @@ def test_a_name_in_a_book_is_never_a_path(tmp_path):
         (zipped(epub_members())[:-40], "broken or unfinished archive"),
         (b"<p>Text<!--" + b" lost" * 99, "never closes '<!-- lost"),
         (b"# Title\n" + b"[^" * 9999, "limit of 1,000 brackets"),
+        (b"# Title\n" + b"- " * 21 + b"deep\n\nThe rest.", "limit of 40 levels"),
+        (b"# Title\n" + b"|a" * 600 + b"\n" + b"|-" * 600 + b"\nb" * 600, "300,000 cells"),
+        (b"a\f" * 10**6, "300,000 paragraphs"),
         (b"%PDF-1.7", "is a PDF"),
         (bytes(60) + b"BOOKMOBI", "is a Kindle book"),
         (bytes(range(256)) * 9, "is not text"),
@@ -161,6 +164,25 @@ def test_markdown_gives_up_its_marks():
     assert (book.title, book.author, book.cover) == ("Rope", "Ann Vale, Bo Oak", None)
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("---\n\nIt began.\n\n---\n\nIt ended.", ["It began.", "", "It ended."]),
+        ("\n---\nlang: en\n---\nIt began.", ["It began."]),
+        (
+            "[The report on the flood](a.md) says more.\n\n[Next](b.md)",
+            ["The report on the flood says more."],
+        ),
+        ("Dear <your name>,<br>be <b>bold</b>.", ["Dear your name, be bold."]),
+        ("<p><img alt=T>he end.<p><img alt=T>Twice.", ["The end.", "Twice."]),
+        ("- " * 20 + "Deep.\n\nThe rest.", ["Deep.", "The rest."]),
+    ],
+    ids=["rules", "front matter", "links", "angle brackets", "initials", "nesting"],
+)
+def test_markdown_loses_no_prose(text, expected):
+    assert outline(read_book(text.encode(), name="a.md")) == [("a", expected)]
+
+
 PLAIN = """The Project Gutenberg eBook of Rope
 
 Title: Rope
@@ -220,6 +242,7 @@ def test_plain_text_is_told_by_its_looks(encoding, line_end):
 
 
 LONG = "It was a long line that nobody had ever wrapped, as word processors save them. " * 2
+SECTIONS = "".join(f"{n}\n\n{LONG * 2}\n\n" for n in (1, 2, 3))
 
 
 @pytest.mark.parametrize(
@@ -232,9 +255,21 @@ LONG = "It was a long line that nobody had ever wrapped, as word processors save
         ("1\n\nIt began.\n\n2\n\nIt ended.", [("1", 2), ("2", 2)]),
         ("ROPE 1\nIt began.\n\fROPE 2\nIt went on.\n\fROPE 3\nIt ended.", [("Untitled", 3)]),
         ("第一章 雨\n\n雨停了。\n\n第二章 家\n\n走吧！", [("第一章 雨", 2), ("第二章 家", 2)]),
+        (f"Chapter 1\n\n{SECTIONS}Chapter 2\n\n{SECTIONS}", [("Chapter 1", 7), ("Chapter 2", 7)]),
+        (f"Chapter 1\n\n{SECTIONS}", [("Chapter 1", 4)]),
+        ("She counted:\n\n1\n\n2\n\nand gave up.", [("Untitled", 1), ("2", 3)]),
         ("Just a line.", [("Untitled", 1)]),
     ],
-    ids=["unwrapped", "numbers", "pages", "chinese", "one line"],
+    ids=[
+        "unwrapped",
+        "numbers",
+        "pages",
+        "chinese",
+        "sections",
+        "page numbers",
+        "a count",
+        "one line",
+    ],
 )
 def test_plain_text_of_other_shapes(text, expected):
     chapters = read_book(text.encode()).chapters

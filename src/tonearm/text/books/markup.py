@@ -8,6 +8,8 @@ from tonearm.errors import Error
 from tonearm.text.books.outline import Block, Draft, has_words
 
 MAX_LEFT_OPEN = 100  # characters at the end of a page
+MAX_NESTING = 40  # in Markdown, where each list counts twice
+MAX_CELLS = 300_000  # in Markdown's tables, whose parser fills every short row
 MAX_BRACKETS = 1000  # in a line of Markdown, whose parser slows with each one left open
 _HEADINGS = {f"h{level}": level for level in range(1, 7)}
 _BLOCKS = re.compile(
@@ -18,7 +20,7 @@ _IN_BLOCK = ("p", "span", "a", "sup", "rt", "rp")  # If left open, these end wit
 _VOID = re.compile("area|base|br|col|embed|hr|img|input|link|meta|source|track|wbr")
 _UNSPOKEN = re.compile(
     "script|style|template|noscript|nav|svg|math|rt|rp|button|select|textarea|iframe|audio|video"
-    "|figcaption"
+    "|figcaption|del"
 )
 # What a class, a role or an EPUB type calls the things that a reader passes over.
 _FURNITURE = re.compile(
@@ -27,6 +29,7 @@ _FURNITURE = re.compile(
     r"|pg-boilerplate|mw-editsection|sidebar|breadcrumbs?)"
 )
 _MARK = re.compile(r"[\[(]?(?:\d{1,4}|[*†‡§]{1,3})[\])]?|[\[(]\w[\])]|[↩↑¶#]\ufe0e?")
+_FRONT_MATTER = re.compile(r"-{3,} *\n(?:#.*\n|\n)*[\w-]+ *:")  # Otherwise, --- is a rule.
 _FACTS = {"author": "author", "dc.creator": "author", "dc.title": "title"}
 
 
@@ -45,6 +48,7 @@ class Page(HTMLParser):
         self._skipped, self._depth = "", 0
         self._counts: list[int | None] = []  # The next number of each open list that has numbers.
         self._number = ""  # of the item whose text is still to come
+        self._initial = ""  # A letter that was shown as a picture.
         self._is_preformatted = self._has_main = False
         self._wants_main = bool(re.search(r"<main[\s>]", html))
         # Not `close`, which takes quadratic time over a tag or comment that never ends.
@@ -111,6 +115,8 @@ class Page(HTMLParser):
             self._counts.append(int(start[0]) if start and tag == "ol" else None)
         elif tag == "li" and self._counts and (count := self._counts[-1]) is not None:
             self._number, self._counts[-1] = f"{count}. ", count + 1
+        elif tag == "img" and re.fullmatch(r"[A-Z]", values.get("alt", "")):
+            self._initial = "" if any(map(str.strip, self._text[-2:])) else values["alt"]
         elif tag == "hr":
             self.draft.add(Block(""))
         elif tag == "meta" and (fact := _FACTS.get(values.get("name", "").lower())):
@@ -136,11 +142,15 @@ class Page(HTMLParser):
 
     def _end_block(self, is_item_end: bool = False) -> None:
         text, self._text = "".join(self._text), []
-        is_navigation = self._linked and self._linked > 0.6 * len(text.strip()) and not self._level
+        unlinked = len(text.strip()) - self._linked
+        is_sentence = unlinked > 5 and text.rstrip().endswith(tuple('.!?"”'))
+        is_navigation = self._linked > 1.5 * unlinked and not (is_sentence or self._level)
         is_outside = self._wants_main and not self._has_main and self._level != 1
         self._linked, self._starts = 0, {}
+        if text.strip() and not text.lstrip().startswith(self._initial):
+            text = self._initial + (text if self._initial in "AIO" else text.lstrip())
         if text.strip() or is_item_end:  # To Markdown, "1984. It rained." is also an item.
-            text, self._number = self._number + text, ""
+            text, self._number, self._initial = self._number + text, "", ""
         for part in () if is_navigation or is_outside else re.split(r"\n\s*\n", text):
             if lines := [" ".join(line.split()) for line in part.strip().splitlines()]:
                 words = "\n".join(lines).replace(" ,", ",")
@@ -151,21 +161,46 @@ def read_html(html: str) -> Draft:
     return Page(html).draft
 
 
+def _check_markdown(text: str) -> None:
+    if any(line.count("[") > MAX_BRACKETS for line in text.splitlines()):
+        raise Error(f"A line of the book has more than the limit of {MAX_BRACKETS:,} brackets.")
+    paragraphs = (paragraph.split("\n") for paragraph in re.split(r"\n[ \t]*\n", text))
+    if sum(len(rows) * max(row.count("|") for row in rows) for rows in paragraphs) > MAX_CELLS:
+        raise Error(f"The book's tables have more than the limit of {MAX_CELLS:,} cells.")
+
+
+def _without_false_tags(text: str) -> str:
+    """Words in angle brackets, such as <your name>, would vanish as a tag of HTML."""
+    closed = set(re.findall(r"</(\w+)", text.lower()))
+
+    def unwrap(match: re.Match[str]) -> str:
+        tag = match[2].lower()
+        return (
+            match[0]
+            if tag in closed or _VOID.fullmatch(tag) or _BLOCKS.fullmatch(tag)
+            else match[1]
+        )
+
+    return re.sub(r"<((\w{1,30}+)[\w ,.!?'’-]{0,200})>", unwrap, text)
+
+
 def read_markdown(text: str) -> Draft:
     import yaml
     from markdown_it import MarkdownIt
     from mdit_py_plugins.footnote import footnote_plugin
     from mdit_py_plugins.front_matter import front_matter_plugin
 
-    if any(line.count("[") > MAX_BRACKETS for line in text.splitlines()):
-        raise Error(f"A line of the book has more than the limit of {MAX_BRACKETS:,} brackets.")
+    _check_markdown(text)
     # Line breaks are kept, because a script's lines name their speakers.
-    parser = MarkdownIt("commonmark", {"breaks": True, "maxNesting": 40})
-    parser.enable(["table", "strikethrough"]).use(front_matter_plugin).use(
-        footnote_plugin, inline=False
-    )
+    parser = MarkdownIt("commonmark", {"breaks": True, "maxNesting": MAX_NESTING + 2})
+    parser.enable(["table", "strikethrough"]).use(footnote_plugin, inline=False)
+    if _FRONT_MATTER.match(text := text.lstrip("\n")):
+        parser.use(front_matter_plugin)
     notes: dict[str, object] = {}
-    tokens = parser.parse(re.sub(r"(?m)^(#.*) \{[#.-][^{}\n]{0,99}\}$", r"\1", text), notes)
+    text = re.sub(r"(?m)^(#.*) \{[#.-][^{}\n]{0,99}\}$", r"\1", _without_false_tags(text))
+    tokens = parser.parse(text, notes)
+    if any(t.level > MAX_NESTING for t in tokens if t.nesting):  # The parser skips all the rest.
+        raise Error(f"The book is nested deeper than the limit of {MAX_NESTING} levels.")
     draft = read_html(parser.renderer.render(tokens, parser.options, notes))
     if tokens and tokens[0].type == "front_matter":
         with suppress(yaml.YAMLError, AttributeError, RecursionError):

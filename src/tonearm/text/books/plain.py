@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from tonearm.text.books.outline import CHAPTER, PART, Block, Draft, has_words
 
 LONGEST_HEADING, LONGEST_WRAPPED = 80, 120  # characters in a line
+SHORTEST_PAGE = 200  # characters, on average
 _TITLED = r"(?:[.:]?|\s*[.:—–-]+\s*\S.*|\s+[^\sa-zà-ÿа-я].*)"
 _NAMED = "(?i:prologue|epilogue|preface|foreword|introduction|afterword|conclusion)"
 # From the surest to the least sure, which is also the order of their levels.
@@ -100,13 +101,17 @@ def _without_running_heads(text: str) -> list[str]:
 
 
 def _without_page_numbers(lines: list[str]) -> list[str]:
-    """Lone numbers that count up are pages, unless they can only be the book's chapters."""
+    """Lone numbers that count up are pages, unless they may be chapters, sections or a count."""
     places = [i for i, line in enumerate(lines) if re.fullmatch(r"\s*\d{1,4}\s*", line)]
     numbers = [int(lines[place]) for place in places]
     steps = sum(b == a + 1 for a, b in itertools.pairwise(numbers))
     breaks_sentence = any("".join(lines[i + 1 : i + 4]).lstrip()[:1].islower() for i in places)
     has_chapters = any(_level(line.strip()) == 2 for line in lines)
-    are_pages = 2 * steps >= len(places) > 1 and (breaks_sentence or has_chapters or numbers[0] > 1)
+    are_pages = (
+        2 * steps >= len(places) > 1
+        and sum(map(len, lines[places[0] : places[-1]])) >= SHORTEST_PAGE * steps
+        and (breaks_sentence or numbers[0] > 1 or (has_chapters and numbers.count(1) == 1))
+    )
     dropped = set(places if are_pages else ())
     return [
         "" if index in dropped or _PAGE_NUMBER.fullmatch(line.strip()) else line

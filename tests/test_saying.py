@@ -47,12 +47,24 @@ Mr. & Mrs Vale met Dr. Oak in St. Ives | Mister and Missus Vale met Doctor Oak i
 figs, e.g. these, etc. The end | figs, for example these, et cetera. The end
 the U.S. Army and J. Smith | the U.S Army and J Smith
 Chapter IV and Henry VIII's World War I | Chapter four and Henry the Eighth's World War one
+10am-2pm, 9:00 – 17:30 | ten AM to two PM, nine o'clock to seventeen thirty
+$5k-$7k, 10%-15% | five thousand dollars to seven thousand dollars, ten percent to fifteen percent
+May 3-June 5, 3rd-5th, 50-50 | May third to June fifth, third to fifth, fifty-fifty
+$5/month, 2 kg/day, -$40 | five dollars per month, two kilograms per day, minus forty dollars
+10 000 men paid €3,50 | ten thousand men paid three euros and fifty cents
+200g, 1 tsp, 25 m, 5m | two hundred grams, one teaspoon, twenty-five meters, 5m
+5'10", a 2x4 at 1.5x | five foot ten, a two by four at one point five times
+call 911 in IL 62704 | call nine one one in IL six two seven zero four
++44 20 7946 0958 | four four, two zero, seven nine four six, zero nine five eight
+at 6.30 in '99 or 2003/4 | at six thirty in ninety-nine or two thousand three to four
+on 5th St. Ask Dr. Who | on fifth Street. Ask Doctor Who
+№ 16 is ３５ ℃ and ﬁne | number sixteen is thirty-five degrees Celsius and fine
 “Mr. Vale,” (1888)—no. | “Mister Vale,” (eighteen eighty-eight)—no.
 """
 UNCHANGED = [
     "The book I read, I told Charles I would. It was I. Holmes saw Plan B. Then no. May we?",
     "See https://example.org/2024/a1 or write to a1@example.org about x86_64 and 3个.",
-    "It is in R&D. Go on.",
+    "It is in R&D. Go on. I got an A. Sam did not.",
 ]
 
 
@@ -99,8 +111,10 @@ def test_pauses_follow_a_heading_but_no_title_initial_or_decimal_point():
     assert [(p.pause, p.text, p.written) for p in split(text, SENTENCE_SIZE, "en")] == [
         (0, "Chapter Two", "Chapter Two"),
         (0.6, "Doctor A.B Vale paid three point five zero.", "Dr. A. B. Vale paid 3.50."),
-        (0.2, "Well… fine.", "Well… fine."),
+        (0.2, "Well…", "Well…"),
+        (0.2, "fine.", "fine."),
     ]
+    assert [p.pause for p in split("雨停了。走吧！好吗？", SENTENCE_SIZE, "zh")] == [0, 0.2, 0.2]
 
 
 def test_pronunciations_match_whole_words_and_phrases_before_any_rule():
@@ -118,6 +132,9 @@ def test_pronunciations_match_whole_words_and_phrases_before_any_rule():
     assert parse_pairs("# names\r\n\r\na = b = c\r\nd e\tf\r\n", "x") == {"a": "b = c", "d e": "f"}
     with pytest.raises(Error, match="Line 2 of names"):
         parse_pairs("a=b\nc", "names")
+    assert parse_pairs('C# = "see sharp"  # checked\nC#=see sharp', "x") == {"C#": "see sharp"}
+    with pytest.raises(Error, match="Line 2 of names gives 'a' a second"):
+        parse_pairs("a=b\na=c", "names")
 
 
 def test_a_pause_that_the_text_asks_for_replaces_the_usual_one():
@@ -147,6 +164,15 @@ def test_a_script_names_its_speakers():
     ]
     with pytest.raises(Error, match="speaker 'Old Bob' has no voice"):
         split(text, 250, "en", script=Script(["ann"]))
+
+
+@pytest.mark.parametrize(
+    "label",
+    ["Zoë Lee: ", "Zoe\u0308 Lee: ", "ZOË\xa0LEE : ", "- Zoë Lee:", "**Zoë Lee** (*softly*): "],
+)
+def test_a_speaker_is_found_however_the_name_was_typed(label):
+    found = split(f"See\nHTTP://a.org\n{label}Hello.", 250, "en", script=Script(["zoë lee"]))
+    assert [(p.speaker, p.text) for p in found][1:] == [("zoë lee", "Hello.")]
 
 
 _PARTS = "$ 1 20 0 9999999999 , . : / - ½ ² ٣ % s th pm May St. I IV Chapter the und"
@@ -184,6 +210,8 @@ def test_speak_says_what_it_previews_with_its_pauses_and_speakers(ending):
 
         plain, paused = (tts.speak(t, seed=1) for t in ("Hi.", "[pause 1] Hi. [pause 2]"))
         assert paused.duration == pytest.approx(plain.duration + 3.04, abs=0.001)
+        fast = tts.speak("[pause 1] Hi. [pause 2]", seed=1, speed=2)
+        assert fast.duration == pytest.approx(plain.duration / 2 + 3.02, abs=0.001)
 
         play = tts.speak("Ann: Hi.\nBob: Yes.", seed=1, cast={"Ann": "vivian", "BOB": "eric"})
         ann, bob = (tts.speak("Hi.\n\nYes.", seed=1, voice=v).codes for v in ("vivian", "eric"))

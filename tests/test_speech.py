@@ -252,12 +252,13 @@ def test_speed_applies_streamed_or_not_and_keeps_the_codes(tts, speed):
         assert audio.duration == pytest.approx(0.96 / speed, abs=0.001)
 
 
-def test_a_runaway_is_made_again_with_a_new_seed(ends, monkeypatch, caplog):
-    lengths = [len(ends.speak("Hm?", seed=seed).codes) for seed in range(12)]
+@pytest.mark.parametrize("text", ["Hm?", "7.", "3个", "ok ครับ да"])
+def test_a_runaway_is_made_again_with_a_new_seed(ends, monkeypatch, caplog, text):
+    lengths = [len(ends.speak(text, seed=seed).codes) for seed in range(8)]
     cap = max(lengths) - 1
     monkeypatch.setattr(speech, "frame_cap", lambda _: cap)
     with caplog.at_level(logging.INFO):
-        audio = ends.speak("Hm?", seed=int(np.argmax(lengths)))
+        audio = ends.speak(text, seed=int(np.argmax(lengths)))
     assert len(audio.codes) < cap and "trying a new seed" in caplog.text
 
 

@@ -66,6 +66,21 @@ def test_a_long_line_is_cut_at_the_best_place_there_is(unit, ending):
     assert "".join(found).replace(" ", "") == text.replace(" ", "")
 
 
+@pytest.mark.parametrize("unit", ["1,", "A.", "www.1", "𠮷"])
+def test_no_piece_is_too_long_though_the_text_has_no_spaces(unit):
+    assert max(len(p.text.encode()) for p in split(unit * 2000, 250, "en")) <= MAX_SIZE
+
+
+def test_dialogue_is_cut_before_a_quotation_or_a_number_but_not_before_its_tag():
+    text = 'The canal froze. “Will you come with me?” she said. "Not before dark." 20 men left.'
+    assert [piece.text for piece in split(text, SENTENCE_SIZE, "en")] == [
+        "The canal froze.",
+        "“Will you come with me?” she said.",
+        '"Not before dark."',
+        "Twenty men left.",
+    ]
+
+
 def test_pauses_follow_the_kind_of_break():
     found = split("The first one. The second.\n\n***\n\n" + "on " * 200, SENTENCE_SIZE, "en")
     assert [(piece.index, piece.pause) for piece in found] == [(0, 0), (1, 0.2), (2, 0.6), (3, 0)]

@@ -78,6 +78,11 @@ def test_a_damaged_or_newer_voice_is_named_and_hides_no_other(store, caplog, cha
     voices.remove("b")
 
 
+def test_a_recording_at_a_studio_rate_is_saved_small_enough_to_read_back():
+    saved = voices.add("a", Voice.from_clip(Audio(voiced(1, rate=192_000), 192_000)))
+    assert (saved.audio.rate, saved.audio.duration) == (48_000, 1)
+
+
 def test_a_voice_without_audio_cannot_be_saved():
     with pytest.raises(Error, match="has its audio"):
         voices.add("a", Voice.from_embedding([1.0]))
@@ -153,12 +158,14 @@ def test_a_clean_pair_is_kept_as_it_is(listener):
 
 
 @slow
-def test_a_clip_that_is_cut_off_in_a_word_is_ended_at_a_pause(listener):
+def test_a_clip_that_is_cut_off_in_a_word_is_ended_at_a_pause(listener, load):
     audio, text = recording("lj-LJ001-0001.flac")
     cut_off = Audio(audio.samples[: int(5.45 * audio.rate)], audio.rate)  # in "most"
     voice = Voice.from_audio(cut_off, text.partition("st if")[0], listener=listener)
     assert voice.text == "Printing, in the only sense with which we are at present concerned,"
     assert 4 < voice.audio.duration < 4.7 and ends_in_silence(voice)
+    clone = load("0.6B-Base").speak("Good evening.", voice=voice, max_frames=3)
+    assert len(clone.samples) == 3 * 1920  # Its own frames, and none of the reference's.
 
 
 @slow
@@ -192,7 +199,8 @@ def test_the_command_transcribes_a_clip_and_clones_it_by_name(checkpoint, tmp_pa
     assert all(read_audio(path, 1).duration == 0.24 for path in tmp_path.glob("*.wav"))
 
 
-def test_text_that_is_still_arriving_is_cloned_from_one_design(checkpoint, monkeypatch):
+@pytest.mark.parametrize("is_live", [True, False])
+def test_live_text_and_many_texts_are_cloned_from_one_design(checkpoint, monkeypatch, is_live):
     def tiny(name):
         folder = checkpoint("1.7B-Base" if name.endswith("base") else "1.7B-VoiceDesign")
         return replace(resolve(folder), name=name)
@@ -205,6 +213,7 @@ def test_text_that_is_still_arriving_is_cloned_from_one_design(checkpoint, monke
         monkeypatch.setattr(module, "resolve", tiny)
     monkeypatch.setattr(Take, "frame_limit", two_frames)
     with tonearm.load("qwen3-tts", device="cpu") as tts:
-        tts.speak(iter(["When the rain stopped, ", "we left.\n\n", "Goodbye."]), style="deep")
+        texts = iter(["When the rain stopped, ", "we left.\n\n", "Goodbye."])
+        (tts.speak if is_live else tts.speak_many)(texts, style="deep")
         (cloner,) = (model for c, model in tts._synthesizers.items() if c.name.endswith("base"))
         assert cloner._engine is not None

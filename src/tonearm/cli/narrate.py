@@ -12,12 +12,7 @@ import click
 
 import tonearm
 from tonearm.cli.console import device_option, refuse_overwriting, weights_option
-from tonearm.cli.speech_options import (
-    resolve_clone,
-    resolve_text_options,
-    script_line,
-    text_options,
-)
+from tonearm.cli.speech_options import print_line, resolve_options, script_line, speech_options
 from tonearm.files import user_path
 
 if TYPE_CHECKING:
@@ -39,17 +34,7 @@ LOG_SECONDS = 30  # between lines of progress, where there is no terminal
 @click.option("--title", help="[default: the book's own]")
 @click.option("--author", help="[default: the book's own]")
 @click.option("--cover", metavar="IMAGE", help="A JPEG or PNG.  [default: the book's own]")
-@click.option("--encoding", help="The book's encoding.  [default: detected]")
-@click.option("-m", "--model", help="A name from `tonearm models list`, a hub id or a path.")
-@click.option("--voice", help="One of the model's voices, or a saved one.")
-@click.option("--clone", metavar="AUDIO", help="Read in the voice of this recording.")
-@click.option("--clone-text", help="The words in that recording.")
-@click.option("--style", help="How to speak. Without --voice, it describes the voice.")
-@click.option("--language", help="A code or name, such as en or German.  [default: the book's]")
-@click.option("--speed", type=float, help="From 0.25 to 4, at the same pitch.  [default: 1]")
-@click.option("--seed", type=int, help="Makes the result repeat.")
-@click.option("--temperature", type=float, help="0 always takes the likeliest choice.")
-@text_options
+@speech_options
 @click.option("--check/--no-check", default=True, help="Listen to each piece.  [default: on]")
 @click.option("--check-model", metavar="WHISPER", help="[default: the device's usual one]")
 @click.option("--takes", type=int, default=4, help="At most, of each piece.  [default: 4]")
@@ -69,8 +54,7 @@ def narrate(book: str, output: str | None, dry_run: bool, **options: Any) -> Non
             raise tonearm.Error("Give either --no-check or --check-model, not both.")
         options["check"] = check_model
     contents = _read(book, *map(options.pop, ("encoding", "title", "author", "cover")))
-    resolve_text_options(options)
-    resolve_clone(options, options["device"])
+    resolve_options(options, options["device"])
     model, redo, device, weights = map(options.pop, ("model", "redo", "device", "weights"))
     with tonearm.Speaker(model, LoadOptions(device, weights)) as tts:
         narration = tonearm.Narration(contents, output or "book.m4b", tts, **options)
@@ -127,22 +111,18 @@ def _progress() -> Iterator[Callable[["Progress"], None]]:
         yield update
 
 
-def _print(line: str) -> None:
-    click.echo(line.encode())  # As UTF-8, whatever the locale.
-
-
 def _print_script(report: "Report", has_cast: bool) -> None:
-    _print(f"{report.title}, by {report.author}" if report.author else report.title)
+    print_line(f"{report.title}, by {report.author}" if report.author else report.title)
     for number, chapter in enumerate(report.chapters, 1):
-        _print(f"\n== {number}. {chapter.title}")
+        print_line(f"\n== {number}. {chapter.title}")
         for piece in chapter.pieces:
-            _print(f"{piece.number:5}  {script_line(piece, has_cast)}")
+            print_line(f"{piece.number:5}  {script_line(piece, has_cast)}")
 
 
 def _print_summary(report: "Report", was_checked: bool) -> None:
     for piece in report.doubts:
-        _print(f"{_clock(piece.start)}  piece {piece.number} {piece.fault}")
-        _print(f"  text:  {piece.text}\n  heard: {piece.heard}")
+        print_line(f"{_clock(piece.start)}  piece {piece.number} {piece.fault}")
+        print_line(f"  text:  {piece.text}\n  heard: {piece.heard}")
     doubts = f"; {len(report.doubts):,} still doubtful" if was_checked else ""
     log.info(
         "Length: %s. Chapters: %d. Pieces: %d (%d made in this run, %d of them retaken)%s.",

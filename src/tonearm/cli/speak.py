@@ -15,33 +15,19 @@ from tonearm.cli.console import (
     refuse_overwriting,
     weights_option,
 )
-from tonearm.cli.speech_options import (
-    resolve_clone,
-    resolve_text_options,
-    script_line,
-    text_options,
-)
+from tonearm.cli.speech_options import print_line, resolve_options, script_line, speech_options
 
 
 @click.command()
 @click.argument("text", required=False)
 @click.option("-f", "--file", metavar="FILE", help="Read the text from a file.")
-@click.option("--encoding", help="The file's encoding.  [default: detected]")
 @click.option(
     "-o",
     "--output",
     metavar="OUT",
     help="A .wav, .flac, .mp3, .opus or .m4a file, or - for WAV on standard output.",
 )
-@click.option("-m", "--model", help="A name from `tonearm models list`, a hub id or a path.")
-@click.option("--voice", help="A saved voice or one of the model's, such as ryan.")
-@click.option("--clone", metavar="AUDIO", help="Speak in the voice of this recording.")
-@click.option("--clone-text", help="The words in that recording.  [default: transcribed]")
-@click.option("--style", help="How to speak. Without --voice, it describes the voice.")
-@click.option("--language", help="A code or name, such as en or German.  [default: auto]")
-@click.option("--speed", type=float, help="From 0.25 to 4, at the same pitch.  [default: 1]")
-@click.option("--seed", type=int, help="Makes the result repeat.")
-@click.option("--temperature", type=float, help="0 always takes the likeliest choice.")
+@speech_options
 @click.option("--top-k", type=int, help="Draw from this many codes; 0 is all.")
 @click.option("--top-p", type=float, help="Draw from this share of the probability.")
 @click.option("--repetition-penalty", type=float, help="1 is none.")
@@ -50,7 +36,6 @@ from tonearm.cli.speech_options import (
 @click.option("--predictor-top-p", type=float, help="For a frame's later codes.")
 @click.option("--feed", metavar="whole|streamed", help="How the model is given the text.")
 @click.option("--max-frames", type=int, help="Cut the speech after this many 80 ms frames.")
-@text_options
 @device_option
 @weights_option
 @kv_cache_option
@@ -68,13 +53,11 @@ def speak(
 ) -> None:
     """Speak TEXT, a file, or standard input (-). Without -o, play it aloud."""
     text = _read(text, file, encoding)
-    inputs = [file, options["clone"], options["pronunciations"]]
-    resolve_text_options(options)
     if output == "-" and sys.stdout.isatty():
         raise tonearm.Error("Standard output is a terminal; pipe it, or name a file with -o.")
     if output:
-        refuse_overwriting(output, inputs)
-    resolve_clone(options, device)
+        refuse_overwriting(output, [file, options["clone"], options["pronunciations"]])
+    resolve_options(options, device)
 
     from tonearm.models.catalog import LoadOptions
 
@@ -85,7 +68,7 @@ def speak(
     ):
         if dry_run:
             for piece in tts.preview(text, **options):
-                print(script_line(piece, bool(options["cast"])))
+                print_line(script_line(piece, bool(options["cast"])))
             return None
         progress = partial(bars, "speaking")
         if output is not None:

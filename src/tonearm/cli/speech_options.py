@@ -1,4 +1,4 @@
-"""The options that say how a text is read, which `speak` and `narrate` share."""
+"""The options that `speak` and `narrate` share."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +8,17 @@ import click
 import tonearm
 from tonearm.errors import Error
 
-_TEXT_OPTIONS = (
+_OPTIONS = (
+    click.option("--encoding", help="The text's encoding.  [default: detected]"),
+    click.option("-m", "--model", help="A name from `tonearm models list`, a hub id or a path."),
+    click.option("--voice", help="A saved voice or one of the model's, such as ryan."),
+    click.option("--clone", metavar="AUDIO", help="Speak in the voice of this recording."),
+    click.option("--clone-text", help="The words in that recording.  [default: transcribed]"),
+    click.option("--style", help="How to speak. Without --voice, it describes the voice."),
+    click.option("--language", help="A code or name, such as en or German.  [default: auto]"),
+    click.option("--speed", type=float, help="From 0.25 to 4, at the same pitch.  [default: 1]"),
+    click.option("--seed", type=int, help="Makes the result repeat."),
+    click.option("--temperature", type=float, help="0 always takes the likeliest choice."),
     click.option(
         "--normalize/--no-normalize",
         default=True,
@@ -25,13 +35,13 @@ _TEXT_OPTIONS = (
 )
 
 
-def text_options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_TEXT_OPTIONS):
+def speech_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_OPTIONS):
         command = option(command)
     return command
 
 
-def resolve_text_options(options: dict[str, Any]) -> None:
+def resolve_options(options: dict[str, Any], device: str | None) -> None:
     """Turn those that are files or pairs into what the library takes."""
     from tonearm.text.pronunciations import parse_pairs
     from tonearm.text.reading import read_file
@@ -42,15 +52,6 @@ def resolve_text_options(options: dict[str, Any]) -> None:
     if not all(name.strip() and voice.strip() for name, voice in pairs):
         raise Error("Give each of the cast as NAME=VOICE.")
     options["cast"] = dict(pairs) or None
-
-
-def script_line(piece: Any, has_cast: bool) -> str:
-    pause = f"[pause {piece.pause:g}s] " if piece.pause else ""
-    return f"{piece.speaker.title()}: {pause}{piece.text}" if has_cast else pause + piece.text
-
-
-def resolve_clone(options: dict[str, Any], device: str | None = None) -> None:
-    """Turn `--clone` and `--clone-text` into a voice."""
     clone, text = options.pop("clone"), options.pop("clone_text")
     if clone is None:
         if text is not None:
@@ -59,3 +60,12 @@ def resolve_clone(options: dict[str, Any], device: str | None = None) -> None:
         raise Error("Give either --voice or --clone, not both.")
     else:
         options["voice"] = tonearm.Voice.from_audio(clone, text, device=device)
+
+
+def script_line(piece: Any, has_cast: bool) -> str:
+    pause = f"[pause {piece.pause:g}s] " if piece.pause else ""
+    return f"{piece.speaker.title()}: {pause}{piece.text}" if has_cast else pause + piece.text
+
+
+def print_line(line: str) -> None:
+    click.echo(line.encode())  # As UTF-8, whatever the locale.

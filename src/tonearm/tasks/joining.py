@@ -17,6 +17,7 @@ class Joiner:
 
     def __init__(self, request: SpeechRequest, rate: int) -> None:
         self._rate, self._has_pauses = rate, request.max_frames is None
+        self._speed = request.speed
         self._piece: Piece | None = None
         self._last = 0.0
         self._tempo = None
@@ -29,7 +30,8 @@ class Joiner:
     def add(self, piece: Piece, chunk: Audio) -> list[Audio]:
         samples = chunk.resample(self._rate).samples  # A script's voices may differ in rate.
         if self._has_pauses and piece is not self._piece and (self._piece or piece.pause):
-            samples = np.concatenate([self._bridge(piece.pause, samples[0]), samples])
+            pause = piece.pause * (self._speed if piece.is_pause_given else 1)
+            samples = np.concatenate([self._bridge(pause, samples[0]), samples])
         self._piece, self._last = piece, samples[-1]
         if self._tempo:
             samples = self._tempo.push(samples)
@@ -38,8 +40,8 @@ class Joiner:
     def finish(self) -> list[Audio]:
         if self._piece is None:
             return [Audio(np.zeros(int(SILENCE_SECONDS * self._rate), np.float32), self._rate)]
-        has_rest = self._has_pauses and self._piece.rest
-        samples = self._bridge(self._piece.rest, 0) if has_rest else np.zeros(0, np.float32)
+        rest = self._has_pauses * self._piece.rest * self._speed
+        samples = self._bridge(rest, 0) if rest else np.zeros(0, np.float32)
         if self._tempo:
             samples = np.concatenate([self._tempo.push(samples), self._tempo.flush()])
         return self._release(Audio(samples, self._rate))

@@ -7,7 +7,6 @@ from collections.abc import AsyncIterable, Callable, Iterable, Iterator
 
 from tonearm.errors import Error
 from tonearm.tasks.takes import Line
-from tonearm.text.languages import is_mostly_latin
 from tonearm.text.pieces import SENTENCE_SIZE, Splitter
 from tonearm.text.saying import Diction
 
@@ -32,7 +31,7 @@ class LiveText:
     ) -> None:
         self._follows, self._notify = piece_size is not None, notify
         self._splitter = Splitter(piece_size or SENTENCE_SIZE, language, diction)
-        self._is_english_only, self._started = language == "en" and not self._follows, 0
+        self._started = 0
         self._lock = threading.Lock()
         self._rest: threading.Timer | None = None
         self._has_ended = self._is_abandoned = False
@@ -54,13 +53,6 @@ class LiveText:
             has_ended = self._has_ended  # Before the pieces, which may still be growing.
             waiting = pieces[self._started : self._started + 1]
             if waiting and (self._follows or waiting[0].is_complete):
-                # A default voice is chosen before any of the text is known.
-                if (
-                    self._is_english_only
-                    and not self._started
-                    and not is_mostly_latin(waiting[0].text)
-                ):
-                    raise Error("This voice speaks only English; name the text's language.")
                 self._started += 1
                 yield Line(0, waiting[0])
             elif has_ended:

@@ -3,8 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from tonearm.errors import Error
 from tonearm.models.catalog import Checkpoint, LoadOptions
 from tonearm.models.speech import Reader, SpeechRequest, Synthesizer, Take
+from tonearm.text.languages import is_foreign
 from tonearm.text.saying import Diction
 
 
@@ -28,6 +30,15 @@ class Role:
 
 def language_of(synthesizer: Synthesizer, request: SpeechRequest) -> str:
     return synthesizer.language if request.language == "auto" else request.language
+
+
+def check_language(synthesizer: Synthesizer, request: SpeechRequest, sample: str) -> None:
+    """An English voice would make gibberish of another language, unless it is told to try."""
+    if (synthesizer.language, request.language) == ("en", "auto") and is_foreign(sample):
+        raise Error(
+            "The text does not seem to be in English, and this voice speaks only English; "
+            "name the text's language."
+        )
 
 
 def diction_of(request: SpeechRequest, synthesizers: Sequence[Synthesizer]) -> Diction:

@@ -18,7 +18,7 @@ from tonearm.models.options import refuse
 from tonearm.models.speech import SpeechRequest, Synthesizer
 from tonearm.tasks import choice, voices
 from tonearm.tasks.designed_voice import DesignedVoice
-from tonearm.tasks.roles import Role
+from tonearm.tasks.roles import Role, check_language
 from tonearm.tasks.utterance import Progress, Utterance
 from tonearm.text.pieces import Piece
 from tonearm.text.script import NARRATOR
@@ -146,6 +146,8 @@ class Speaker:
             checkpoint = self._checkpoint_for(wish, sample)
             roles[speaker] = Role(checkpoint, self._options, self._synthesizer(checkpoint), wish)
             roles[speaker].synthesizer.check(wish)
+        if not request.cast:  # Its speakers may each have their own language.
+            check_language(roles[NARRATOR].synthesizer, request, sample)
         return roles
 
     def close(self) -> None:
@@ -179,7 +181,7 @@ class Speaker:
         checkpoint, synthesizer = narrator.checkpoint, narrator.synthesizer
         utterance = Utterance(synthesizer, narrator.request, texts, others=others, **how)
         is_designed = narrator.is_designed and not request.max_frames
-        if is_designed and ((pieces := utterance.pieces_of_a_long_text()) or "fragments" in how):
+        if is_designed and (len(pieces := utterance.pieces) > 1 or "fragments" in how):
             if self._checkpoint:
                 log.warning(
                     "This checkpoint designs each paragraph's voice anew; qwen3-tts keeps one."

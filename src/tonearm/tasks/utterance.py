@@ -11,7 +11,7 @@ from tonearm.errors import Error
 from tonearm.models.speech import Reader, SpeechRequest, Synthesizer
 from tonearm.tasks.joining import Joiner
 from tonearm.tasks.live_text import LiveText
-from tonearm.tasks.roles import Role, diction_of, ensemble, language_of
+from tonearm.tasks.roles import Role, check_language, diction_of, ensemble, language_of
 from tonearm.tasks.takes import Line, Performance
 from tonearm.text.pieces import Piece, split
 from tonearm.text.script import NARRATOR, Script
@@ -58,11 +58,6 @@ class Utterance:
     @property
     def pieces(self) -> list[Piece]:
         return [line.piece for line in self._lines]
-
-    def pieces_of_a_long_text(self) -> list[Piece]:
-        """Those of the first text that has more than one, if any does."""
-        text = next((line.text for line in self._lines if line.piece.index), None)
-        return [line.piece for line in self._lines if line.text == text]
 
     def abort(self, error: Error) -> None:
         """Wake a request that waits for text, and so has no take that could be cancelled."""
@@ -155,6 +150,8 @@ class Utterance:
                     yield None
                     continue
                 line, result = event
+                if live and not line.piece.index:  # The voice was chosen before any text came.
+                    check_language(self._synthesizer, request, line.piece.text)
                 if isinstance(result, Audio):
                     yield from ((line.text, c) for c in joiners[line.text].add(line.piece, result))
                     continue

@@ -30,7 +30,7 @@ TITLES = _table(
     """Mr=Mister, Mrs=Missus, Ms=Miz, Messrs=Messers, Mme=Madame, Mlle=Mademoiselle, Dr=Doctor,
     Prof=Professor, St=Saint, Mt=Mount, Capt=Captain, Col=Colonel, Gen=General, Lt=Lieutenant,
     Lieut=Lieutenant, Maj=Major, Sgt=Sergeant, Rev=Reverend, Hon=Honorable, Gov=Governor,
-    Sen=Senator"""
+    Sen=Senator, Fr=Father, Pres=President, Ft=Fort, Cpl=Corporal, Adm=Admiral"""
 )
 STREETS = _table("St=Street, Dr=Drive")
 ENDINGS = _table(  # Their full stop may also be the sentence's.
@@ -44,11 +44,13 @@ LINKS = _table(
 )
 COUNTED = _table(  # These stand before a number.
     """no=number, nos=numbers, p=page, pp=pages, vol=volume, ch=chapter, chap=chapter, fig=figure,
-    c=circa, ca=circa"""
+    c=circa, ca=circa, ext=extension"""
 )
 CURRENCIES = _table(
     """$=dollar/dollars/cent/cents, US$=US dollar/US dollars/cent/cents, €=euro/euros/cent/cents,
-    £=pound/pounds/penny/pence, ¥=yen/yen, ₹=rupee/rupees"""
+    £=pound/pounds/penny/pence, ¥=yen/yen, ₹=rupee/rupees,
+    C$=Canadian dollar/Canadian dollars/cent/cents,
+    A$=Australian dollar/Australian dollars/cent/cents"""
 )
 SCALES = _table("k=thousand, m=million, mn=million, b=billion, bn=billion, tn=trillion")
 UNITS = _table(
@@ -58,7 +60,10 @@ UNITS = _table(
     hr=hour, hrs=hour, ms=millisecond, mph=mile per hour/miles per hour, kB=kilobyte,
     km/h=kilometer per hour/kilometers per hour, KB=kilobyte, MB=megabyte, GB=gigabyte,
     TB=terabyte, Hz=hertz/hertz, kHz=kilohertz/kilohertz, MHz=megahertz/megahertz,
-    GHz=gigahertz/gigahertz, kW=kilowatt, kWh=kilowatt hour"""
+    GHz=gigahertz/gigahertz, kW=kilowatt, kWh=kilowatt hour, MW=megawatt, mins=minute,
+    sec=second, secs=second, mi=mile, yd=yard, m=meter, g=gram, tsp=teaspoon, tbsp=tablespoon,
+    m²=square meter, km²=square kilometer, m/s=meter per second/meters per second, dB=decibel,
+    ㎡=square meter, µm=micrometer"""
 )
 NUMBERED = re.compile(
     r"(?i:chapter|part|book|volume|vol\.|act|scene|canto|stave|section|adventure|letter|appendix"
@@ -75,15 +80,19 @@ def _any(table: dict[str, str]) -> str:
     return "|".join(map(re.escape, sorted(table, key=len, reverse=True)))
 
 
-NUMBER = r"(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|\.\d+)"
+GROUPED = r"(?:\d{1,3}(?:,\d{3})+|[1-9]\d{0,2}(?: \d{3}){0,3} 000)(?!\d)"
+NUMBER = rf"(?:(?:{GROUPED}|\d+)(?:\.\d+)?|\.\d+)"
+SUM = rf"(?P<sum>(?>\d+,\d\d(?![\d,])|{NUMBER}))"
 MONTH = rf"(?:{'|'.join(MONTHS)}|Sept|{'|'.join(MONTH_BY_STEM)})\b"
 DAY = r"(3[01]|[12]\d|0?[1-9])(?:st|nd|rd|th)?"
+PER = r"(?:/(?P<per>second|minute|hour|day|night|week|month|year|person))?"
 VULGAR = "[¼-¾⅐-⅞]"
 # A word in which a rule may begin. Others are passed on at once, which keeps live text live.
 _SIGN = re.compile(
-    rf"[\d&]|{VULGAR}|\b(?:{MONTH}|(?:{_any(TITLES)}|vs|etc)\b|(?!I\b){ROMAN}|I\.[A-Z]"
+    rf"[\d&№]|{VULGAR}|\b(?:{MONTH}|(?:{_any(TITLES)}|vs|etc)\b|(?!I\b){ROMAN}|I\.[A-Z]"
     rf"|(?:{_any(ENDINGS | LINKS)}|(?i:{_any(COUNTED)})|[A-HJ-Z])\.)"
 )
+_DASH = re.compile(rf"(?:[-–]|(?<=\b\d{{4}})/|(?<=:\d\d|.[ap]m) [-–] )(?=[\d$€£]|{MONTH})")
 _RULES: list[tuple[str, Rule]] = []
 
 
@@ -93,7 +102,17 @@ def may_begin(word: str, previous: str) -> bool:
 
 
 def reading_at(text: str, place: int) -> tuple[int, str] | None:
-    """Where the expression that begins at `place` ends, and its words."""
+    """Where the expression that begins at `place` ends, and its words. Two may make a range."""
+    first = _expression_at(text, place)
+    dash = first and _DASH.match(text, first[0])
+    if not (first and dash and (last := _expression_at(text, dash.end()))):
+        return first
+    if first[1] == last[1] or not re.search(r"\d", text[place : first[0]]):  # 50-50
+        return first
+    return last[0], f"{first[1]} to {re.sub('^zero (?!point)', 'oh ', last[1])}"
+
+
+def _expression_at(text: str, place: int) -> tuple[int, str] | None:
     for pattern, say in _compiled():
         if (match := pattern.match(text, place)) and (words := say(match)) is not None:
             return match.end(), words
@@ -137,6 +156,10 @@ def _count(number: str, names: list[str], is_adjective: bool = False) -> str:
     return f"{cardinal(number)} {names[0] if number == '1' or is_adjective else many}"
 
 
+def _per(match: Match) -> str:
+    return f" per {match['per']}" if match["per"] else ""
+
+
 def _plain(number: str) -> str:
     return year(number) if re.fullmatch(r"(?:1\d|20)\d\d", number) else cardinal(number)
 
@@ -146,7 +169,7 @@ def _address(match: Match) -> str:
     return match[0]
 
 
-@rule(r"(\d{4})-(0[1-9]|1[0-2])-([0-3]\d)")
+@rule(r"(\d{4})[-/](0[1-9]|1[0-2])[-/]([0-3]\d)")
 def _iso_date(match: Match) -> str:
     return f"{MONTHS[int(match[2]) - 1]} {ordinal(match[3])}, {year(match[1])}"
 
@@ -184,25 +207,30 @@ def _time(match: Match) -> str:
     hours, minutes = int(match[1]), pair(match[2])
     if match[2] == "00":
         minutes = "o'clock" if 1 <= hours <= 12 else "hundred"
-    seconds = f" and {_count(str(int(match[3])), ['second'])}" if match[3] else ""
+    seconds = f" and {_count(str(int(match[3])), ['second'])}" if match.lastindex == 3 else ""
     return f"{cardinal(hours)} {minutes}{seconds}"
 
 
 @rule(
-    rf"(?P<sign>{_any(CURRENCIES)}) ?(?:(?P<low>{NUMBER})[-–](?P=sign)?)?(?P<sum>(?>{NUMBER}))"
-    rf"(?i:(?P<short>{_any(SCALES)})| (?P<scale>thousand|million|billion|trillion))?"
+    rf"(?P<sign>{_any(CURRENCIES)}) ?(?:(?P<low>{NUMBER})[-–](?P=sign)?)?{SUM}"
+    rf"(?i:(?P<short>{_any(SCALES)})| (?P<scale>thousand|million|billion|trillion))?{PER}"
 )
-@rule(rf"(?P<sum>{NUMBER}) ?(?P<sign>[€£$])(?! ?\d)")
+@rule(rf"{SUM} ?(?P<sign>[€£$])(?! ?\d){PER}")
 def _money(match: Match) -> str:
+    return _sum(match) + _per(match)
+
+
+def _sum(match: Match) -> str:
     parts, names = match.groupdict(), CURRENCIES[match["sign"]].split("/")
     low = f"{cardinal(parts['low'])} to " if parts.get("low") else ""
     following = _after(match)  # "a $5 bill"
     is_adjective = _before(match).lower() in ("a", "an") and following.isalpha()
+    number = re.sub(r",(?=\d\d$)", ".", match["sum"])  # €3,50
     if scale := parts.get("scale") or SCALES.get((parts.get("short") or "").lower()):
-        return f"{low}{cardinal(match['sum'])} {scale} {names[not is_adjective]}"
-    whole, _, cents = match["sum"].partition(".")
+        return f"{low}{cardinal(number)} {scale} {names[not is_adjective]}"
+    whole, _, cents = number.partition(".")
     if len(cents) != 2 or len(names) < 4:
-        return low + _count(match["sum"], names, is_adjective)
+        return low + _count(number, names, is_adjective)
     amounts = [(whole.lstrip("0"), names), (cents.lstrip("0"), names[2:])]
     said = " and ".join(_count(amount, name, is_adjective) for amount, name in amounts if amount)
     return low + (said or _count("0", names))
@@ -216,11 +244,26 @@ def _old_money(match: Match) -> str | None:
     return _count(match[1], ["shilling"] if match[2] == "s" else ["penny", "pence"]) + _stop(match)
 
 
-@rule(rf"(?:({NUMBER})[-–])?({NUMBER})([ -]?)({_any(UNITS)})(?:(?<=ft|lb|bs|oz)\.)?")
-def _measure(match: Match) -> str:
+@rule(rf"(?:({NUMBER})[-–])?({NUMBER})([ -]?)({_any(UNITS)})(?:(?<=ft|lb|bs|oz)\.)?{PER}")
+def _measure(match: Match) -> str | None:
+    if match[0][-2:-1].isdigit() and match[4] == "m":  # It may be millions, or minutes.
+        return None
     low = f"{cardinal(match[1])} to " if match[1] else ""
     is_adjective = match[3] == "-" or _before(match).lower() in ("a", "an")
-    return low + _count(match[2], UNITS[match[4]].split("/"), is_adjective) + _stop(match)
+    amount = _count(match[2], UNITS[match[4]].split("/"), is_adjective)
+    return low + amount + _per(match) + _stop(match)
+
+
+@rule(r"""([1-8])['’′] ?(1[01]|\d)(?:["”″]|'')""")
+def _height(match: Match) -> str:
+    return f"{cardinal(match[1])} foot {cardinal(match[2])}"
+
+
+@rule(rf"(?!0x)({NUMBER})(?:x|×)({NUMBER})?")
+def _product(match: Match) -> str:
+    return (
+        f"{_plain(match[1])} by {_plain(match[2])}" if match[2] else f"{cardinal(match[1])} times"
+    )
 
 
 @rule(r"(\d{1,3}(?:,\d{3}){1,4}|\d{1,15})(?i:st|nd|rd|th)")
@@ -233,9 +276,10 @@ def _decade(match: Match) -> str:
     return re.sub("ys$", "ies", f"{_plain(match[1])}s")
 
 
-@rule(r"(?<!\S)['’](\d\d)(?![ '’])")
-def _short_year(match: Match) -> str:
-    return pair(match[1])
+@rule(r"(?<!\S)['’](\d\d)(?!['’])")
+def _short_year(match: Match) -> str | None:
+    may_open_quotation = match[0][0] == "'" and match.string.startswith(" ", match.end())
+    return None if may_open_quotation and _before(match) not in ("of", "in") else pair(match[1])
 
 
 @rule(rf"(?:(\d+)[ -]?)?({VULGAR})|(?:(\d+)[ -])?(\d\d?[/⁄]\d\d?)(?!/)")
@@ -249,9 +293,16 @@ def _fraction(match: Match) -> str:
 
 
 @rule(r"(?:\+?\d{1,3}[ -])?(?:\(\d{3}\) ?|\d{3}[-.])\d{3}[-.]\d{4}|\d{3}-(?!\d\d00)\d{4}")
-@rule(r"\d+(?:-\d+){2,}")
+@rule(r"\d+(?:-\d+){2,}|(?:\+\d{1,3}(?: \d{1,4})?|0\d{2,4})(?: \d{3,6}){1,3}")
 def _code(match: Match) -> str:
     return ", ".join(map(digits, re.findall(r"\d+", match[0])))
+
+
+@rule(r"([12]?\d)\.([0-5]\d)(?![.,]\d)")
+def _dotted_time(match: Match) -> str | None:
+    after = _after(match)
+    is_time = _before(match).lower() == "at" and (is_common_english(after) or not after.isalnum())
+    return _time(match) if is_time else None
 
 
 @rule(r"\d+(?:\.\d+){2,}")
@@ -259,9 +310,14 @@ def _version(match: Match) -> str:
     return " point ".join(map(cardinal, match[0].split(".")))
 
 
-@rule(rf"({NUMBER})[-–]({NUMBER})")
-def _range(match: Match) -> str:
-    return f"{_plain(match[1])} to {_plain(match[2])}"
+@rule(r"911|999|112|\d{5}")
+def _dialled_or_postal(match: Match) -> str | None:
+    cue = (
+        "[A-Z]{2}"
+        if len(match[0]) == 5
+        else "(?i)call|calls|called|calling|dial|dialled|dialed|rang"
+    )
+    return digits(match[0]) if re.fullmatch(cue, _before(match)) else None
 
 
 @rule(r"(\d+):(\d+)")
@@ -269,13 +325,13 @@ def _ratio(match: Match) -> str:
     return f"{cardinal(match[1])} to {cardinal(match[2])}"
 
 
-@rule(rf"(?<![^\s(])[-−]({NUMBER}(?: ?(?:{_any(UNITS)}))?)")
+@rule(rf"(?<![^\s(])[-−]([$€£]?{NUMBER}(?: ?(?:{_any(UNITS)}))?)")
 def _negative(match: Match) -> str | None:
     reading = reading_at(match[1], 0)
     return reading and f"minus {reading[1]}"
 
 
-@rule(rf"(?<![.…])(#?)((?>{NUMBER}))")
+@rule(rf"(?<![.…])(#|№ ?)?((?>{NUMBER}))")
 def _number(match: Match) -> str:
     if match[1]:
         return f"number {cardinal(match[2])}"
@@ -305,10 +361,11 @@ def _roman(match: Match) -> str | None:
 @rule(rf"({_any(TITLES)})\.?")
 def _title(match: Match) -> str | None:
     name, before, after = match[1], _before(match), _after(match)
-    is_before_name = after[:1].isupper() and not (len(after) > 1 and _opens_sentence(after))
+    is_name = len(after) == 1 or after in ("Who", "Will", "No") or not _opens_sentence(after)
+    is_before_name = after[:1].isupper() and is_name and not re.fullmatch(r"\d+[a-z]{2}", before)
     if name in STREETS and not is_before_name and re.fullmatch(r"[A-Z\d]\w*", before):
-        return STREETS[name] + _stop(match)
-    is_sure = match[0].endswith(".") or name in ("Mr", "Mrs", "Ms", "Dr", "St", "Mt", "Prof")
+        return STREETS[name] + "." * (match[0][-1] == "." and (after[:1].isupper() or not after))
+    is_sure = match[0].endswith(".") or name in ("Ms", "Dr", "St", "Mt", "Prof", "Sgt", "Capt")
     return TITLES[name] if name in ("Mr", "Mrs") or (is_sure and is_before_name) else None
 
 
@@ -333,7 +390,14 @@ def _initials(match: Match) -> str | None:
     letters, after = re.findall(r"\w", match[0]), _after(match)
     if len(letters) > 1:
         return ".".join(letters) + _stop(match)
-    return letters[0] if after[:1].isupper() and not _stop(match) and letters != ["I"] else None
+    is_letter = letters == ["I"] or _before(match).lower() in (
+        "a",
+        "an",
+        "vitamin",
+        "plan",
+        "grade",
+    )
+    return letters[0] if after[:1].isupper() and not _stop(match) and not is_letter else None
 
 
 @rule(r"(?<!\S)&(?!\S)")

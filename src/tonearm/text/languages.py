@@ -76,8 +76,10 @@ def english_evidence(word: str) -> int:
 
 
 def is_foreign(text: str) -> bool:
-    """Plainly not English, which is more than not being plainly English."""
-    return sum(map(english_evidence, text[:10_000].split())) < -6
+    """Plainly not English, which is more than not being plainly English. Names prove nothing."""
+    words = (word for word in text[:10_000].split() if not word[0].isupper())
+    has_foreign_words = sum(map(english_evidence, words)) < -4
+    return not is_mostly_latin(text) or (has_foreign_words and not is_english(text))
 
 
 def is_english(text: str) -> bool:

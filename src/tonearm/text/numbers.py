@@ -26,7 +26,7 @@ def digits(text: str) -> str:
 
 def cardinal(number: str | int) -> str:
     """Of "12", "1,200.50" or ".5". A leading zero makes it a code, as in 007."""
-    whole, _, decimals = str(number).replace(",", "").partition(".")
+    whole, _, decimals = re.sub("[, ]", "", str(number)).partition(".")
     is_code = len(whole) > MAX_DIGITS or whole[:1] in ("", "0")
     words = digits(whole) if is_code else _spell(int(whole), "numbering")
     return f"{words} point {digits(decimals)}".lstrip() if decimals else words

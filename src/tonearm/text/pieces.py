@@ -18,6 +18,8 @@ SENTENCE_PAUSE, TURN_PAUSE, PARAGRAPH_PAUSE = 0.2, 0.4, 0.6  # seconds
 
 _SENTENCE_END = re.compile(r"[.!?…。！？؟।]\W*$")
 _CLAUSE_END = re.compile(r"[,;:—–，；：、]\W*$")
+_PLAIN_END = re.compile(r"""(?:\b[a-z]+|\w{3})[.!?]["”’]?$""")  # Not that of a short abbreviation.
+_WORD = re.compile(r"( ?)([^ ]{1,130})")  # A longer one is cut, so that it fits in a piece.
 _SPEAKABLE = re.compile(r"[^\W_]")
 
 
@@ -51,6 +53,9 @@ class Splitter:
         self._piece = Piece(0, 0, "")
         self._bytes = self._characters = 0
         self._is_listed = False
+        # A voice that says a sentence at a time runs over these, unless they end its piece.
+        is_sentence_wise = diction.normalize and size <= SENTENCE_SIZE
+        self._stops = ("…", "...", "。", "！", "？") if is_sentence_wise else ()
 
     def add(self, fragment: str, is_last: bool = False) -> None:
         if not isinstance(fragment, str):
@@ -98,13 +103,16 @@ class Splitter:
             earlier = self._piece.pause if self._piece.is_pause_given else 0
             self._piece.pause, self._piece.is_pause_given = earlier + said.pause, True
             return
-        first, *others = said.words.split(" ")
+        words = said.words
+        if words != said.written and _PLAIN_END.search(self._piece.text[-20:]):
+            words = words[0].upper() + words[1:]  # Or the sentence would seem to go on.
+        (_, first), *others = _WORD.findall(words)
         self._append(said.gap, first)
         self._piece.written += (
             f" {said.written}" if said.gap and self._piece.written else said.written
         )
-        for word in others:
-            self._append(Gap.SPACE, word)
+        for space, word in others:
+            self._append(Gap(len(space)), word)
 
     def _append(self, gap: Gap, word: str) -> None:
         spaced = f" {word}" if gap else word
@@ -121,12 +129,10 @@ class Splitter:
         if gap == Gap.PARAGRAPH:
             return PARAGRAPH_PAUSE
         text = self._piece.text
-        if self._bytes >= self._size and _SENTENCE_END.search(text[-8:]):
-            import sentencex
-
-            sentences = sentencex.segment(self._language, text[-80:] + word)
-            if sentences[-1].strip() == word.strip():
-                return SENTENCE_PAUSE
+        if text.endswith(self._stops):
+            return SENTENCE_PAUSE
+        if self._bytes >= self._size and _ends_sentence(text[-80:], word, self._language):
+            return SENTENCE_PAUSE
         is_clause_end = self._bytes >= CLAUSE_SIZE and _CLAUSE_END.search(text[-8:])
         return 0.0 if is_clause_end or self._bytes + len(word.encode()) > MAX_SIZE else None
 
@@ -138,6 +144,17 @@ class Splitter:
         if not self._is_listed:
             self._piece.pause, self._piece.is_pause_given = done.pause, done.is_pause_given
         self._bytes, self._is_listed = 0, False
+
+
+def _ends_sentence(text: str, word: str, language: str) -> bool:
+    """Whether it does so before the word, which has any space before it."""
+    is_tag = text[-1] in "\"'”’»" and word.lstrip()[:1].islower()  # "Who is it?" she said.
+    if is_tag or not _SENTENCE_END.search(text[-8:]):
+        return False
+    import sentencex
+
+    word = re.sub(r"""^ ["'“‘]+(?=\w)""", " ", word)  # It would take these for closing quotes.
+    return bool(sentencex.segment(language, text + word)[-1].strip() == word.strip())
 
 
 def split(

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Mapping
+from itertools import islice
 
 from tonearm.errors import Error
 from tonearm.text.words import check_text
@@ -20,7 +21,8 @@ class Pronunciations:
         if not isinstance(entries, Mapping) or len(entries) > MAX_ENTRIES:
             raise Error(f"The pronunciations must map at most {MAX_ENTRIES:,} words to spellings.")
         self._entries: dict[tuple[str, ...], str] = {}
-        self.lookahead = self._longest = 0  # in words after the first, and in atoms
+        self._longest: dict[str, int] = {}  # in atoms, of the entries that begin with each
+        self.lookahead = 0  # in words after the first
         for written, said in entries.items():
             for side in (written, said):
                 if not isinstance(side, str) or not 0 < len(side.strip()) <= MAX_LENGTH:
@@ -33,20 +35,22 @@ class Pronunciations:
             self._entries[atoms] = " ".join(said.split())
             self._entries.setdefault(tuple(map(str.upper, atoms)), self._entries[atoms])
             self.lookahead = max(self.lookahead, len(written.split()) - 1)
-            self._longest = max(self._longest, len(atoms))
-        self._openings = {atoms[0].lower() for atoms in self._entries}
+            opening = atoms[0].casefold()
+            self._longest[opening] = max(self._longest.get(opening, 0), len(atoms))
 
     def may_begin(self, word: str) -> bool:
-        return not self._openings.isdisjoint(_atoms(word.lower()))
+        return any(atom.casefold() in self._longest for atom in _atoms(word))
 
     def reading_at(self, text: str, place: int) -> tuple[int, str] | None:
         """Where the longest entry that begins at `place` ends, and how it is said."""
-        window = text[place : place + 2 * MAX_LENGTH]
-        atoms, ends = _atoms(window), [atom.end() for atom in ATOM.finditer(window)]
-        for count in range(min(self._longest, len(atoms)), 0, -1):
-            for key in (atoms[:count], tuple(map(str.lower, atoms[:count]))):
-                if key in self._entries:
-                    return place + ends[count - 1], self._entries[key]
+        atoms = ATOM.finditer(text, place)
+        first = next(atoms)
+        found = [first, *islice(atoms, self._longest.get(_atoms(first[0])[0].casefold(), 1) - 1)]
+        written = _atoms(text[place : found[-1].end()])
+        lowered = tuple(map(str.lower, written))
+        for count in range(len(written), 0, -1):
+            if said := self._entries.get(written[:count]) or self._entries.get(lowered[:count]):
+                return found[count - 1].end(), said
         return None
 
 
@@ -55,13 +59,15 @@ def _atoms(text: str) -> tuple[str, ...]:
 
 
 def parse_pairs(text: str, name: str) -> dict[str, str]:
-    """Lines of `left = right`, where a tab serves as `=` and `#` begins a comment line."""
-    pairs = {}
+    """Lines of `left = right`, where a tab serves as `=` and `#` begins a comment."""
+    pairs: dict[str, str] = {}
     for number, line in enumerate(map(str.strip, text.splitlines()), 1):
         if not line or line.startswith("#"):
             continue
-        sides = [side.strip() for side in re.split(r"\t+=?|=", line, maxsplit=1)]
+        entry = re.split(r"\s#(?!\S)", line)[0]
+        sides = [side.strip().strip('"“”') for side in re.split(r"\t+ *=?|=", entry, maxsplit=1)]
         if len(sides) != 2 or not all(sides):
             raise Error(f"Line {number} of {name} must have two sides with = between them.")
-        pairs[sides[0]] = sides[1]
+        if pairs.setdefault(sides[0], sides[1]) != sides[1]:
+            raise Error(f"Line {number} of {name} gives {sides[0]!r:.50} a second pronunciation.")
     return pairs

@@ -39,6 +39,8 @@ _SEPARATOR = re.compile(
     )+""",
     re.VERBOSE,
 )
+# Ligatures, and full-width or styled letters and digits. A voice knows only their plain forms.
+_STYLED = re.compile(r"[ﬀ-ﬆ０-９Ａ-Ｚａ-ｚ℃℉\U0001d400-\U0001d7ff]+")
 _ENTITY = re.compile(r"&#?\w+;")
 _LIST_NUMBER = re.compile(r"\d{1,2}[.)]")
 
@@ -109,4 +111,5 @@ class WordReader:
             self._gap = Gap.PARAGRAPH
         token = _SEPARATOR.sub(" ", _UNSPOKEN.sub("", token))
         token = _ENTITY.sub(lambda match: html.unescape(match[0]), token)
+        token = _STYLED.sub(lambda match: unicodedata.normalize("NFKC", match[0]), token)
         return unicodedata.normalize("NFC", token.strip())

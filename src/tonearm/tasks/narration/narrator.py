@@ -31,7 +31,6 @@ from tonearm.tasks.speech import Speaker
 from tonearm.tasks.takes import ATTEMPTS
 from tonearm.text.books import read_book
 from tonearm.text.books.outline import Book
-from tonearm.text.languages import is_foreign
 from tonearm.text.script import NARRATOR
 from tonearm.text.words import check_text
 
@@ -237,10 +236,7 @@ def _roles(tts: Speaker, request: SpeechRequest, book: Book, has_language: bool)
         except Error as error:
             tts.roles(request, opening)  # It may have another cause.
             raise Error(f"The book's language is {book.language!r}. {error}") from error
-    roles = tts.roles(request, opening)
-    if not has_language and roles[NARRATOR].synthesizer.language == "en" and is_foreign(opening):
-        raise Error("The book does not seem to be in English, as the voice is; name its language.")
-    return roles
+    return tts.roles(request, opening)
 
 
 def _with_usable_cover(book: Book) -> Book:

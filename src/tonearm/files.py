@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -73,8 +74,17 @@ def write_atomically(path: PathLike, scratch: Path | None = None) -> Iterator[Bi
             file.flush()
             os.fsync(file.fileno())
             file.close()
-            partial.replace(target)
+            _replace(partial, target)
     finally:
         with suppress(OSError):  # A full disk fails this flush too, and has been reported.
             file.close()
         partial.unlink(missing_ok=True)
+
+
+def _replace(partial: Path, target: Path) -> Path:
+    """Windows refuses while anything has either open: a client that polls, or a virus scanner."""
+    for seconds in (0.01, 0.03, 0.1, 0.3, 1):
+        with suppress(PermissionError):
+            return partial.replace(target)
+        time.sleep(seconds)
+    return partial.replace(target)

@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -27,6 +28,20 @@ slow = pytest.mark.slow
 
 def imports(run):
     return {line.rpartition("|")[2].strip() for line in run.stderr.decode().splitlines()}
+
+
+def test_help_sums_up_each_command_in_a_whole_line():
+    for group in ([], ["models"], ["voices"]):
+        listing = CliRunner().invoke(cli, [*group, "--help"]).stdout.partition("Commands:")[2]
+        assert listing and "..." not in listing
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+def test_a_full_disk_under_standard_output_is_one_sentence():
+    with Path("/dev/full").open("w") as full:
+        command = [sys.executable, "-m", "tonearm", "models", "list"]
+        run = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert run.returncode and "No space" in run.stderr and "Traceback" not in run.stderr
 
 
 def test_help_imports_nothing_heavy():
@@ -124,7 +139,7 @@ def test_an_interruption_leaves_no_file(checkpoint, tmp_path, number):
         stderr=subprocess.PIPE,
         preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),
     ) as process:
-        assert process.stderr.readline().startswith(b"Using")
+        assert any(line.startswith(b"Using") for line in process.stderr)
         eventually(lambda: list(tmp_path.iterdir()))
         process.send_signal(number)
         assert b"Traceback" not in process.stderr.read()
@@ -263,3 +278,9 @@ def test_bench_times_a_song_by_stage(ace, monkeypatch):
     arguments = ["bench", "ace-step", "--duration", "10", "--takes", "2", "--runs", "1"]
     printed = CliRunner().invoke(cli, arguments, catch_exceptions=False).stdout
     assert "of which planning, s" in printed and "many takes, s" in printed
+
+
+def test_a_pipe_gets_utf8_whatever_the_system_s_code_page(checkpoint):
+    arguments = ["speak", "雨停了。", "-m", checkpoint(), "--dry-run"]
+    run = run_cli(*arguments, env={"PYTHONIOENCODING": "cp1252"}, check=True)
+    assert run.stdout.decode().strip() == "雨停了。"

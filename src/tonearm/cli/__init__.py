@@ -1,5 +1,6 @@
 """The `tonearm` command. Each command imports what it needs when it runs."""
 
+import io
 import logging
 import signal
 import sys
@@ -29,7 +30,14 @@ def cli() -> None:
     """One fast engine for open audio models."""
 
 
+# Left to itself, click cuts a summary off at the end of its line.
+for command in (c for group in (cli, models, voices) for c in group.commands.values()):
+    command.short_help = command.get_short_help_str(200)
+
+
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Windows would give a pipe its own code page.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     log = logging.getLogger("tonearm")
     log.setLevel(logging.INFO)
     log.handlers = [StandardErrorHandler()]
@@ -39,7 +47,7 @@ def main() -> None:
             signal.signal(ending, lambda number, _: sys.exit(128 + number))
     try:
         cli.main(prog_name="tonearm", standalone_mode=False)
-    except Error as error:
+    except (Error, OSError) as error:  # The second is from standard output, on a full disk.
         sys.exit(f"Error: {error}")
     except click.ClickException as error:
         error.show()

@@ -192,7 +192,7 @@ def _connected(address: str) -> Iterator[Any]:
         import ray
         import ray.serve
     except ImportError as error:
-        raise Error("--ray needs Ray; install tonearm[ray].") from error
+        raise Error("--ray needs Ray; run `pip install 'ray[serve]'`.") from error
     try:
         # With the dashboard and the statistics off, Ray would still start the dashboard's
         # process, which asks the clouds' metadata addresses where it is. No setting prevents that.

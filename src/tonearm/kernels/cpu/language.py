@@ -6,7 +6,9 @@ install is read-only, in the user's cache folder.
 
 import hashlib
 import inspect
+import logging
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, TypeVar
 
@@ -66,6 +68,7 @@ def primitive(function: Callable[..., Any]) -> Any:
     """From a function of the arguments' types to the result's, and to an emitter of LLVM code."""
 
     def typed(context: Any, *packed: Any) -> Any:
+        _explain_the_wait()  # Only what is not in the cache gets this far.
         result, emit = function(*packed)
 
         def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -77,6 +80,11 @@ def primitive(function: Callable[..., Any]) -> Any:
 
     typed.__name__ = function.__name__
     return intrinsic(prefer_literal=False)(typed)
+
+
+@cache
+def _explain_the_wait() -> None:
+    logging.getLogger(__name__).info("Compiling kernels for this processor, which is done once.")
 
 
 def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:

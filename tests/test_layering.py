@@ -1,19 +1,43 @@
-"""Imports point down the list of packages, and no family imports another."""
+"""Imports point down the list of packages, no family imports another, and none is undeclared."""
 
-import re
+import ast
+import sys
+import tomllib
+from importlib.metadata import packages_distributions
 from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from support.tools import ROOT
 
 import tonearm
 
 ORDER = ["cli", "server", "tasks", "models", "runtime", "nn", "kernels", "weights", "audio", "text"]
 SOURCE = Path(tonearm.__file__).parent
+# A declared package fixes the version of each, so bounds of our own could only conflict.
+BROUGHT = {"llvmlite", "starlette", "triton"}
+
+
+def imports(path):
+    """Every module that a file names, as its parts."""
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            assert not getattr(node, "level", 0), path
+            start = node.module.split(".") if isinstance(node, ast.ImportFrom) else []
+            yield from ([*start, *alias.name.split(".")] for alias in node.names)
+
+
+def members(package, path):
+    parts = package.split(".")
+    return {name[len(parts)] for name in imports(path) if name[:-1][: len(parts)] == parts}
 
 
 def test_imports_point_down():
     for rank, package in enumerate(ORDER):
         for path in (SOURCE / package).rglob("*.py"):
-            imported = re.findall(r"(?:from|import) tonearm\.(\w+)", path.read_text("utf-8"))
-            assert not set(imported) & set(ORDER[:rank]), path
+            assert not members("tonearm", path) & set(ORDER[:rank]), path
+    for path in SOURCE.glob("[!_]*.py"):
+        assert not members("tonearm", path) & set(ORDER), path
 
 
 def test_families_are_independent():
@@ -21,5 +45,18 @@ def test_families_are_independent():
     assert len(families) > 1
     for family in families:
         for path in (SOURCE / "models" / family).glob("*.py"):
-            imported = re.findall(r"tonearm\.models\.(\w+)", path.read_text("utf-8"))
-            assert set(imported) & families <= {family}, path
+            assert members("tonearm.models", path) & families <= {family}, path
+
+
+def test_every_package_that_is_imported_is_declared():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    wanted = project["dependencies"] + project["optional-dependencies"]["ray"]
+    declared = {canonicalize_name(Requirement(line).name) for line in wanted}
+    used = {name[0] for path in SOURCE.rglob("*.py") for name in imports(path)}
+    owners = packages_distributions()
+    for module in used - sys.stdlib_module_names - BROUGHT - {"tonearm"}:
+        assert declared.intersection(map(canonicalize_name, owners[module])), module
+
+
+def test_every_public_name_can_be_found():
+    assert all(getattr(tonearm, name) and name in dir(tonearm) for name in tonearm.__all__)

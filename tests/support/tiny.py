@@ -8,7 +8,6 @@ import shutil
 
 import torch
 from safetensors.torch import load_file, save_file
-from tokenizers.pre_tokenizers import ByteLevel
 
 from tonearm.models.qwen3_tts.config import published, read_config
 from tonearm.models.qwen3_tts.networks import WEIGHT_FILES, Networks
@@ -21,6 +20,8 @@ VARIANTS = {
     "1.7B-CustomVoice": ("1b7", "custom_voice"),
     "1.7B-VoiceDesign": ("1b7", "voice_design"),
 }
+# The characters that stand for bytes in a byte-level vocabulary.
+BYTES = [chr(code) for code in (*range(33, 127), *range(161, 173), *range(174, 324))]
 # "Ġ" is a space. Punctuation joins what follows it in two of these, as in the real vocabulary.
 WORDS = ["assistant", "user", "Ġthe", "Ġand", "ing", "Ġrain", "...", "?!"]
 CONTROL_TOKENS = ["<|im_start|>", "<|im_end|>", "<tts_pad>", "<tts_text_bos>", "<tts_text_eod>"]
@@ -68,7 +69,7 @@ def write_json(path, values):
 
 
 def write_tokenizer(folder, words=WORDS):
-    tokens, merges = sorted(ByteLevel.alphabet()), []
+    tokens, merges = list(BYTES), []
     for word in words:
         for end in range(2, len(word) + 1):
             if word[:end] not in tokens:

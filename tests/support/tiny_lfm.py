@@ -4,16 +4,14 @@ from dataclasses import fields
 
 import torch
 from safetensors.torch import save_file
-from tokenizers.pre_tokenizers import ByteLevel
 
-from support.tiny import Recorder, write_json
+from support.tiny import BYTES, Recorder, write_json
 from tonearm.kernels.ops import Draw
 from tonearm.models.lfm3_audio.config import read_config
 from tonearm.models.lfm3_audio.networks import WEIGHT_FILES, Networks
 from tonearm.models.lfm3_audio.prompts import SPELLINGS, Markers
 from tonearm.models.lfm3_audio.stages import TEXT_SALT
 
-BYTES = sorted(ByteLevel.alphabet())
 NAMES = [SPELLINGS.get(field.name, f"<|{field.name}|>") for field in fields(Markers)]
 MARKS = Markers(*range(256, 256 + len(NAMES)))
 END, WINDOW = 2016, 24

@@ -196,3 +196,9 @@ def test_bad_references_are_refused(tmp_path):
         Voice.from_embedding([np.nan])
     with pytest.raises(Error, match="transcript is empty"):
         Voice.from_clip(tone(1), text=" ")
+
+
+def test_tags_that_are_not_utf8_do_not_stop_a_recording(tmp_path):
+    tone(1).save(tmp_path / "a.wav")
+    data, tags = (tmp_path / "a.wav").read_bytes(), b"LIST\x12\0\0\0INFOINAM\x06\0\0\0caf\xe9s\0"
+    assert read_audio(data.replace(b"data", tags + b"data", 1), 2).duration == 1

@@ -9,7 +9,7 @@ from support.tools import shared, voiced
 
 from tonearm import Audio, Error, Voice
 from tonearm.audio.decode import read_audio, read_live
-from tonearm.audio.encode import FORMATS, open_output
+from tonearm.audio.encode import FORMATS, Encoder, Format, open_output
 
 pytest.importorskip("av")
 
@@ -173,6 +173,15 @@ def test_real_recordings_in_every_format_give_the_same_sound():
         audio = Voice.from_clip(path).audio.resample(16000)
         assert audio.duration == pytest.approx(expected.duration, abs=0.1), path
         assert np.corrcoef(loudness(audio), loudness(expected))[0, 1] > 0.95, path
+
+
+def test_sound_that_a_reader_passes_over_is_reported(caplog):
+    with Encoder(file := io.BytesIO(), Format("webm", "libopus", 64_000)) as encoder:
+        encoder.write(voiced(4), 24000)
+    data = file.getvalue()
+    assert read_audio(data, 9).duration == pytest.approx(4, abs=0.05) and not caplog.text
+    assert read_audio(data[: len(data) // 2], 9).duration < 3
+    assert "damaged or cut short" in caplog.text
 
 
 def test_bad_references_are_refused(tmp_path):

@@ -276,5 +276,25 @@ def test_plain_text_of_other_shapes(text, expected):
     assert [(chapter.title, len(chapter.blocks)) for chapter in chapters] == expected
 
 
+@pytest.mark.parametrize(
+    ("form", "name", "titles"),
+    [
+        ("<p><b>{}</b><p>It was late.", "a.html", ["Chapter One", "Chapter Two"]),
+        ("{}\n\nIt was late.\n\n", "a.md", ["Chapter 1", "Chapter 2"]),
+        ("{}\n\nIt was late.\n\n", "a.txt", ["ONE", "Twenty-two"]),
+        ("{}\n\nTake these:\n\n1. Boots\n2. Oil\n\n", "a.txt", ["1. Arrival", "2. The Dark"]),
+    ],
+)
+def test_chapters_are_found_where_nothing_marks_them(form, name, titles):
+    book = read_book("".join(map(form.format, titles)).encode(), name=name)
+    assert [chapter.title for chapter in book.chapters] == titles
+
+
+def test_a_count_aloud_is_no_table_of_contents():
+    text = "One\n\n“Two.”\n\n“Three.”\n\n“Four.”\n\nThey ran."
+    text += "\n\nTwo\n\nGo.\n\nThree\n\nGo.\n\nFour\n\nGo."
+    assert [len(chapter.blocks) for chapter in read_book(text.encode()).chapters] == [5, 2, 2, 2]
+
+
 def test_a_stated_english_is_believed_only_if_the_text_agrees():
     assert read_book(b"<html lang=en><p>Das ist nicht die Sprache, 3 mal.").language is None

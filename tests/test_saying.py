@@ -59,6 +59,10 @@ call 911 in IL 62704 | call nine one one in IL six two seven zero four
 at 6.30 in '99 or 2003/4 | at six thirty in ninety-nine or two thousand three to four
 on 5th St. Ask Dr. Who | on fifth Street. Ask Doctor Who
 № 16 is ３５ ℃ and ﬁne | number sixteen is thirty-five degrees Celsius and fine
+at 3 p.m. Sam came, at 7 a.m. Monday | at three PM. Sam came, at seven AM Monday
+1/2/03 at 1:25,000 | one, two, oh three at one to twenty-five thousand
+2 tsp. salt for 5 min. Serve 24-7 | two teaspoons salt for five minutes. Serve twenty-four-seven
+6 ft. 2 and 3 lb., or more | six feet two and three pounds, or more
 “Mr. Vale,” (1888)—no. | “Mister Vale,” (eighteen eighty-eight)—no.
 """
 UNCHANGED = [
@@ -164,6 +168,8 @@ def test_a_script_names_its_speakers():
     ]
     with pytest.raises(Error, match="speaker 'Old Bob' has no voice"):
         split(text, 250, "en", script=Script(["ann"]))
+    with pytest.raises(Error, match="limit of 5,000,000"):
+        split("Ann: a\n" * 10**6, 250, "en", script=Script(["ann"]))
 
 
 @pytest.mark.parametrize(

@@ -172,9 +172,14 @@ def _frames(packets: Iterator[Any], name: str) -> Iterator[tuple[float, Any]]:
     import av
 
     good, bad, silence, clock = 0, 0, 0.0, None
+    unheard = 0.0  # seconds
     for packet in packets:
         if clock is None:
-            clock = (packet.stream.container.start_time or 0) / av.time_base
+            media = packet.stream.container
+            clock = (media.start_time or 0) / av.time_base
+            # These readers pass over damage without a sign, but they know the length.
+            if media.format.name in ("ogg", "matroska,webm") and len(media.streams) == 1:
+                unheard = (media.duration or 0) / av.time_base - clock
         try:
             frames = packet.decode()
         except av.FFmpegError:
@@ -186,12 +191,12 @@ def _frames(packets: Iterator[Any], name: str) -> Iterator[tuple[float, Any]]:
             gap = 0 if frame.time is None else frame.time - clock
             silence += gap if MIN_GAP < gap <= MAX_GAP else 0
             clock += frame.samples / frame.rate + (gap if abs(gap) > MIN_GAP else 0)
-            good += 1
+            good, unheard = good + 1, unheard - frame.samples / frame.rate
             yield silence, frame
     if bad > good:
         raise ValueError("mostly damaged")
-    if bad:
-        log.warning("%s is damaged or cut short; %d of its packets were skipped.", name, bad)
+    if bad or unheard - silence > 2 * MIN_GAP:
+        log.warning("%s is damaged or cut short; some of its sound is missing.", name)
 
 
 def _chunks(frames: Iterator[tuple[float, Any]], is_stereo: bool, size: int) -> Iterator[Audio]:

@@ -21,6 +21,7 @@ from tonearm.tasks.transcript import Word
 from tonearm.tasks.transcription import Transcriber
 from tonearm.tasks.windows import MAX_SECONDS
 from tonearm.tasks.word_times import WORD
+from tonearm.text.pieces import SENTENCE_END
 
 log = logging.getLogger(__name__)
 STEP = BLOCK / RATE
@@ -30,7 +31,6 @@ MAX_TEXT = 200_000  # characters
 PAUSE, CLOSING = 0.12, 0.25  # The shortest pause, and the silence that a stretch is given.
 QUIET = 10 ** (-22 / 20)  # of the loud parts of speech
 LEAST_MATCH, MOST_MISSING = 0.5, 12  # a share of the letters, and a run of them
-_SENTENCE_END = re.compile(r"[.!?…。！？]\W*$")
 
 
 class Cut(NamedTuple):
@@ -137,7 +137,7 @@ def _cuts(
         high = round(min(after.start + PAUSE, (after.start + after.end) / 2) / STEP)
         place = low + int(sums[low : max(high, low) + 1].argmin()) if low < len(sums) else low
         is_pause = is_quiet[max(place - pause // 2, 0) : place + pause // 2].all()
-        harm = 0.6 * (not is_pause) + 0.2 * (not _SENTENCE_END.search(before.text))
+        harm = 0.6 * (not is_pause) + 0.2 * (not SENTENCE_END.search(before.text))
         harm += 0.2 * before.text[-1:].isalnum()  # Within a phrase, quiet may be a soft consonant.
         cuts.append(Cut(place * STEP, harm))
     start, end = round(words[0].start / STEP) - margin, round(words[-1].end / STEP) + margin

@@ -93,6 +93,7 @@ _SIGN = re.compile(
     rf"|(?:{_any(ENDINGS | LINKS)}|(?i:{_any(COUNTED)})|[A-HJ-Z])\.)"
 )
 _DASH = re.compile(rf"(?:[-–]|(?<=\b\d{{4}})/|(?<=:\d\d|.[ap]m) [-–] )(?=[\d$€£]|{MONTH})")
+_WHEN = re.compile(rf"\w+day|{MONTH}|\w+ern|Central|Mountain|Pacific|[A-Z]+")  # after a time
 _RULES: list[tuple[str, Rule]] = []
 
 
@@ -107,7 +108,8 @@ def reading_at(text: str, place: int) -> tuple[int, str] | None:
     dash = first and _DASH.match(text, first[0])
     if not (first and dash and (last := _expression_at(text, dash.end()))):
         return first
-    if first[1] == last[1] or not re.search(r"\d", text[place : first[0]]):  # 50-50
+    is_pair = first[1] == last[1] or text[place : last[0]] == "24-7"  # 50-50
+    if is_pair or not re.search(r"\d", text[place : first[0]]):
         return first
     return last[0], f"{first[1]} to {re.sub('^zero (?!point)', 'oh ', last[1])}"
 
@@ -151,6 +153,11 @@ def _stop(match: Match) -> str:
     return "." if match[0].endswith(".") and _opens_sentence(_after(match)) else ""
 
 
+def _likely_stop(match: Match) -> str:
+    """That of an abbreviation which a name seldom follows."""
+    return "." if match[0].endswith(".") and (_after(match) or "A")[0].isupper() else ""
+
+
 def _count(number: str, names: list[str], is_adjective: bool = False) -> str:
     many = names[1] if len(names) > 1 else f"{names[0]}s"
     return f"{cardinal(number)} {names[0] if number == '1' or is_adjective else many}"
@@ -174,13 +181,14 @@ def _iso_date(match: Match) -> str:
     return f"{MONTHS[int(match[2]) - 1]} {ordinal(match[3])}, {year(match[1])}"
 
 
-@rule(r"([0-3]?\d)([/.-])([0-3]?\d)\2(\d{4})")
+@rule(r"([0-3]?\d)([/.-])([0-3]?\d)\2(\d{4}|(?<=/)\d\d)")
 def _numeric_date(match: Match) -> str:
     first, second = int(match[1]), int(match[3])
     month, day = sorted((first, second))
+    when = year(match[4]) if len(match[4]) == 4 else pair(match[4])
     if 1 <= month <= 12 and (day > 12 or day == month):
-        return f"{MONTHS[month - 1]} {ordinal(day)}, {year(match[4])}"
-    return f"{cardinal(first)}, {cardinal(second)}, {year(match[4])}"  # Either may be the month.
+        return f"{MONTHS[month - 1]} {ordinal(day)}, {when}"
+    return f"{cardinal(first)}, {cardinal(second)}, {when}"  # Either may be the month.
 
 
 @rule(rf"{DAY}(?:[-–]{DAY})? ({MONTH})(?:(?<=\b\w{{3}})(?<!May)\.)?")
@@ -199,10 +207,11 @@ def _month_and_day(match: Match) -> str:
 @rule(r"(1[0-2]|0?[1-9])(?:[:.]([0-5]\d))? ?(?i:([ap])(?:m|\. ?m\.?))")
 def _twelve_hour_time(match: Match) -> str:
     minutes = "" if match[2] in (None, "00") else f" {pair(match[2])}"
-    return f"{cardinal(int(match[1]))}{minutes} {match[3].upper()}M{_stop(match)}"
+    stop = _stop(match) if _WHEN.fullmatch(_after(match)) else _likely_stop(match)
+    return f"{cardinal(int(match[1]))}{minutes} {match[3].upper()}M{stop}"
 
 
-@rule(r"(\d\d?):(\d\d)(?::(\d\d))?")
+@rule(r"(\d\d?):(\d\d)(?::(\d\d))?(?!,\d{3})")
 def _time(match: Match) -> str:
     hours, minutes = int(match[1]), pair(match[2])
     if match[2] == "00":
@@ -244,14 +253,17 @@ def _old_money(match: Match) -> str | None:
     return _count(match[1], ["shilling"] if match[2] == "s" else ["penny", "pence"]) + _stop(match)
 
 
-@rule(rf"(?:({NUMBER})[-–])?({NUMBER})([ -]?)({_any(UNITS)})(?:(?<=ft|lb|bs|oz)\.)?{PER}")
+@rule(
+    rf"(?:({NUMBER})[-–])?({NUMBER})([ -]?)({_any(UNITS)})"
+    rf"(?:(?<=ft|lb|bs|oz|sp|mi|yd|in|ec|hr)\.)?{PER}"
+)
 def _measure(match: Match) -> str | None:
     if match[0][-2:-1].isdigit() and match[4] == "m":  # It may be millions, or minutes.
         return None
     low = f"{cardinal(match[1])} to " if match[1] else ""
     is_adjective = match[3] == "-" or _before(match).lower() in ("a", "an")
     amount = _count(match[2], UNITS[match[4]].split("/"), is_adjective)
-    return low + amount + _per(match) + _stop(match)
+    return low + amount + _per(match) + _likely_stop(match)
 
 
 @rule(r"""([1-8])['’′] ?(1[01]|\d)(?:["”″]|'')""")
@@ -320,7 +332,7 @@ def _dialled_or_postal(match: Match) -> str | None:
     return digits(match[0]) if re.fullmatch(cue, _before(match)) else None
 
 
-@rule(r"(\d+):(\d+)")
+@rule(rf"({NUMBER}):({NUMBER})")
 def _ratio(match: Match) -> str:
     return f"{cardinal(match[1])} to {cardinal(match[2])}"
 
@@ -364,7 +376,7 @@ def _title(match: Match) -> str | None:
     is_name = len(after) == 1 or after in ("Who", "Will", "No") or not _opens_sentence(after)
     is_before_name = after[:1].isupper() and is_name and not re.fullmatch(r"\d+[a-z]{2}", before)
     if name in STREETS and not is_before_name and re.fullmatch(r"[A-Z\d]\w*", before):
-        return STREETS[name] + "." * (match[0][-1] == "." and (after[:1].isupper() or not after))
+        return STREETS[name] + _likely_stop(match)
     is_sure = match[0].endswith(".") or name in ("Ms", "Dr", "St", "Mt", "Prof", "Sgt", "Capt")
     return TITLES[name] if name in ("Mr", "Mrs") or (is_sure and is_before_name) else None
 

@@ -16,7 +16,7 @@ SENTENCE_SIZE = 12  # Shorter "sentences" are mostly abbreviations, so they join
 MAX_CHARACTERS = 5_000_000  # in a whole text
 SENTENCE_PAUSE, TURN_PAUSE, PARAGRAPH_PAUSE = 0.2, 0.4, 0.6  # seconds
 
-_SENTENCE_END = re.compile(r"[.!?…。！？؟।]\W*$")
+SENTENCE_END = re.compile(r"[.!?…。！？؟।]\W*$")
 _CLAUSE_END = re.compile(r"[,;:—–，；：、]\W*$")
 _PLAIN_END = re.compile(r"""(?:\b[a-z]+|\w{3})[.!?]["”’]?$""")  # Not that of a short abbreviation.
 _WORD = re.compile(r"( ?)([^ ]{1,130})")  # A longer one is cut, so that it fits in a piece.
@@ -58,11 +58,7 @@ class Splitter:
         self._stops = ("…", "...", "。", "！", "？") if is_sentence_wise else ()
 
     def add(self, fragment: str, is_last: bool = False) -> None:
-        if not isinstance(fragment, str):
-            raise Error(f"The text must be a string, not {type(fragment).__name__}.")
-        self._characters += len(fragment)
-        if self._characters > MAX_CHARACTERS:
-            raise Error(f"The text is longer than the limit of {MAX_CHARACTERS:,} characters.")
+        self._characters = _checked_length(fragment, self._characters)
         self._read(fragment, is_last)
         if is_last and self.pieces and not self._is_listed and self._piece.is_pause_given:
             self.pieces[-1].rest = self._piece.pause
@@ -76,7 +72,7 @@ class Splitter:
         """Whether the text so far looks as if it ends a sentence or a paragraph."""
         waiting = "".join(word for _, word in self._sayer.held[-1:])
         ending = self._piece.text[-8:] + waiting + self._words.held
-        return bool(_SENTENCE_END.search(ending)) or ending.count("\n") > 1
+        return bool(SENTENCE_END.search(ending)) or ending.count("\n") > 1
 
     def rest(self) -> None:
         """End the piece here, without waiting for the word that would confirm it."""
@@ -146,10 +142,18 @@ class Splitter:
         self._bytes, self._is_listed = 0, False
 
 
+def _checked_length(text: object, earlier: int = 0) -> int:
+    if not isinstance(text, str):
+        raise Error(f"The text must be a string, not {type(text).__name__}.")
+    if earlier + len(text) > MAX_CHARACTERS:
+        raise Error(f"The text is longer than the limit of {MAX_CHARACTERS:,} characters.")
+    return earlier + len(text)
+
+
 def _ends_sentence(text: str, word: str, language: str) -> bool:
     """Whether it does so before the word, which has any space before it."""
     is_tag = text[-1] in "\"'”’»" and word.lstrip()[:1].islower()  # "Who is it?" she said.
-    if is_tag or not _SENTENCE_END.search(text[-8:]):
+    if is_tag or not SENTENCE_END.search(text[-8:]):
         return False
     import sentencex
 
@@ -162,7 +166,7 @@ def split(
 ) -> list[Piece]:
     """No pieces means that the text has only symbols."""
     splitter = Splitter(size, language, diction)
-    if script and isinstance(text, str):
+    if script and _checked_length(text):
         for speaker, turn in script.turns(text):
             splitter.begin(speaker, TURN_PAUSE)
             splitter.add(turn)

@@ -38,6 +38,7 @@ def read_book(source: PathLike | bytes, encoding: str | None = None, name: str =
                 draft = _read(file, label, encoding)
     except OSError as error:
         raise Error(f"Cannot read {label}: {error.strerror}.") from error
+    plain.find_headings(draft)
     return finish(draft, label, Path(name).stem.replace("_", " ") or "Untitled")
 
 

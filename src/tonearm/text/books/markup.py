@@ -5,7 +5,7 @@ from contextlib import suppress
 from html.parser import HTMLParser
 
 from tonearm.errors import Error
-from tonearm.text.books.outline import Block, Draft, has_words
+from tonearm.text.books.outline import Block, Draft, check_size, has_words
 
 MAX_LEFT_OPEN = 100  # characters at the end of a page
 MAX_NESTING = 40  # in Markdown, where each list counts twice
@@ -164,7 +164,8 @@ def read_html(html: str) -> Draft:
 def _check_markdown(text: str) -> None:
     if any(line.count("[") > MAX_BRACKETS for line in text.splitlines()):
         raise Error(f"A line of the book has more than the limit of {MAX_BRACKETS:,} brackets.")
-    paragraphs = (paragraph.split("\n") for paragraph in re.split(r"\n[ \t]*\n", text))
+    paragraphs = [part.split("\n") for part in re.split(r"\n\s*\n", text.strip())]
+    check_size(len(text), len(paragraphs))
     if sum(len(rows) * max(row.count("|") for row in rows) for rows in paragraphs) > MAX_CELLS:
         raise Error(f"The book's tables have more than the limit of {MAX_CELLS:,} cells.")
 

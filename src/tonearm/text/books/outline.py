@@ -10,12 +10,12 @@ from tonearm.text.pieces import MAX_CHARACTERS
 
 MAX_CHAPTERS, MAX_BLOCKS = 5000, 300_000
 MAX_TITLE = 200  # characters
-_NUMBER_WORDS = (
+NUMBER_WORDS = (
     "one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|first|second|third|last"
     r"|(?:four|fif|six|seven|eigh|nin|ten|eleven|twelf)th|\w{3,5}teen(?:th)?|\w{3,5}t(?:y|ieth)"
     "|premier|première"
 )
-_COUNT = rf"(?:\d{{1,4}}|[IVXLC]{{1,8}}|(?i:(?:the )?(?:{_NUMBER_WORDS})(?:-\w+)?))\b"
+_COUNT = rf"(?:\d{{1,4}}|[IVXLC]{{1,8}}|(?i:(?:the )?(?:{NUMBER_WORDS})(?:-\w+)?))\b"
 PART = rf"(?i:part|book|volume|teil|partie|livre|parte|libro|часть|книга) {_COUNT}"
 CHAPTER = (
     rf"(?i:chapter|act|stave|canto|letter|adventure|kapitel|chapitre|cap[ií]tulo|capitolo"
@@ -156,7 +156,8 @@ def _without_contents(blocks: list[Block]) -> list[Block]:
     for index, block in enumerate([*blocks, Block("The end")]):
         lines = [line for line in block.text.splitlines() if has_words(line)]
         listed = [line for line in lines if any(last.get(key, 0) > index for key in _keys(line))]
-        is_entry = 2 * len(listed) > len(lines)
+        is_dialogue = len(lines) == 1 and lines[0][0] in "\"'“‘«„—"  # such as a count aloud
+        is_entry = 2 * len(listed) > len(lines) and not is_dialogue
         if lines and (not is_entry or (seen and _keys(listed[0]) & _keys(seen[0]))):
             if len(seen) >= 3 or (run and run[0] - 1 in dropped):
                 dropped.update(run)

@@ -4,8 +4,9 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
-from tonearm.text.books.outline import CHAPTER, PART, Block, Draft, has_words
+from tonearm.text.books.outline import CHAPTER, NUMBER_WORDS, PART, Block, Draft, has_words
 
 LONGEST_HEADING, LONGEST_WRAPPED = 80, 120  # characters in a line
 SHORTEST_PAGE = 200  # characters, on average
@@ -15,7 +16,10 @@ _NAMED = "(?i:prologue|epilogue|preface|foreword|introduction|afterword|conclusi
 _HEADINGS = (
     re.compile(rf"(?![a-z]){PART}{_TITLED}"),
     re.compile(rf"(?![a-z])(?:(?:{CHAPTER}){_TITLED}|{_NAMED}(?:\.|: .*)?)|[IVXLC]+\. +[^a-z]+"),
-    re.compile(r"[IVXLC]+(?:\.(?: +[A-Z].*[^.])?)?|\d{1,3}(?:\.(?: +[A-Z][^a-z]+)?)?"),
+    re.compile(
+        r"(?:[IVXLC]+|\d{1,3})(?:\.(?: +[A-Z](?:.*[^.!?:,]|[^a-z]+))?)?"
+        rf"|(?![a-z])(?i:(?:{NUMBER_WORDS})(?:-\w+)?)"
+    ),
     re.compile(r"[A-ZÀ-ÞА-Я][A-ZÀ-ÞА-Я\d ,'’:-]{3,}"),
 )
 _PAGE_NUMBER = re.compile(r"(?i)page \d+(?: of \d+)?|[-–—] ?\d+ ?[-–—]")
@@ -38,6 +42,14 @@ def read_plain(text: str) -> Draft:
     for paragraph in _paragraphs(lines):
         draft.add(_block(_BROKEN_WORD.sub(mend, "\n".join(paragraph))))
     return draft
+
+
+def find_headings(draft: Draft) -> None:
+    """For a book in another format whose author marked none, besides perhaps its title."""
+    if not any(block.level for block in draft.blocks[1:]):
+        for index, block in enumerate(draft.blocks):
+            if not block.level and 0 < (level := _block(block.text).level) < 3:
+                draft.blocks[index] = replace(block, level=level + 1)
 
 
 def _level(line: str) -> int:

@@ -5,6 +5,7 @@ python benchmarks/narration.py faults BOOK         faults planted in real Piper 
 python benchmarks/narration.py errors BOOK AUDIO   the word error rate of a finished book
 """
 
+import math
 import random
 import sys
 import tempfile
@@ -19,6 +20,7 @@ import numpy as np
 import tonearm
 from tonearm.tasks.bench.measures import peak_gigabytes, words
 from tonearm.tasks.choice import has_cuda
+from tonearm.tasks.narration import checking
 from tonearm.tasks.narration.checking import Checker, said_words
 from tonearm.text.books.outline import Block, Book, Chapter
 from tonearm.text.pieces import Piece
@@ -67,6 +69,7 @@ def speed(model, check, hours, only):
     """Each pass is timed from the book's text, and starts with no pieces. The first one also
     captures the graphs. Loading the weights is left out."""
     tts = tonearm.load(model, random_weights=True)
+    checking.DOUBTFUL = math.inf  # Random weights would have every short take heard twice.
     for name in only or PASSES:
         whisper = name == "check" and tonearm.load(check, random_weights=True)
         progress = None if name == "m4b" else stop_when_made

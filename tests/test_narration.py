@@ -142,6 +142,12 @@ def test_the_best_of_bad_takes_is_kept_reported_and_can_be_redone(voice, tmp_pat
         narration.run(redo=[6])
 
 
+def test_a_slip_of_the_brief_hearing_costs_no_take(narrate, voice):
+    voice.skim = lambda text: KEY[:29] if text == KEY else text
+    report = narrate()
+    assert (report.remade, report.doubts, report.pieces[2].heard) == (0, [], KEY)
+
+
 def test_names_and_the_recognisers_slips_cause_no_endless_retries(narrate, voice):
     slips = {"Queequeg": "Quick wig", "two dollars": "$2", "Siobhan": "Shivon", KEY: KEY[:29]}
     voice.mishear = lambda text: next(

@@ -84,6 +84,7 @@ class StandIn:
 
     slip: object = lambda text, attempt: text
     mishear: object = lambda text: text
+    skim: object = lambda text: text  # what only a brief hearing does
     said: list = field(default_factory=list)
     heard: int = 0
     piece_size, language, speaks_markers, voices = 12, "en", False, ()
@@ -114,10 +115,11 @@ class StandIn:
         take.emit(Audio((0.02 * bursts * (noise[8:] - noise[:-8])).astype("f4"), self.rate))
         return take.finish()
 
-    def transcribe_each(self, audios, **options):
+    def transcribe_each(self, audios, brief=False, **options):
         for audio in audios:
-            self.heard += 1
+            self.heard += brief
             text = self.mishear(self._texts[len(audio.samples)])
+            text = self.skim(text) if brief else text
             edges = np.cumsum([0, *(len(word) + 1 for word in text.split())])
             edges = edges * audio.duration / max(edges[-1], 1)
             words = list(map(Word, edges, edges[1:], text.split()))

@@ -8,6 +8,7 @@ from tonearm.errors import Error
 from tonearm.models.options import SEED, given, number, string
 
 MAX_BEAMS, MAX_TEMPERATURES, MAX_PROMPT = 16, 16, 10_000
+BRIEF_SECONDS = 10.5
 FALLBACK = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
 SWITCHES = ("translate", "words", "vad", "brief")
 OPTIONS = ("language", "prompt", "beam_size", "temperature", "seed", *SWITCHES)

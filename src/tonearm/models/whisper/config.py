@@ -11,8 +11,7 @@ from tonearm.weights.configs import config_errors, read_json
 
 RATE, HOP, FFT = 16_000, 160, 400
 POSITIONS, POSITION_SAMPLES = 1500, 2 * HOP  # of the encoder: 30 s in steps of 20 ms
-# Whisper also reads a shorter input, if that still ends in two seconds of silence.
-BRIEF_POSITIONS, BRIEF_SAMPLES = 640, 168_000  # 12.8 s, for up to 10.5 s of sound
+BRIEF_POSITIONS = 640  # 12.8 s, so that a brief window still ends in two seconds of silence
 TEXT_POSITIONS = 448
 ENGLISH_VOCABULARY = 51_864
 TIMES = POSITIONS + 1  # The tokens for times, which end the vocabulary.

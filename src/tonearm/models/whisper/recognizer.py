@@ -8,11 +8,11 @@ from tonearm import kernels
 from tonearm.errors import Error, unknown
 from tonearm.models.catalog import CATALOG, Checkpoint, LoadOptions
 from tonearm.models.options import refuse
-from tonearm.models.transcription import TranscriptionRequest
+from tonearm.models.transcription import BRIEF_SECONDS, TranscriptionRequest
 from tonearm.models.whisper.config import (
     BRIEF_POSITIONS,
-    BRIEF_SAMPLES,
     POSITIONS,
+    RATE,
     published,
     read_config,
 )
@@ -68,7 +68,7 @@ class Recognizer:
         log.info("Using %s on %s.", self.name, device)
 
     def hear(self, order: Order) -> Work[Hearing]:
-        is_brief = order.request.brief and len(order.samples) <= BRIEF_SAMPLES
+        is_brief = order.request.brief and len(order.samples) <= BRIEF_SECONDS * RATE
         engines = self.engines
         self.jobs.check_open()
         return engines[BRIEF_POSITIONS if is_brief else POSITIONS].hear(order)

@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 from tonearm.audio.clip import Audio
 from tonearm.audio.loudness import BLOCK_SECONDS, QUIET, amplitude, envelope, rms
 from tonearm.errors import Error
+from tonearm.models.transcription import BRIEF_SECONDS
 from tonearm.tasks.transcript import Transcript
 from tonearm.text.pieces import MAX_SIZE, Piece, split
 from tonearm.text.pronunciations import ATOM
@@ -35,6 +36,9 @@ UNLIKE, LONG_ENOUGH = 0.4, 40  # A share of the letters, and how many it takes f
 LONGEST_PAUSE, STRAY_SOUND = 1.5, 0.9  # seconds
 SLOWEST = 0.07  # seconds a letter, counting two more for each word
 SILENT, LOUD_ENDING = 0.003, 0.5  # of full scale, and of the take's RMS
+DOUBTFUL = (
+    0.7  # A brief hearing is not trusted from this badness. One good take in ten has it.
+)
 _SYLLABLE = re.compile("[\u3040-\u30ff\u3400-\u9fff]")  # kana and Han
 
 
@@ -53,6 +57,21 @@ class Checker:
 
     def check(
         self, takes: Sequence[tuple[Piece, Audio]], progress: Callable[[float], None]
+    ) -> list[Verdict]:
+        """A short take is heard briefly, and then in full only if that leaves a doubt."""
+        verdicts = list(self._hear(takes, progress, brief=True))
+        again = {
+            index: (piece, audio)
+            for index, (piece, audio) in enumerate(takes)
+            if verdicts[index].badness >= DOUBTFUL and audio.duration <= BRIEF_SECONDS
+        }
+        second = self._hear(list(again.values()), progress, brief=False)
+        for index, verdict in zip(again, second, strict=True):
+            verdicts[index] = verdict
+        return verdicts
+
+    def _hear(
+        self, takes: Sequence[tuple[Piece, Audio]], progress: Callable[[float], None], brief: bool
     ) -> Iterator[Verdict]:
         # No second tries and no skipping: both would tidy away the faults that are looked for.
         transcripts = self._recogniser.transcribe_each(
@@ -61,6 +80,7 @@ class Checker:
             words=True,
             temperature=0,
             vad=False,
+            brief=brief,
             progress=progress,
         )
         for (piece, audio), transcript in zip(takes, transcripts, strict=True):

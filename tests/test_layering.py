@@ -14,8 +14,8 @@ import tonearm
 
 ORDER = ["cli", "server", "tasks", "models", "runtime", "nn", "kernels", "weights", "audio", "text"]
 SOURCE = Path(tonearm.__file__).parent
-# A declared package fixes the version of each, so bounds of our own could only conflict.
-BROUGHT = {"llvmlite", "starlette", "triton"}
+# Numba and PyTorch fix their versions, so bounds of our own could only conflict.
+BROUGHT = {"llvmlite", "triton"}
 
 
 def imports(path):

@@ -233,7 +233,7 @@ def test_nothing_that_a_client_wrote_reaches_the_log_or_the_metrics(server, capl
     caplog.set_level(logging.INFO, "tonearm")
     secret = "xyzzy"
     # The tiny model runs away, which is retried and then told in words that quote the text.
-    assert secret in refusal(server.speech(input=secret, stream=False), 500)
+    assert secret in refusal(server.speech(input=secret, stream=False, seed=1), 500)
     server.speech(input=secret, instructions=secret, max_frames=1)
     server.speech(voice=secret)
     server.http.get(f"/v1/songs/{secret}?{secret}")

@@ -36,9 +36,7 @@ UNLIKE, LONG_ENOUGH = 0.4, 40  # A share of the letters, and how many it takes f
 LONGEST_PAUSE, STRAY_SOUND = 1.5, 0.9  # seconds
 SLOWEST = 0.07  # seconds a letter, counting two more for each word
 SILENT, LOUD_ENDING = 0.003, 0.5  # of full scale, and of the take's RMS
-DOUBTFUL = (
-    0.7  # A brief hearing is not trusted from this badness. One good take in ten has it.
-)
+DOUBTFUL = 0.7  # A brief hearing is not trusted from this badness. One good take in ten has it.
 _SYLLABLE = re.compile("[\u3040-\u30ff\u3400-\u9fff]")  # kana and Han
 
 

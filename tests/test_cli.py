@@ -24,6 +24,7 @@ from tonearm.weights import hub
 TEXT = "One small fish. Two large birds. Three black cats."
 CPU = ["--device", "cpu"]
 slow = pytest.mark.slow
+posix = pytest.mark.skipif(os.name != "posix", reason="needs signals, pipes or terminals of POSIX")
 
 
 def imports(run):
@@ -130,8 +131,10 @@ def test_no_network_is_a_clear_error_unless_the_model_is_on_disk(tmp_path):
 
 
 @slow
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
-def test_an_interruption_leaves_no_file(checkpoint, tmp_path, number):
+@posix
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
+def test_an_interruption_leaves_no_file(checkpoint, tmp_path, name):
+    number = getattr(signal, name)
     arguments = ["Hi.", "-m", checkpoint(), "--max-frames", "8000", "-o", tmp_path / "out.wav"]
     command = [sys.executable, "-m", "tonearm", "speak", *arguments]
     with subprocess.Popen(
@@ -147,6 +150,7 @@ def test_an_interruption_leaves_no_file(checkpoint, tmp_path, number):
 
 
 @slow
+@posix
 def test_a_reader_that_leaves_stops_the_work_quietly():
     command = [sys.executable, "-m", "tonearm", "speak", TEXT * 200, *CPU, "-o", "-"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
@@ -157,6 +161,7 @@ def test_a_reader_that_leaves_stops_the_work_quietly():
 
 
 @slow
+@posix
 def test_a_terminal_shows_progress_on_long_work(tmp_path):
     reader, terminal = os.openpty()
     command = [sys.executable, "-m", "tonearm", "speak", TEXT, *CPU, "-o", tmp_path / "out.wav"]

@@ -93,6 +93,24 @@ def test_a_folder_gets_a_file_a_chapter_named_by_number(narrate, tmp_path, forma
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == [*names[:2], "07.mp3"]
 
 
+def test_a_chapter_that_must_be_copied_appears_whole_or_not_at_all(narrate, tmp_path, monkeypatch):
+    def refuse(*_):
+        full.append(True)
+        raise FileExistsError  # As on Windows.
+
+    def sync(_):
+        if full:
+            raise OSError(28, "No space left on device")
+
+    narrate(BOOK, "out")
+    full, before = [], {path: path.read_bytes() for path in (tmp_path / "out").iterdir()}
+    monkeypatch.setattr("os.rename", refuse)
+    monkeypatch.setattr("os.fsync", sync)
+    with pytest.raises(Error, match="No space"):
+        narrate(BOOK, "out", speed=1.5)
+    assert {path: path.read_bytes() for path in (tmp_path / "out").iterdir()} == before
+
+
 @pytest.mark.parametrize("scale", [0.01, 1])
 def test_a_quiet_or_peaky_take_is_brought_to_the_same_loudness(scale):
     samples = np.random.default_rng(0).normal(0, 0.03, 48_001).astype("f4")

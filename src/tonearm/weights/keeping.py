@@ -58,7 +58,9 @@ def _digest(facts: object) -> str:
 
 def _state(paths: Sequence[str]) -> str:
     stats = [Path(path).stat() for path in paths]
-    return _digest([FORMAT, paths, [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in stats]])
+    # On Windows ctime is when a name was first used, so only the inode shows a replacement.
+    facts = [(s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino) for s in stats]
+    return _digest([FORMAT, paths, facts])
 
 
 @cache

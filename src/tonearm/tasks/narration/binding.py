@@ -172,7 +172,13 @@ class Binder:
         if not path.exists():
             staging.rename(path)
         for file_path in sorted(staging.glob("*")):
-            shutil.move(file_path, path / file_path.name)
+            shutil.move(file_path, path / file_path.name, _copy_whole)
         for name in {entry.name for entry in listing.iterdir()}.difference(names):
             (path / name).unlink(missing_ok=True)
             (listing / name).unlink()
+
+
+def _copy_whole(source: str, target: str) -> None:
+    """A move is a copy onto another disk, and on Windows onto an older file."""
+    with write_atomically(target) as file, Path(source).open("rb") as whole:
+        shutil.copyfileobj(whole, file)

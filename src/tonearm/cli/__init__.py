@@ -1,5 +1,7 @@
 """The `tonearm` command. Each command imports what it needs when it runs."""
 
+import atexit
+import gc
 import io
 import logging
 import signal
@@ -36,6 +38,9 @@ for command in (c for group in (cli, models, voices) for c in group.commands.val
 
 
 def main() -> None:
+    # Searching PyTorch's and Numba's objects for cycles, as they load and at exit, takes 0.8 s.
+    gc.set_threshold(5000, 4, 50)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # Windows would give a pipe its own code page.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     log = logging.getLogger("tonearm")

@@ -18,7 +18,7 @@ from tonearm.models.catalog import (
 from tonearm.models.published import ALIASES
 from tonearm.server.errors import Refusal
 from tonearm.server.settings import Settings
-from tonearm.tasks.choice import has_cuda
+from tonearm.tasks.choice import uses_cuda
 from tonearm.tasks.loading import default_whisper
 
 # A model is the default for the first of its tasks, if the operator names it.
@@ -62,7 +62,7 @@ class Model:
 
 class Directory:
     def __init__(self, settings: Settings) -> None:
-        self.has_gpu = settings.device.startswith("cuda") if settings.device else has_cuda()
+        self.has_gpu = uses_cuda(settings.device)
         self._known: dict[str, Model] = {}
         self._families: set[str] = set(QWEN_FAMILIES)
         for name in (*(c.name for c in CATALOG), *(c.repo for c in CATALOG), *ALIASES):

@@ -1,4 +1,5 @@
 import os
+import random
 from functools import cache
 
 import pytest
@@ -16,6 +17,12 @@ import tonearm
 @pytest.fixture(scope="session", autouse=True)
 def private_home(tmp_path_factory):
     os.environ["TONEARM_HOME"] = str(tmp_path_factory.mktemp("home"))
+
+
+@pytest.fixture(autouse=True)
+def same_luck(monkeypatch):
+    """Requests with no seed still differ from each other, but not from one run to the next."""
+    monkeypatch.setattr("secrets.randbits", random.Random(0).getrandbits)
 
 
 @pytest.fixture(scope="session")

@@ -12,7 +12,7 @@ import click
 
 import tonearm
 from tonearm.cli.console import device_option, refuse_overwriting, weights_option
-from tonearm.cli.speech_options import print_line, resolve_options, script_line, speech_options
+from tonearm.cli.speech_options import resolve_options, script_line, speech_options
 from tonearm.files import user_path
 
 if TYPE_CHECKING:
@@ -112,17 +112,17 @@ def _progress() -> Iterator[Callable[["Progress"], None]]:
 
 
 def _print_script(report: "Report", has_cast: bool) -> None:
-    print_line(f"{report.title}, by {report.author}" if report.author else report.title)
+    click.echo(f"{report.title}, by {report.author}" if report.author else report.title)
     for number, chapter in enumerate(report.chapters, 1):
-        print_line(f"\n== {number}. {chapter.title}")
+        click.echo(f"\n== {number}. {chapter.title}")
         for piece in chapter.pieces:
-            print_line(f"{piece.number:5}  {script_line(piece, has_cast)}")
+            click.echo(f"{piece.number:5}  {script_line(piece, has_cast)}")
 
 
 def _print_summary(report: "Report", was_checked: bool) -> None:
     for piece in report.doubts:
-        print_line(f"{_clock(piece.start)}  piece {piece.number} {piece.fault}")
-        print_line(f"  text:  {piece.text}\n  heard: {piece.heard}")
+        click.echo(f"{_clock(piece.start)}  piece {piece.number} {piece.fault}")
+        click.echo(f"  text:  {piece.text}\n  heard: {piece.heard}")
     doubts = f"; {len(report.doubts):,} still doubtful" if was_checked else ""
     log.info(
         "Length: %s. Chapters: %d. Pieces: %d (%d made in this run, %d of them retaken)%s.",

@@ -15,7 +15,7 @@ from tonearm.cli.console import (
     refuse_overwriting,
     weights_option,
 )
-from tonearm.cli.speech_options import print_line, resolve_options, script_line, speech_options
+from tonearm.cli.speech_options import resolve_options, script_line, speech_options
 
 
 @click.command()
@@ -68,7 +68,7 @@ def speak(
     ):
         if dry_run:
             for piece in tts.preview(text, **options):
-                print_line(script_line(piece, bool(options["cast"])))
+                click.echo(script_line(piece, bool(options["cast"])))
             return None
         progress = partial(bars, "speaking")
         if output is not None:

@@ -65,7 +65,3 @@ def resolve_options(options: dict[str, Any], device: str | None) -> None:
 def script_line(piece: Any, has_cast: bool) -> str:
     pause = f"[pause {piece.pause:g}s] " if piece.pause else ""
     return f"{piece.speaker.title()}: {pause}{piece.text}" if has_cast else pause + piece.text
-
-
-def print_line(line: str) -> None:
-    click.echo(line.encode())  # As UTF-8, whatever the locale.

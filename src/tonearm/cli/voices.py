@@ -7,7 +7,6 @@ import click
 
 import tonearm
 from tonearm.cli.console import device_option, weights_option
-from tonearm.cli.speech_options import print_line
 
 replace_option = click.option("--replace", is_flag=True, help="If the name is taken.")
 language_option = click.option("--language", help="A code or name, such as en or German.")
@@ -30,7 +29,7 @@ def list_() -> None:
         rows.append((saved.name, f"{saved.voice.audio.duration:.1f}", added, about))
     width = max(len(row[0]) for row in rows)
     for name, seconds, added, about in rows:
-        print_line(f"{name:{width}}  {seconds:>7}  {added:10}  {about}")
+        click.echo(f"{name:{width}}  {seconds:>7}  {added:10}  {about}")
 
 
 @voices.command()
@@ -64,7 +63,7 @@ def add(
         voice = tonearm.voices.add(name, tonearm.Voice.from_clip(source, text), replace=replace)
     else:
         voice = tonearm.voices.add(name, source, text, replace=replace, **options)
-    print_line(_shown(voice.text or ""))
+    click.echo(_shown(voice.text or ""))
 
 
 @voices.command()

@@ -63,13 +63,7 @@ class Residency:
                 part.size = part.size or count_values(part) * self._bits(part) // 8
                 room = free_bytes(self._device) + sum(other.size for other in self._loaded)
                 if part.size > room:
-                    most = room / part.size * self._bits(part)  # bits that would fit
-                    fewer = [f"int{n} weights, " for n in (8, 4) if part.least_bits <= n <= most]
-                    raise Error(
-                        f"The {part.name} needs {part.size / 1e9:.1f} GB but {self._device} has "
-                        f"{room / 1e9:.1f} GB; choose {''.join(fewer[:1])}a smaller one, or "
-                        "another device."
-                    )
+                    raise self._too_large(part, room)
 
     def preload(self, *parts: Part[Any]) -> None:
         self.check(*parts)
@@ -98,6 +92,15 @@ class Residency:
             for part in [part for part in self._loaded if not part.users]:
                 del self._loaded[part]
         release_memory(self._device)
+
+    def _too_large(self, part: Part[Any], room: float) -> Error:
+        most_bits = room / part.size * self._bits(part)
+        fitting = [bits for bits in (8, 4) if part.least_bits <= bits <= most_bits]
+        fewer = f"int{fitting[0]} weights, " if fitting else ""
+        return Error(
+            f"The {part.name} needs {part.size / 1e9:.1f} GB but {self._device} has "
+            f"{room / 1e9:.1f} GB; choose {fewer}a smaller one, or another device."
+        )
 
     def _bits(self, part: Part[Any]) -> int:
         return min(max(self._precision.bits, part.least_bits), self._precision.dtype.itemsize * 8)

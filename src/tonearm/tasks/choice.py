@@ -26,7 +26,7 @@ OTHER_BYTES = 2.5e9  # tables, the codec, a few streams and CUDA itself
 def variants_of(model: PathLike) -> list[Checkpoint]:
     """All that a family's requests can need, or none if this is not a family's name."""
     size = QWEN_FAMILIES.get(model.strip().lower()) if isinstance(model, str) else None
-    return [entry for entry in CATALOG if entry.name.startswith(f"qwen3-tts-{size}-")]
+    return [entry for entry in CATALOG if size and entry.name.startswith(f"qwen3-tts-{size}-")]
 
 
 def variant_for(family: str, request: SpeechRequest) -> Checkpoint:

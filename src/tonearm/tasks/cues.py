@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
+from tonearm.text.pieces import SENTENCE_END
+
 LONG_GAP = 1.0  # seconds of silence, which no cue spans
 SHORTEST = 1.0  # A cue stays this long, if the next one leaves it the time.
 TICK = 0.001
@@ -16,7 +18,6 @@ UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3000-\u30ff\u3400-\u9fff\uf
 _JOINT = re.compile(f"[{UNSPACED}]{{2}}")
 _UNIT = re.compile(rf" ?(?:[（「『“]*[{UNSPACED}](?:[^\w\s（「『“]|ー)*|[^ {UNSPACED}]+)")
 _BLANK = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")
-_SENTENCE_END = re.compile(r"[.!?…。！？؟।]\W*$")
 _TITLE = re.compile(r" ?(?:[A-Z]|Mr|Mrs|Ms|Dr|St|Prof)\.")
 _CLAUSE_END = re.compile(r"[,;:—–，；：、،]\W*$")
 # English phrases begin with these words, so a break suits the place before one and not after it.
@@ -97,7 +98,7 @@ def _awkwardness(before: Timed, after: Timed) -> float:
     """Of a break between two units, where a cue more costs 1."""
     if _TITLE.fullmatch(before.text):
         return 3
-    if _SENTENCE_END.search(before.text):
+    if SENTENCE_END.search(before.text):
         return -0.6
     if _CLAUSE_END.search(before.text) or after.start - before.end > 0.3:
         return 0.1

@@ -16,13 +16,14 @@ from tonearm.tasks.cues import LONG_GAP
 from tonearm.tasks.transcript import Segment, Word
 from tonearm.tasks.windows import FRAME_SECONDS, Window
 from tonearm.tasks.word_times import STEP, timed_words
+from tonearm.text.pieces import SENTENCE_END
 from tonearm.text.tokenizer import Tokenizer
 
 MAX_UNHEARD = 1.8  # Seconds of speech. Up to 1.7 pass between tokens when none is missing.
 MAX_DEPTH = 3
 DOUBTED_SPEECH = 0.2
 SURE = 0.8  # The odds of a language that leave little doubt.
-_SENTENCE_END = re.compile(r"(?<!\b[A-Z])(?<!\b[DM][rs])(?<!\bSt)(?<!\bMrs)[.!?…。！？؟।]\W*$")
+_SENTENCE_END = re.compile(rf"(?<!\b[A-Z])(?<!\b[DM][rs])(?<!\bSt)(?<!\bMrs){SENTENCE_END.pattern}")
 
 
 @dataclass(frozen=True)

@@ -66,9 +66,8 @@ class Adapter:
         if (size := parts.get("dora_scale")) is None:
             return weight + self.strength * change
         merged = weight + change
-        size = (
-            size.view(-1, *[1] * (weight.ndim - 1)) if size.ndim == 1 else size
-        )  # PEFT's is flat.
+        if size.ndim == 1:  # PEFT's is flat.
+            size = size.view(-1, *[1] * (weight.ndim - 1))
         axes = [axis for axis in range(size.ndim) if size.shape[axis] == 1]
         return weight.lerp(merged * size / merged.norm(dim=axes, keepdim=True), self.strength)
 

@@ -12,7 +12,17 @@ import torch
 from support.tools import needs_gpu, relative_error
 
 from tonearm.kernels import reference
-from tonearm.kernels.ops import NO_TOKEN, Attention, Cache, Conv, Draw, Norm, Snake, Span
+from tonearm.kernels.ops import (
+    NO_TOKEN,
+    Attention,
+    Cache,
+    Conv,
+    Draw,
+    Norm,
+    ResidualUnit,
+    Snake,
+    Span,
+)
 from tonearm.nn.layers import load_linear
 from tonearm.runtime.sampling import Sampling
 from tonearm.weights.tensors import RandomTensors, Weights
@@ -207,6 +217,26 @@ def test_short_conv(fast, taps):
     assert_close(
         fast.short_conv(x, kernel, None, span), reference.short_conv(x, kernel, None, span)
     )
+
+
+@pytest.mark.parametrize("width", [32, 96, 128, 192])
+@pytest.mark.parametrize("is_streamed", [True, False])
+def test_residual_unit(fast, width, is_streamed):
+    def conv(taps, dilation):
+        weight = random(width, taps * width, scale=(taps * width) ** -0.5)
+        return Conv(
+            weight, random(width), taps, dilation, 0 if is_streamed else taps // 2 * dilation
+        )
+
+    def snake():
+        return Snake(*(random(width, scale=0.3, dtype=torch.float32).exp() for _ in range(2)))
+
+    unit = ResidualUnit(snake(), conv(7, 9), snake(), conv(1, 1))
+    past = random(2, unit.wide.reach, width) if is_streamed else None
+    arguments = random(2, 90, width), random(2, 90, width), unit, past, snake(), is_streamed
+    results = (ops.residual_unit(*arguments) for ops in (fast, reference))
+    for actual, expected in zip(*results, strict=True):
+        assert_close(actual, expected)
 
 
 @pytest.mark.parametrize(

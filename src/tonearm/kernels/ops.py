@@ -11,6 +11,7 @@ from tonearm.weights.quantised import Matrix
 
 Activation = Literal["silu", "gelu", "swiglu"]
 NO_TOKEN = -1  # What `sample` gives for logits that are not finite.
+LONG_CONTEXT = 384  # From this many positions on, a GPU attends in another way.
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,16 @@ class Snake:
 
     frequency: Tensor
     gain: Tensor
+
+
+@dataclass(frozen=True)
+class ResidualUnit:
+    """x + narrow(inner_snake(wide(snake(x))))"""
+
+    snake: Snake
+    wide: Conv
+    inner_snake: Snake
+    narrow: Conv
 
 
 @dataclass(frozen=True)
@@ -172,6 +183,16 @@ class Ops(Protocol):
         snake: Snake | None = None,
         keep_sum: bool = True,
         dtype: torch.dtype | None = None,
+    ) -> tuple[Tensor, Tensor]: ...
+
+    def residual_unit(
+        self,
+        x: Tensor,
+        z: Tensor,
+        unit: ResidualUnit,
+        past: Tensor | None,
+        snake: Snake,
+        keep_sum: bool,
     ) -> tuple[Tensor, Tensor]: ...
 
     def sample(

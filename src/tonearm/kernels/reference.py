@@ -1,5 +1,7 @@
 """Each op in plain PyTorch: the definition, and the back end for devices without our kernels."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -13,6 +15,7 @@ from tonearm.kernels.ops import (
     Draw,
     Linear,
     Norm,
+    ResidualUnit,
     Snake,
     Span,
 )
@@ -185,6 +188,20 @@ def conv(
         z = (grouped + snake.gain * torch.sin(snake.frequency * grouped).square()).flatten(-2)
     z = z.to(dtype or x.dtype)
     return y.to(z.dtype) if keep_sum else z, z
+
+
+def residual_unit(
+    x: Tensor,
+    z: Tensor,
+    unit: ResidualUnit,
+    past: Tensor | None,
+    snake: Snake,
+    keep_sum: bool,
+    conv: Callable[..., tuple[Tensor, Tensor]] = conv,
+) -> tuple[Tensor, Tensor]:
+    """The unit's output and `snake` of it, as `conv` gives them. `z` is the unit's snake of `x`."""
+    _, hidden = conv(z, unit.wide, past, snake=unit.inner_snake, keep_sum=False)
+    return conv(hidden, unit.narrow, residual=x, snake=snake, keep_sum=keep_sum)
 
 
 def sample(

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from tonearm.kernels.ops import Conv, Ops, Snake, Span
+from tonearm.kernels.ops import Conv, Ops, ResidualUnit, Snake, Span
 from tonearm.nn.layers import load_linear, load_norm
 from tonearm.weights.tensors import Weights
 
@@ -72,16 +72,6 @@ class Tails:
 
 
 @dataclass(frozen=True)
-class ResidualUnit:
-    """x + narrow(inner_snake(wide(snake(x))))"""
-
-    snake: Snake
-    wide: Conv
-    inner_snake: Snake
-    narrow: Conv
-
-
-@dataclass(frozen=True)
 class Block:
     """A decoder's block changes the rate and then runs its units; an encoder's does the reverse."""
 
@@ -137,8 +127,8 @@ def _run_units(
 ) -> Tensor:
     """`z` is the first unit's snake of `x`. Returns the `last` snake of the units' output."""
     for unit, after in zip(units, [*(unit.snake for unit in units[1:]), last], strict=True):
-        _, z = _run(ops, tails, z, unit.wide, snake=unit.inner_snake, keep_sum=False)
-        x, z = ops.conv(z, unit.narrow, residual=x, snake=after, keep_sum=after is not last)
+        past = tails.swap(unit.wide, z) if tails else None
+        x, z = ops.residual_unit(x, z, unit, past, after, keep_sum=after is not last)
     return z
 
 

@@ -13,6 +13,7 @@ import torch
 from tonearm.cores import usable_cores
 from tonearm.errors import Error, ModelError
 from tonearm.runtime.scheduler import Scheduler
+from tonearm.runtime.stretch import mapped
 
 _schedulers: dict[torch.device, Scheduler] = {}
 _lock = threading.Lock()
@@ -38,7 +39,12 @@ def free_bytes(device: torch.device) -> float:
     torch.cuda.empty_cache()
     free, total = torch.cuda.mem_get_info(device)
     allowed = torch.cuda.get_per_process_memory_fraction(device) * total
-    return min(free, allowed - torch.cuda.memory_reserved(device))
+    return min(free, allowed - reserved_bytes(device))
+
+
+def reserved_bytes(device: torch.device) -> int:
+    """What this process holds of a GPU's memory."""
+    return torch.cuda.memory_reserved(device) + mapped[device]
 
 
 def release_memory(device: torch.device) -> None:

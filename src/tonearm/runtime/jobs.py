@@ -2,13 +2,14 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakSet
 
 import torch
 
 from tonearm.errors import check_usable
-from tonearm.runtime.device import memory_errors, scheduler_for
+from tonearm.runtime.device import finish_uploads, memory_errors, scheduler_for
 from tonearm.runtime.handle import Job
 from tonearm.runtime.pool import shrink_idle_pools
 from tonearm.runtime.waits import Steps, Work
@@ -68,7 +69,7 @@ class Jobs:
 
     def settle(self) -> None:
         """Return once the scheduler holds nothing of the jobs that have ended."""
-        scheduler_for(self._device).drain()
+        scheduler_for(self._device).drain(partial(finish_uploads, self._device))
 
     def close(self) -> None:
         with self._lock:

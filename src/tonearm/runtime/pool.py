@@ -11,41 +11,65 @@ from torch import Tensor
 from tonearm.kernels.ops import Cache
 from tonearm.nn.transformer import CONV, State, TransformerConfig
 from tonearm.runtime.device import free_bytes, memory_errors, too_little_memory
+from tonearm.runtime.stretch import Stretch, can_stretch
 
 PAGE = 64  # positions
 HEADROOM = 1.6e9  # Bytes that growth leaves free for the stages' own activations.
+ROOMY = 24e9  # With this much of a GPU free any model fits, so the others keep their graphs.
 
 _pools: dict[torch.device, WeakSet["Pool"]] = {}
 
 
 class Bank:
-    """Tensors that share a first axis, and which of its rows are free. Row 0 is scratch."""
+    """Tensors that share a first axis, and which of its rows are free. Row 0 is scratch.
 
-    def __init__(self, device: torch.device, limit: float) -> None:
+    Where they can stretch, they have all their rows from the start, but memory only for `size`.
+    """
+
+    def __init__(self, device: torch.device, limit: int) -> None:
         self.device, self.limit = device, limit
         self.tensors: list[Tensor] = []
         self.free: list[int] = []
         self.size = 0
+        self._stretches: list[Stretch] = []
 
     def add(self, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
-        self.tensors.append(torch.zeros(self.size + 1, *shape, dtype=dtype, device=self.device))
-        return self.tensors[-1]
+        if can_stretch(self.device):
+            row = math.prod(shape) * dtype.itemsize
+            total = torch.cuda.get_device_properties(self.device).total_memory
+            self._stretches.append(Stretch(self.device, row * min(self.limit + 1, total // row)))
+            self._stretches[-1].resize(row)
+            tensor = torch.as_tensor(self._stretches[-1]).view(dtype).view(-1, *shape)
+        else:
+            tensor = torch.empty(1, *shape, dtype=dtype, device=self.device)
+        tensor[0] = 0
+        self.tensors.append(tensor)
+        return tensor
 
     @property
     def row_bytes(self) -> int:
         return sum(tensor[0].nbytes for tensor in self.tensors)
 
     def grow(self, rows: int) -> None:
+        self._resize(self.size + rows)
         for tensor in self.tensors:
-            # In place, so that whoever holds the tensor sees the new rows.
-            tensor.resize_(self.size + 1 + rows, *tensor.shape[1:])[self.size + 1 :].zero_()
+            tensor[self.size + 1 : self.size + 1 + rows] = 0
         self.free += range(self.size + 1, self.size + 1 + rows)
         self.size += rows
 
     def empty(self) -> None:
-        for tensor in self.tensors:
-            tensor.set_(tensor[:1].clone())  # type: ignore[call-overload]
+        self._resize(0)
         self.free, self.size = [], 0
+
+    def _resize(self, size: int) -> None:
+        """In place, so that whoever holds a tensor sees the change."""
+        for index, tensor in enumerate(self.tensors):
+            if self._stretches:
+                self._stretches[index].resize((size + 1) * tensor[0].nbytes)
+            elif size:
+                tensor.resize_(size + 1, *tensor.shape[1:])
+            else:
+                tensor.set_(tensor[:1].clone())  # type: ignore[call-overload]
 
 
 class Pool:
@@ -60,8 +84,9 @@ class Pool:
         cache: torch.dtype | None = None,
     ) -> None:
         self._cache = cache  # The pages' type, if it is not that of the activations.
-        self.slots, self.pages = Bank(device, max_slots), Bank(device, math.inf)
-        self.table = self.slots.add((math.ceil(max_positions / PAGE),), torch.int32)
+        most_pages = math.ceil(max_positions / PAGE)
+        self.slots, self.pages = Bank(device, max_slots), Bank(device, max_slots * most_pages)
+        self.table = self.slots.add((most_pages,), torch.int32)
         self._device, self._on_move = device, on_move
         self._held: dict[int, list[int]] = {}
         self._is_full = False  # Growth failed, and nothing has been released since.
@@ -126,12 +151,14 @@ class Pool:
         missing = rows - len(bank.free)
         if missing <= 0:
             return True
-        # Resizing holds the old copy of one tensor beside the new one.
-        spare = free_bytes(self._device) - max(tensor.nbytes for tensor in bank.tensors)
+        spare, moves = free_bytes(self._device), not can_stretch(self._device)
+        if moves:  # That holds the old copy of one tensor beside the new one.
+            spare -= max(tensor.nbytes for tensor in bank.tensors)
         affordable = (spare - HEADROOM) / bank.row_bytes
         if (affordable if self._held else spare / bank.row_bytes) < missing:
             return False
-        self._on_move()
+        if moves:
+            self._on_move()
         with memory_errors(self._device):
             bank.grow(int(max(missing, min(bank.size, bank.limit - bank.size, affordable))))
         return True
@@ -152,5 +179,7 @@ def reserved() -> tuple[int, int]:
 
 def shrink_idle_pools(device: torch.device) -> None:
     """Only for the scheduler's thread, which alone touches pools that are in use."""
+    if device.type == "cuda" and free_bytes(device) > ROOMY:
+        return
     for pool in list(_pools.get(device, ())):
         pool.shrink_if_idle()

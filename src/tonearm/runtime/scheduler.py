@@ -1,9 +1,10 @@
 """One thread a device, which batches the jobs that wait on the same stage. It touches no tensor."""
 
+import math
 import os
 import queue
 import threading
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from functools import partial
@@ -30,6 +31,11 @@ from tonearm.runtime.waits import (
 # Work that has watched this many launches go ahead of it is next, whatever its deadline.
 # Counting launches rather than time keeps a lone request's batches the same on every run.
 PATIENCE = 8
+# A loop with this many rows is crowded. Only throughput then keeps every listener supplied, so work
+# goes in rounds, in which the loop has one launch and each line of calls only one that is not full.
+CROWD = 32
+FULL_LAUNCHES = 2  # Of one line in a round, that go before the loop whatever its deadline.
+CROWDED_LOOKAHEAD = 6  # A round's calls are queued while the device runs the loop.
 
 Action = Callable[[], None]
 
@@ -46,6 +52,7 @@ class Scheduler:
         self._loops: dict[Loop, int] = {}  # and the launch since which each has waited
         self._in_flight: deque[Action] = deque()
         self._launches = 0
+        self._round: Counter[tuple[int, int]] = Counter()  # launches by stage's id and length
         self.process = os.getpid()
         self._is_running = True
         self._thread = threading.Thread(target=self._run, name="tonearm-scheduler", daemon=True)
@@ -58,11 +65,12 @@ class Scheduler:
             job.wake = partial(self._inbox.put, partial(self._wake, job))
         self._inbox.put(partial(self._start, batch))
 
-    def drain(self) -> None:
+    def drain(self, then: Action = lambda: None) -> None:
         """Return once everything posted so far is handled and nothing launched is unread."""
         done = threading.Event()
         self._inbox.put(partial(self._land, 0))
         self._inbox.put(self._prune)
+        self._inbox.put(then)
         self._inbox.put(done.set)
         if self._thread.is_alive():
             done.wait()
@@ -86,7 +94,6 @@ class Scheduler:
         if launch := self._choose():
             self._launches += 1
             launch()
-            self._land(keep=self._lookahead)
         elif self._in_flight:
             self._land(keep=len(self._in_flight) - 1)
         else:
@@ -119,14 +126,22 @@ class Scheduler:
     def _choose(self) -> Action | None:
         """The nearest playback deadline goes first. On a tie, calls go before loops."""
         options: list[tuple[float, bool, int, Action]] = []
-        for key, calls in self._calls.items():
+        ready = {loop: loop.ready_slots() for loop in self._loops}
+        is_crowded, is_behind = any(len(slots) >= CROWD for slots in ready.values()), False
+        lookahead = self._lookahead * (CROWDED_LOOKAHEAD if is_crowded else 1)
+        for (stage, length), calls in self._calls.items():
+            turns, is_full = self._round[id(stage), length], len(calls) >= stage.capacity(length)
+            if is_crowded and turns and not is_full:
+                continue
             since = next(iter(calls.values()))[1]
             deadline = min(job.deadline for job in calls)
-            options.append((deadline, False, since, partial(self._launch_calls, *key)))
-        for loop, since in self._loops.items():
-            slots = loop.ready_slots()
-            deadline = loop.deadlines[slots].min()
-            options.append((deadline, True, since, partial(self._launch_loop, loop, slots)))
+            is_behind |= is_crowded and is_full and turns < FULL_LAUNCHES and deadline < math.inf
+            launch = partial(self._launch_calls, stage, length, lookahead)
+            options.append((deadline, False, since, launch))
+        for loop, slots in ready.items():
+            deadline = math.inf if is_behind else loop.deadlines[slots].min()
+            launch = partial(self._launch_loop, loop, slots)
+            options.append((deadline, True, self._loops[loop], launch))
         if not options:
             return None
         oldest = min(options, key=lambda option: option[2])
@@ -134,8 +149,9 @@ class Scheduler:
             return oldest[3]
         return min(options, key=lambda option: option[:3])[3]
 
-    def _launch_calls(self, stage: Launchable, length: int) -> None:
+    def _launch_calls(self, stage: Launchable, length: int, lookahead: int) -> None:
         calls = self._calls[stage, length]
+        self._round[id(stage), length] += 1
         urgent = sorted(calls, key=lambda job: job.deadline)
         jobs = urgent[: stage.capacity(length)]
         rows = np.stack([calls.pop(job)[0].row for job in jobs])
@@ -150,7 +166,7 @@ class Scheduler:
         if not launched.has_outputs:
             for job in jobs:
                 self._resume(job)
-        return None
+        return self._land(keep=lookahead)
 
     def _land_calls(self, launched: Launched, jobs: list[Job[Any]]) -> None:
         try:
@@ -164,6 +180,7 @@ class Scheduler:
 
     def _launch_loop(self, loop: Loop, slots: Ints) -> None:
         self._loops[loop] = self._launches
+        self._round.clear()
         jobs = loop.jobs[slots]
         try:
             launched = loop.stage.launch(loop.inputs(slots, loop.steps[slots]), 1)
@@ -175,7 +192,7 @@ class Scheduler:
         loop.steps[slots] += 1
         for job in jobs[loop.steps[slots] >= loop.wake_at[slots]]:
             self._wake(job)
-        return None
+        return self._land(keep=self._lookahead)
 
     def _land_loop(self, launched: Launched, loop: Loop, slots: Ints, jobs: Any, runs: Any) -> None:
         try:

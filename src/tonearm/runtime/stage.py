@@ -12,16 +12,21 @@ from torch import Tensor
 
 from tonearm import kernels
 from tonearm.kernels.ops import Span
-from tonearm.runtime.device import memory_errors
-from tonearm.runtime.waits import Call, Ints
+from tonearm.runtime.device import free_bytes, memory_errors
+from tonearm.runtime.waits import Call, Ints, Steps
 
 SPAN_COLUMNS = 3
+STREAM_BYTES = 50e6  # A stream seldom needs less, so larger batches than that allows never come.
 Outputs = Sequence[Tensor]
 
 
 def power_of_two(n: int) -> int:
     """The least power of two that is not below n."""
     return 1 << max(n - 1, 0).bit_length()
+
+
+def powers_of_two(least: int, most: int) -> list[int]:
+    return [least << shift for shift in range((most // least).bit_length())]
 
 
 def batch_bucket(rows: int) -> int:
@@ -153,6 +158,18 @@ class Stage:
             outputs = self.runner.run(key, call, torch.from_numpy(rows))
             copies = [output[:batch].to("cpu", non_blocking=is_cuda) for output in outputs]
         return _launched(self.runner.device, copies)
+
+    def rehearse(self, columns: int, length: int = 1, context: int = 0) -> Steps:
+        """Capture every size of batch with padding rows, so that no listener waits for that."""
+        if not self.runner.has_fixed_shapes:
+            return
+        most = min(self.capacity(length), int(free_bytes(self.runner.device) / STREAM_BYTES) + 1)
+        # The smaller graphs fit in the scratch memory of the largest.
+        for batch in sorted(set(map(batch_bucket, range(1, most + 1))), reverse=True):
+            rows = np.zeros((batch, SPAN_COLUMNS + columns), np.int32)
+            rows[:, 1] = context
+            self.launch(rows, length)
+            yield Pause(self.runner.device)()
 
 
 @dataclass(frozen=True)

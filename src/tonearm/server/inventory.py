@@ -77,11 +77,11 @@ def _describe(model: Model) -> Json:
 def _gpu(name: str | None) -> Json:
     import torch
 
-    from tonearm.runtime.device import choose_device
+    from tonearm.runtime.device import choose_device, reserved_bytes
 
     device = choose_device(name)
     card = torch.cuda.get_device_properties(device)
-    used = torch.cuda.memory_reserved(device)
+    used = reserved_bytes(device)
     return {"name": card.name, "used": used, "total": card.total_memory}
 
 

@@ -1,11 +1,16 @@
 """The ops in Numba, on fp32 activations. `tonearm.kernels.reference` says what each computes."""
 
+from functools import partial
+
+from tonearm.kernels import reference
 from tonearm.kernels.cpu.attention import attend, mix, recall, rotate
 from tonearm.kernels.cpu.norms import norm
 from tonearm.kernels.cpu.products import conv, linear
 from tonearm.kernels.cpu.sampler import sample
 from tonearm.kernels.cpu.tails import short_conv, swap_tail
 from tonearm.kernels.reference import context_bucket
+
+residual_unit = partial(reference.residual_unit, conv=conv)
 
 __all__ = [
     "attend",
@@ -15,6 +20,7 @@ __all__ = [
     "mix",
     "norm",
     "recall",
+    "residual_unit",
     "rotate",
     "sample",
     "short_conv",

@@ -2,7 +2,7 @@
 
 from tonearm.kernels.cuda.attention import attend, context_bucket
 from tonearm.kernels.cuda.bidirectional import mix, recall, rotate
-from tonearm.kernels.cuda.convolution import conv, swap_tail
+from tonearm.kernels.cuda.convolution import conv, residual_unit, swap_tail
 from tonearm.kernels.cuda.gated_conv import short_conv
 from tonearm.kernels.cuda.products import linear, norm
 from tonearm.kernels.cuda.sampler import sample
@@ -15,6 +15,7 @@ __all__ = [
     "mix",
     "norm",
     "recall",
+    "residual_unit",
     "rotate",
     "sample",
     "short_conv",

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from tonearm.kernels.cuda.heads import HIDDEN, accumulate, load_rotated, rotation
 from tonearm.kernels.cuda.launch import launch, start_next_kernel, wait_for_inputs
-from tonearm.kernels.ops import Attention, Cache, Span
+from tonearm.kernels.ops import LONG_CONTEXT, Attention, Cache, Span
 
-LONG_CONTEXT = 384
+FRESH_KEYS = 32  # Of the new steps, those that a program takes in each turn.
 
 
 def context_bucket(context: int) -> int:
@@ -58,6 +58,7 @@ def attend(qkv: Tensor, layer: Attention, cache: Cache | None, span: Span) -> Te
         IS_GATED=layer.is_gated,
         PAGE=page,
         STEPS=steps,
+        FRESH=steps if length <= steps else FRESH_KEYS,
         MEMBERS=members,
         QUERIES=max(16, triton.next_power_of_2(steps * members)) if is_grouped else 1,
         KEYS=keys,
@@ -74,12 +75,14 @@ def attend(qkv: Tensor, layer: Attention, cache: Cache | None, span: Span) -> Te
 def _tile(batch: int, length: int, page: int, is_long: bool) -> tuple[bool, int, int, int]:
     """Whether to group heads, the cached keys in each turn of the loop, splits, and warps."""
     if page <= 16:
-        return (False, 16, 1, 1) if length == 1 else (True, 16, 1, 4)
+        return (False, 16 if batch <= 32 else 4, 1, 1) if length == 1 else (True, 16, 1, 4)
     if length > 1:
         return True, 32, 1, 4
     if is_long and batch <= 32:
         return (True, 64, 16, 4) if batch <= 4 else (True, 16, 8, 1)
-    return (False, 64, 1, 4) if batch <= 8 else (True, 16, 1, 1)
+    if batch <= 32:
+        return batch > 8, 64, 1, 4
+    return True, 16, 1, 1
 
 
 @triton.jit
@@ -125,6 +128,7 @@ def _attend(
     IS_GATED: tl.constexpr,
     PAGE: tl.constexpr,
     STEPS: tl.constexpr,
+    FRESH: tl.constexpr,
     MEMBERS: tl.constexpr,
     QUERIES: tl.constexpr,
     KEYS: tl.constexpr,
@@ -150,13 +154,14 @@ def _attend(
     member, step = tl.arange(0, QUERIES) // STEPS, first_step + tl.arange(0, QUERIES) % STEPS
     q_ok = ((member < MEMBERS) & (step < count))[:, None] & (d < DIM)
     q_cos, q_sin = rotation(rope, start + step, q_ok, d, DIM)
-    own = first_step + tl.arange(0, STEPS)
-    own_ok = ((own < count) & (split == 0))[:, None] & (d < DIM)
+    own = first_step + STEPS - FRESH + tl.arange(0, FRESH)
+    own_ok = ((own >= 0) & (own < count) & (split == 0))[:, None] & (d < DIM)
+    is_mine = (own >= first_step) & (own < count)
     cos, sin = rotation(rope, start + own, own_ok, d, DIM)
     oldest = tl.maximum(start + first_step - window + 1, 0) + split * KEYS
     if pages is not None:
         home = _locate(
-            table, table_stride, slot, kv_head, start + own, own < count, KV_HEADS, PAGE, DIM
+            table, table_stride, slot, kv_head, start + own, is_mine, KV_HEADS, PAGE, DIM
         )
         cached = oldest + tl.arange(0, KEYS)
         at = _locate(
@@ -173,8 +178,8 @@ def _attend(
     k = load_rotated(new_keys + own * WIDTH, own_ok, d, cos, sin, k_norm, eps, DIM)
     v = tl.load(new_keys + own[:, None] * WIDTH + KV_HEADS * DIM + d, own_ok, 0.0)
     if pages is not None:
-        tl.store(pages + home + d, k, own_ok)
-        tl.store(pages + home + VALUES + d, v, own_ok)
+        tl.store(pages + home + d, k, own_ok & is_mine[:, None])
+        tl.store(pages + home + VALUES + d, v, own_ok & is_mine[:, None])
 
     is_real = (member < MEMBERS) & (step < length)
     if IS_GATED:
@@ -191,9 +196,9 @@ def _attend(
         # Other programs store the earlier new steps, so derive those again rather than wait.
         while tl.max(own) >= tl.maximum(oldest - start, 0):
             age = step[:, None] - own[None, :]
-            visible = (age >= 0) & (age < window)
+            visible = (age >= 0) & (age < window) & (own >= 0)[None, :]
             top, total, mixed = accumulate(q, k, v, visible, top, total, mixed, DIM)
-            own -= STEPS
+            own -= FRESH
             own_ok = ((own >= 0) & (own < count))[:, None] & (d < DIM)
             cos, sin = rotation(rope, start + own, own_ok, d, DIM)
             k = load_rotated(new_keys + own * WIDTH, own_ok, d, cos, sin, k_norm, eps, DIM)

@@ -5,8 +5,13 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from tonearm.kernels import reference
 from tonearm.kernels.cuda.launch import launch, start_next_kernel, wait_for_inputs
-from tonearm.kernels.ops import Conv, Snake, Span
+from tonearm.kernels.cuda.matrices import load_factors
+from tonearm.kernels.ops import Conv, ResidualUnit, Snake, Span
+
+FUSED_WIDTHS = (96, 128, 192)
+Tile = tuple[int, int, int, int, int]  # rows, outputs and channels; warps and pipeline stages
 
 
 def swap_tail(x: Tensor, tails: Tensor, span: Span) -> Tensor:
@@ -40,34 +45,29 @@ def conv(
     snake: Snake | None = None,
     keep_sum: bool = True,
     dtype: torch.dtype | None = None,
+    unit: ResidualUnit | None = None,
 ) -> tuple[Tensor, Tensor]:
+    """With a unit, whose wide conv is `layer`, its inner snake and narrow conv come in between."""
     batch, length, channels = x.shape
     rows, width = batch * length, len(layer.weight)
     z = x.new_empty(batch, length, width, dtype=dtype)
     y = torch.empty_like(z) if snake and keep_sum else None
-    block_m, block_n, block_k, warps, stages = _tile(rows, width, channels)
+    tile = _unit_tile(width) if unit else _tile(rows, width, channels, layer.taps)
+    block_m, block_n, block_k, warps, stages = tile
+    main = 1 << block_n.bit_length() - 1
     launch(
         _conv,
         (triton.cdiv(rows, block_m) * triton.cdiv(width, block_n),),
-        x.contiguous(),
-        past,
-        layer.weight,
-        layer.bias,
+        *(x.contiguous(), past, layer.weight, layer.bias),
+        *_parameters(unit and unit.inner_snake),
+        *((unit.narrow.weight, unit.narrow.bias) if unit else (None, None)),
         None if residual is None else residual.contiguous(),
-        snake.frequency if snake else None,
-        snake.gain if snake else None,
-        y,
-        z,
-        rows,
-        length,
-        layer.taps,
-        layer.dilation,
-        layer.reach,
-        channels,
-        width,
+        *(*_parameters(snake), y, z, rows, length),
+        *(layer.taps, layer.dilation, layer.reach, channels, width),
         len(snake.gain) if snake else width,
         BLOCK_M=block_m,
-        BLOCK_N=block_n,
+        MAIN_N=main,
+        REST_N=block_n - main,
         BLOCK_K=block_k,
         FAST_SINE=x.is_cuda,
         num_warps=warps,
@@ -76,8 +76,20 @@ def conv(
     return z if y is None else y, z
 
 
-def _tile(rows: int, width: int, channels: int) -> tuple[int, int, int, int, int]:
-    """Block sizes along rows, outputs and channels, then warps and pipeline stages."""
+def residual_unit(
+    x: Tensor, z: Tensor, unit: ResidualUnit, past: Tensor | None, snake: Snake, keep_sum: bool
+) -> tuple[Tensor, Tensor]:
+    """With few channels a unit is bound by memory, and one program can hold them all."""
+    if x.shape[2] not in FUSED_WIDTHS:
+        return reference.residual_unit(x, z, unit, past, snake, keep_sum, conv)
+    return conv(z, unit.wide, past, residual=x, snake=snake, keep_sum=keep_sum, unit=unit)
+
+
+def _parameters(snake: Snake | None) -> tuple[Tensor | None, Tensor | None]:
+    return (snake.frequency, snake.gain) if snake else (None, None)
+
+
+def _tile(rows: int, width: int, channels: int, taps: int) -> Tile:
     block_k = 64 if channels % 64 == 0 else 32
     if width <= 16:
         return 128, 16, block_k, 4, 3
@@ -86,6 +98,10 @@ def _tile(rows: int, width: int, channels: int) -> tuple[int, int, int, int, int
     if width % 128 == 64:
         return 128, 64, block_k, 4, 4
     return 128, 128, block_k, 4, 3
+
+
+def _unit_tile(width: int) -> Tile:
+    return 128, width, 32, 8 if width > 96 else 4, 3
 
 
 @triton.jit
@@ -99,12 +115,29 @@ def _sine(x: tl.tensor, FAST: tl.constexpr) -> tl.tensor:
     return x
 
 
+@triton.jit
+def _snake(
+    y: tl.tensor, frequency: tl.tensor, gain: tl.tensor, n: tl.tensor, FAST: tl.constexpr
+) -> tl.tensor:
+    wave = _sine(y * tl.load(frequency + n), FAST)
+    return y + tl.load(gain + n) * wave * wave
+
+
+@triton.jit
+def _biases(bias: tl.tensor, n: tl.tensor, width: int, BLOCK_M: tl.constexpr) -> tl.tensor:
+    return load_factors(bias, n, n < width, 0.0).broadcast_to(BLOCK_M, n.shape[1])
+
+
 @triton.jit(do_not_specialize=["rows", "length", "taps", "dilation", "reach"])
 def _conv(
     inputs: tl.tensor,
     past: tl.tensor,
     weight: tl.tensor,
     bias: tl.tensor,
+    inner_frequency: tl.tensor,
+    inner_gain: tl.tensor,
+    narrow: tl.tensor,
+    narrow_bias: tl.tensor,
     residual: tl.tensor,
     frequency: tl.tensor,
     gain: tl.tensor,
@@ -119,20 +152,25 @@ def _conv(
     width: int,
     period: int,
     BLOCK_M: tl.constexpr,
-    BLOCK_N: tl.constexpr,
+    MAIN_N: tl.constexpr,
+    REST_N: tl.constexpr,
     BLOCK_K: tl.constexpr,
     FAST_SINE: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
+    """A block is a power of two wide, so 96 or 192 outputs are held in two parts."""
     start_next_kernel(OVERLAP)
-    across = tl.cdiv(width, BLOCK_N)
+    across = tl.cdiv(width, MAIN_N + REST_N)
     m = (tl.program_id(0) // across * BLOCK_M + tl.arange(0, BLOCK_M))[:, None]
-    n = (tl.program_id(0) % across * BLOCK_N + tl.arange(0, BLOCK_N))[None, :]
+    first = tl.program_id(0) % across * (MAIN_N + REST_N)
+    parts = [first + tl.arange(0, MAIN_N)[None, :]]
+    if REST_N:
+        parts += [first + MAIN_N + tl.arange(0, REST_N)[None, :]]
     step = m % length
     past_row = (m // length + 1) * reach + step
+    totals = [_biases(bias, part, width, BLOCK_M) for part in parts]
     wait_for_inputs(OVERLAP)
 
-    y = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
     turns = tl.cdiv(channels, BLOCK_K)
     for turn in range(taps * turns):
         tap = turn // turns
@@ -144,20 +182,32 @@ def _conv(
         else:
             ok &= (step >= back) & (step - back < length)
         x = tl.load(source + c[None, :], ok & (c < channels)[None, :], 0.0)
-        columns = weight + (n * taps + tap) * channels + c[:, None]
-        y = tl.dot(x, tl.load(columns, (n < width) & (c < channels)[:, None], 0.0), y)
+        added = []
+        for i in tl.static_range(len(parts)):
+            columns = weight + (parts[i] * taps + tap) * channels + c[:, None]
+            w = tl.load(columns, (parts[i] < width) & (c < channels)[:, None], 0.0)
+            added += [tl.dot(x, w, totals[i])]
+        totals = added
 
-    at, inside = m * width + n, (m < rows) & (n < width)
-    if bias is not None:
-        y += tl.load(bias + n, n < width, 0.0).to(tl.float32)
-    if residual is not None:
-        y += tl.load(residual + at, inside, 0.0).to(tl.float32)
-    if sums is not None:
-        tl.store(sums + at, y, inside)
-    if gain is not None:
-        wave = _sine(y * tl.load(frequency + n % period), FAST_SINE)
-        y += tl.load(gain + n % period) * wave * wave
-    tl.store(out + at, y, inside)
+    if narrow is not None:
+        hidden = []
+        for i in tl.static_range(len(parts)):
+            bent = _snake(totals[i], inner_frequency, inner_gain, parts[i], FAST_SINE)
+            hidden += [bent.to(narrow.dtype.element_ty)]
+    for i in tl.static_range(len(parts)):
+        n, y = parts[i], totals[i]
+        if narrow is not None:
+            y = _biases(narrow_bias, n, width, BLOCK_M)
+            for j in tl.static_range(len(parts)):
+                y = tl.dot(hidden[j], tl.load(narrow + n * width + tl.trans(parts[j])), y)
+        at, inside = m * width + n, (m < rows) & (n < width)
+        if residual is not None:
+            y += tl.load(residual + at, inside, 0.0).to(tl.float32)
+        if sums is not None:
+            tl.store(sums + at, y, inside)
+        if gain is not None:
+            y = _snake(y, frequency, gain, n % period, FAST_SINE)
+        tl.store(out + at, y, inside)
 
 
 @triton.jit(do_not_specialize=["spans", "span_stride", "length", "rate", "reach"])

@@ -119,15 +119,16 @@ def _sample(
     IS_LONG: tl.constexpr = VOCABULARY > BLOCK_V
     row, ids = tl.program_id(0), tl.arange(0, BLOCK_V)
     draw, source = draws + row * draw_stride, all_logits + row * VOCABULARY
-    wait_for_inputs(OVERLAP)
-
-    if seen is not None:
-        seen += tl.load(owners + row * owner_stride) * VOCABULARY
-    held, noise = _load(source, seen, draw, ids, VOCABULARY), _gumbel(draw, salt, ids)
+    noise = _gumbel(draw, salt, ids)  # No kernel of ours writes the draws.
     temperature = tl.load(draw + TEMPERATURE).to(tl.float32, bitcast=True)
     sharpness = 1 / tl.where(temperature > 0, temperature, 1.0)
     top_k = tl.maximum(tl.load(draw + TOP_K), 1)
     top_p = tl.load(draw + TOP_P).to(tl.float32, bitcast=True)
+    wait_for_inputs(OVERLAP)
+
+    if seen is not None:
+        seen += tl.load(owners + row * owner_stride) * VOCABULARY
+    held = _load(source, seen, draw, ids, VOCABULARY)
 
     top = -INFINITY
     for at in range(0, VOCABULARY, BLOCK_V):

@@ -8,11 +8,10 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from tonearm.kernels.ops import Ops
+from tonearm.kernels.ops import Ops, ResidualUnit
 from tonearm.models.ace_step.config import FRAME_SAMPLES, LATENT, VaeConfig
 from tonearm.nn.conv import (
     Block,
-    ResidualUnit,
     SnakeStack,
     load_conv,
     load_snake,

@@ -8,7 +8,7 @@ import torch
 
 from tonearm.audio.clip import Audio
 from tonearm.errors import Error, ModelError
-from tonearm.kernels.ops import NO_TOKEN, Draw, Ops
+from tonearm.kernels.ops import LONG_CONTEXT, NO_TOKEN, Draw, Ops
 from tonearm.models.chat import MAX_CONTEXT
 from tonearm.models.lfm3_audio import modes
 from tonearm.models.lfm3_audio.config import FRAME_SAMPLES, RATE, Config
@@ -30,7 +30,14 @@ from tonearm.models.lfm3_audio.stages import (
 )
 from tonearm.runtime.pool import Pool
 from tonearm.runtime.sampling import Sampling
-from tonearm.runtime.stage import SPAN_COLUMNS, Stage, power_of_two, runner_for, span_row
+from tonearm.runtime.stage import (
+    SPAN_COLUMNS,
+    Stage,
+    power_of_two,
+    powers_of_two,
+    runner_for,
+    span_row,
+)
 from tonearm.runtime.waits import Admit, Call, Ints, Loop, Reach, Steps, Work
 
 TOKENS_AT_ONCE = 8  # in a streamed reply
@@ -83,8 +90,11 @@ class Engine:
         self._read = Stage(stages.read, runner, READ_SLICE * rows)
         self._report = Stage(stages.report, runner, MAX_CHUNK * max_batch)
         self._decode = Stage(stages.decode, runner, MAX_CHUNK * 4 * rows)
-        self._tokens = Loop(Stage(stages.token, runner, max_batch), self._token_rows, max_batch + 1)
-        self._frames = Loop(Stage(stages.frame, runner, max_batch), self._frame_rows, max_batch + 1)
+        self._token, self._frame = (
+            Stage(f, runner, max_batch) for f in (stages.token, stages.frame)
+        )
+        self._tokens = Loop(self._token, self._token_rows, max_batch + 1)
+        self._frames = Loop(self._frame, self._frame_rows, max_batch + 1)
         # By slot: the row of its run's first step, and the seed and number of that frame's order.
         self._per_pass = config.codebooks // config.passes
         frame_columns = ORDER + config.codebooks + self._per_pass * len(Draw)
@@ -120,6 +130,18 @@ class Engine:
             self._frames.leave(slot)
             self.places.leave(context)
 
+    def rehearse(self) -> Steps:
+        for length in (16, 32, 64, HEAR_SLICE):
+            yield from self._hear.rehearse(_hearing_columns(length), length)
+        for context in (0, LONG_CONTEXT):
+            for length in powers_of_two(16, READ_SLICE):
+                yield from self._read.rehearse(length * self.stages.log.shape[2], length, context)
+            for stage, rows in ((self._token, self._token_row), (self._frame, self._frame_row)):
+                yield from stage.rehearse(rows.shape[1] - SPAN_COLUMNS, context=context)
+        for length in powers_of_two(1, MAX_CHUNK):
+            yield from self._decode.rehearse(1, length)
+        yield from self._report.rehearse(1, TOKENS_AT_ONCE)
+
     def _feed(
         self, slot: int, prompt: Ints, start: int, end: int, clips: Mapping[int, Clip]
     ) -> Steps:
@@ -154,7 +176,7 @@ class Engine:
                 [[len(features)], features.view(np.int32).ravel()], dtype=np.int32
             )
             length = min(max(16, power_of_two(count)), HEAR_SLICE)
-            row = span_row(slot, clip.start + first, count, data, 1 + (length + 1) * STRIDE * MELS)
+            row = span_row(slot, clip.start + first, count, data, _hearing_columns(length))
             yield Call(self._hear, row, length)
             parts.append(self.stages.heard[slot, :count].clone())
         clip.embeddings = torch.cat(parts)[clip.warm_up :]
@@ -281,6 +303,10 @@ class Engine:
         order = modes.shuffle(self._seeds[slots], self._orders[slots] + steps, books)
         rows[:, SPAN_COLUMNS + ORDER :][:, :books] = order
         return rows
+
+
+def _hearing_columns(length: int) -> int:
+    return 1 + (length + 1) * STRIDE * MELS
 
 
 def _stepped(rows: Ints, steps: Ints, first_draw: int) -> Ints:

@@ -54,7 +54,7 @@ class Backbone:
     def embed(self, slots: Tensor, frame_token: int) -> Tensor:
         """A slot is a token and then a frame's codes, which count only if the token says so."""
         tokens, codes = slots[..., 0], slots[..., 1:].clamp(min=0)
-        frames = F.embedding(codes + self.offsets, self.frames).sum(-2)
+        frames = self.frames[codes + self.offsets].sum(-2)
         words = look_up(self.head.weight, tokens.clamp(min=0), frames.dtype)
         return torch.where(tokens[..., None] == frame_token, frames, words)
 

@@ -92,6 +92,9 @@ class Synthesizer:
             with suppress(Error):  # The model is closing, which frees them all.
                 self.jobs.submit([(Job(lambda: None), steps(self._engine))])
 
+    def warm_up(self) -> None:
+        self.jobs.run([self.load().rehearse()])
+
     def close(self) -> None:
         with self._lock:
             self.jobs.close()

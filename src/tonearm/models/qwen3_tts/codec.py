@@ -6,12 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from tonearm.kernels.ops import Conv, Ops
+from tonearm.kernels.ops import Conv, Ops, ResidualUnit
 from tonearm.models.qwen3_tts.config import Config, DecoderConfig
 from tonearm.nn.conv import (
     Block,
     ConvNeXt,
-    ResidualUnit,
     SnakeStack,
     Tails,
     load_conv,
@@ -58,7 +57,7 @@ class Decoder:
 
     def __call__(self, ops: Ops, codes: Tensor, caches: Sequence[State], tails: Tails) -> Tensor:
         # The end code and the frames that follow it are decoded too, and cut off afterwards.
-        x = F.embedding(codes.clamp(0, self.codebook_size - 1) + self.offsets, self.table).sum(2)
+        x = self.table[codes.clamp(0, self.codebook_size - 1) + self.offsets].sum(2)
         x = ops.conv(x, self.pre_conv, tails.swap(self.pre_conv, x))[0]
         x = self.transformer(ops, ops.linear(x, self.narrow), tails.span, caches)
         x = ops.linear(x, self.widen, norm=self.norm)

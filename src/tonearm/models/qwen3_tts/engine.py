@@ -9,10 +9,10 @@ from torch import Tensor
 
 from tonearm.audio.clip import Audio, Samples
 from tonearm.errors import Error, ModelError
-from tonearm.kernels.ops import NO_TOKEN, Draw, Ops
+from tonearm.kernels.ops import LONG_CONTEXT, NO_TOKEN, Draw, Ops
 from tonearm.models.qwen3_tts.config import Config
 from tonearm.models.qwen3_tts.networks import MAX_POSITIONS, MAX_PROMPT, Networks
-from tonearm.models.qwen3_tts.prompt import Prompt
+from tonearm.models.qwen3_tts.prompt import CODES, TEXT, Prompt
 from tonearm.models.qwen3_tts.stages import (
     FRAME_COLUMNS,
     MAX_CHUNK,
@@ -24,13 +24,20 @@ from tonearm.models.qwen3_tts.stages import (
 from tonearm.models.speech import Take
 from tonearm.runtime.pool import Pool
 from tonearm.runtime.sampling import Sampling
-from tonearm.runtime.stage import SPAN_COLUMNS, Stage, power_of_two, runner_for, span_row
+from tonearm.runtime.scheduler import CROWD
+from tonearm.runtime.stage import (
+    SPAN_COLUMNS,
+    Stage,
+    power_of_two,
+    powers_of_two,
+    runner_for,
+    span_row,
+)
 from tonearm.runtime.waits import NEVER, Admit, Call, Ints, Loop, Reach, Steps, Work
 from tonearm.text.pieces import Piece
 from tonearm.text.tokenizer import Tokenizer
 
-PREFILL_SLICE = 256  # rows
-MAX_STREAMED_CHUNK = 16  # frames
+LEAST_SLICE, PREFILL_SLICE = 16, 256  # rows
 MIN_FRAMES = 2  # The end is banned before this, as in Qwen's own code.
 LIVE_IDS = 160  # The length assumed for text that is still arriving: room for 160 s.
 
@@ -63,15 +70,15 @@ class Engine:
         self.pool = Pool(device, max_batch, MAX_POSITIONS, runner.forget, cache)
         self.stages = Stages(config, networks, ops, self.pool)
         is_cpu = device.type == "cpu"
-        self._chunk = MAX_STREAMED_CHUNK if is_cpu else MAX_CHUNK  # More would only cost memory.
+        self._chunk = MAX_CHUNK // 2 if is_cpu else MAX_CHUNK  # More would only cost memory.
         self._prefill = Stage(self.stages.prefill, runner, PREFILL_SLICE * (1 if is_cpu else 8))
-        self._first_frame = Stage(self.stages.first_frame, runner, max_batch)
-        self._decode = Stage(self.stages.decode, runner, MAX_CHUNK * (1 if is_cpu else 8))
-        next_frame = Stage(self.stages.next_frame, runner, max_batch)
-        self._frames = Loop(next_frame, self._frame_rows, max_batch + 1)
-        # By slot: its row at step 0, and the text id that goes beside each frame.
+        self._first_frame = Stage(self.stages.first_frame, runner, min(max_batch, CROWD))
+        self._decode = Stage(self.stages.decode, runner, MAX_CHUNK * (1 if is_cpu else 16))
+        self._next_frame = Stage(self.stages.next_frame, runner, max_batch)
+        self._frames = Loop(self._next_frame, self._frame_rows, max_batch + 1)
+        # By slot: its row at step 0, and the text id that each step reads.
         self._rows = np.zeros((max_batch + 1, SPAN_COLUMNS + FRAME_COLUMNS), np.int32)
-        self._text = np.zeros((max_batch + 1, MAX_PROMPT + 1), np.int32)
+        self._text = np.zeros((max_batch + 1, MAX_PROMPT + 2), np.int32)
 
     def speak(self, take: Take, script: Script) -> Steps:
         while True:
@@ -105,6 +112,15 @@ class Engine:
         finally:
             self.pool.release(slot)
 
+    def rehearse(self) -> Steps:
+        for length in powers_of_two(1, MAX_CHUNK):
+            yield from self._decode.rehearse(1, length)
+        for length in powers_of_two(LEAST_SLICE, PREFILL_SLICE):
+            yield from self._prefill.rehearse(length * (CODES + self.config.codebooks), length)
+        yield from self._first_frame.rehearse(FRAME_COLUMNS)
+        for context in (0, LONG_CONTEXT):
+            yield from self._next_frame.rehearse(FRAME_COLUMNS, context=context)
+
     def _read(self, piece: Piece) -> tuple[list[int], bool]:
         is_complete = piece.is_complete  # Before the text, which may be growing.
         # Punctuation at the end of unfinished text can still merge with what follows it.
@@ -112,28 +128,31 @@ class Engine:
         return self.tokenizer.encode(text), is_complete
 
     def _begin(self, slot: int, take: Take, script: Script, rows: Ints) -> Steps:
-        """Prefill the prompt and draw the first frame."""
+        """Prefill the prompt. In a crowd, launches are shared as far as can be."""
+        is_crowded = self.pool.in_use > CROWD
         if (embedding := script.prompt.casting.embedding) is not None:
             self.stages.speakers[slot].copy_(torch.from_numpy(embedding), non_blocking=True)
         if script.codec_state:
             torch._foreach_copy_([t[slot] for t in self.stages.codec_state], script.codec_state)
         for start in range(0, len(rows), PREFILL_SLICE):
             part = rows[start : start + PREFILL_SLICE]
-            length = max(16, power_of_two(len(part)))
+            length = max(4 * LEAST_SLICE if is_crowded else LEAST_SLICE, power_of_two(len(part)))
             row = span_row(slot, start, len(part), part, length * part.shape[1])
             yield Call(self._prefill, row, length)
 
         draws = (sampling.row(take.seed) for sampling in (script.talker, script.predictor))
         self._rows[slot] = np.concatenate([[slot, len(rows) - 1, 1, 0], *draws])
         self._text[slot] = self.config.ids.text_pad
-        yield Call(self._first_frame, self._frame_rows(*np.array([[slot], [0]], np.int32))[0])
-        self._frames.steps[slot] = 1
+        self._text[slot, 0] = rows[-1, TEXT]
+        if not is_crowded:
+            yield Call(self._first_frame, self._frame_rows(*np.array([[slot], [0]], np.int32))[0])
+            self._frames.steps[slot] = 1
 
     def _frame_rows(self, slots: Ints, steps: Ints) -> Ints:
         rows = self._rows[slots]
         rows[:, 1] += steps
         data = rows[:, SPAN_COLUMNS:]
-        data[:, TEXT_ID] = self._text[slots, np.clip(steps - 1, 0, MAX_PROMPT)]
+        data[:, TEXT_ID] = self._text[slots, np.minimum(steps, MAX_PROMPT + 1)]
         data[:, TALKER_DRAW + Draw.STEP] = data[:, PREDICTOR_DRAW + Draw.STEP] = steps
         may_end = steps >= (NEVER if self._is_random else MIN_FRAMES)
         data[:, TALKER_DRAW + Draw.BANNED] = np.where(may_end, NO_TOKEN, self.config.ids.eos)
@@ -149,16 +168,14 @@ class Engine:
                 built = script.prompt.build(text, is_complete)
                 assert built
                 queue = built[1]
-                self._text[slot, : len(queue)] = queue
+                self._text[slot, 1 : 1 + len(queue)] = queue
                 final = (
                     min(room, take.frame_limit(len(text), self._is_random)) if is_complete else room
                 )
                 # Padding may only follow the end of the text, so unfinished text holds frames back.
                 limit = final if is_complete else min(final, 1 + len(queue))
             # A chunk of at most all that came before is ready in time at twice the pace of speech.
-            length = (
-                min(power_of_two(sent), MAX_STREAMED_CHUNK) if take.is_streamed else self._chunk
-            )
+            length = min(power_of_two(sent), self._chunk) if take.is_streamed else self._chunk
             goal = min(sent + length, limit)
             if frames.steps[slot] < goal and not frames.has_ended[slot]:
                 yield Reach(frames, slot, goal, limit)

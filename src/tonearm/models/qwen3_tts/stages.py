@@ -36,17 +36,23 @@ class Stages:
         self.codec_state = [*slot_tensors(self.codec_caches), *self.tails.values()]
 
     def prefill(self, span: Span, data: Tensor) -> Outputs:
-        """Read a slice of the prompt, and keep the last row's hidden state for `first_frame`."""
-        talker = self.networks.talker
+        """Read a slice of the prompt.
+
+        Either stage can draw the first frame: `first_frame` from the last row's hidden state, or
+        `next_frame` by reading that row again, as the frame before the first.
+        """
+        talker, slots = self.networks.talker, span.slots.long()
         rows = data.unflatten(1, (-1, CODES + self.config.codebooks))[:, : span.length]
         x = talker.embed(self.ops, rows[..., TEXT], rows[..., CODES:])
-        x += self.speakers[span.slots, None].where(rows[..., SPEAKER, None] > 0, 0)
+        x += self.speakers[slots, None].where(rows[..., SPEAKER, None] > 0, 0)
         x = talker.transformer(self.ops, x, span, self.talker_caches)
-        self.hidden[span.slots] = x[torch.arange(len(x), device=x.device), span.counts - 1]
+        last = torch.arange(len(x), device=x.device), (span.counts - 1).long()
+        self.hidden[slots] = x[last]
+        self.codes[slots, -1] = (rows[last][:, CODES:] - self.offsets).int()
+        self.seen.index_fill_(0, slots, 0)
         return []
 
     def first_frame(self, span: Span, data: Tensor) -> Outputs:
-        self.seen.index_fill_(0, span.slots.long(), 0)
         self._draw_frame(self.hidden[span.slots], span, data)
         return []
 
@@ -56,8 +62,7 @@ class Stages:
         last = self.codes[span.slots, data[:, TALKER_DRAW + Draw.STEP] - 1]
         x = talker.embed(self.ops, data[:, TEXT_ID], last.clamp(min=0) + self.offsets)
         x = talker.transformer(self.ops, x[:, None], span, self.talker_caches)
-        first = self._draw_frame(x[:, 0], span, data)[:, 0]
-        return [first == self.config.ids.eos]
+        return [self._draw_frame(x[:, 0], span, data) == self.config.ids.eos]
 
     def decode(self, span: Span, data: Tensor) -> Outputs:
         """The codes and samples of the frames that start at the one that `data` names."""
@@ -67,6 +72,7 @@ class Stages:
         return [codes, self.networks.decoder(self.ops, codes, self.codec_caches, tails)]
 
     def _draw_frame(self, x: Tensor, span: Span, data: Tensor) -> Tensor:
+        """Returns the frame's first code."""
         ops, talker, predictor = self.ops, self.networks.talker, self.networks.predictor
         draws = data[:, TALKER_DRAW:PREDICTOR_DRAW]
         codes = data.new_empty(len(data), self.config.codebooks)
@@ -77,4 +83,4 @@ class Stages:
         predictor(ops, hidden, first, data[:, PREDICTOR_DRAW:], codes)
         self.codes[span.slots, draws[:, Draw.STEP]] = codes
         self.seen[span.slots, codes[:, 0]] = draws[:, Draw.STEP] + 1
-        return codes
+        return codes[:, 0]

@@ -123,6 +123,9 @@ class Synthesizer:
         engine = self.load()
         self._jobs.submit([(take, engine.speak(take, script)) for take in takes])
 
+    def warm_up(self) -> None:
+        self._jobs.run([self.load().rehearse()])
+
     def close(self) -> None:
         with self._load_lock:
             self._jobs.close()

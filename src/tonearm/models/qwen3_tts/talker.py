@@ -1,5 +1,7 @@
 """The talker, which picks each frame's first code, and the predictor, which picks the rest."""
 
+from functools import cache
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -46,7 +48,7 @@ class Talker:
     def embed(self, ops: Ops, text: Tensor, codes: Tensor) -> Tensor:
         """An input is the sum of a text id's projection and of some rows of the code table."""
         words = F.embedding(text, self.text_table).to(self.code_table.dtype)
-        sounds = F.embedding(codes, self.code_table).sum(-2)
+        sounds = self.code_table[codes].sum(-2)
         hidden = ops.linear(words, self.text_in, activation="silu")
         return ops.linear(hidden, self.text_out, residual=sounds)
 
@@ -86,6 +88,7 @@ class Predictor:
             x = ops.sample(logits, draws, index, out[:, index], self.tables[index])[:, None]
 
 
+@cache
 def _spans(batch: int, steps: int, device: torch.device) -> Tensor:
     """The rows of the span that starts at each step. The first takes two inputs, the rest one."""
     numbers = torch.arange(max(batch, steps), dtype=torch.int32, device=device)

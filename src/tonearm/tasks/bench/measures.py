@@ -29,7 +29,9 @@ def peak_gigabytes(gpu: str | None) -> float:
     if gpu:
         import torch
 
-        return torch.cuda.max_memory_reserved(gpu) / 1e9
+        from tonearm.runtime.stretch import mapped
+
+        return (torch.cuda.max_memory_reserved(gpu) + mapped.total()) / 1e9
     if sys.platform == "win32":
         import psutil
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from tonearm.cli.console import device_option, kv_cache_option, weights_option
+from tonearm.cli.console import load_options
 
 LABELS = {
     "load_s": "load, s",
@@ -39,9 +39,7 @@ LABELS = {
 @click.option("--duration", type=float, help="Of a song, or of a recording to transcribe.")
 @click.option("--takes", type=click.IntRange(1), help="[default: 8 on a GPU, else 1]")
 @click.option("--runs", type=click.IntRange(1), default=5, show_default=True)
-@device_option
-@weights_option
-@kv_cache_option
+@load_options
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 def bench(model: str | None, as_json: bool, **options: Any) -> None:
     """Time a model from the catalog. Large ones get random weights, and need no download."""

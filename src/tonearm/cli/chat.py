@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import tonearm
-from tonearm.cli.console import device_option, kv_cache_option, weights_option
+from tonearm.cli.console import load_options, pop_load_options
 from tonearm.files import user_path, write_errors
 
 if TYPE_CHECKING:
@@ -38,9 +38,7 @@ HELP = "{} a line or /audio FILE. Ctrl-C interrupts a reply, and Ctrl-D leaves."
 @click.option("--max-frames", type=int, help="Of its speech, 80 ms each.  [default: 2048]")
 @click.option("--temperature", type=float, help="Of the speech.  [default: 1]")
 @click.option("--text-temperature", type=float, help="[default: 0]")
-@device_option
-@weights_option
-@kv_cache_option
+@load_options
 def chat(
     text: str | None,
     audio: tuple[str, ...],
@@ -49,14 +47,10 @@ def chat(
     listen: bool | None,
     pause: float | None,
     barge_in: bool | None,
-    device: str | None,
-    weights: str | None,
-    kv_cache: str | None,
     **options: Any,
 ) -> None:
     """Talk with a model, hands-free or by typing. Given TEXT or --audio, reply and leave."""
     from tonearm.audio.play import Loudspeaker
-    from tonearm.models.catalog import LoadOptions
     from tonearm.tasks.talk import Talk
 
     given: list[Any] = [*map(Path, audio), *([] if text is None else [text])]
@@ -74,7 +68,7 @@ def chat(
         Loudspeaker().close()  # Fail before the download if there is none.
 
     with (
-        tonearm.Assistant(model, LoadOptions(device, weights, kv_cache=kv_cache)) as loaded,
+        tonearm.Assistant(model, pop_load_options(options)) as loaded,
         loaded.chat(**options) as conversation,
         Talk(conversation, _printer(output), plays=plays, **hearing) as talk,
     ):

@@ -6,13 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import tonearm
-from tonearm.cli.console import (
-    device_option,
-    kv_cache_option,
-    progress_bars,
-    refuse_overwriting,
-    weights_option,
-)
+from tonearm.cli.console import load_options, progress_bars, refuse_overwriting
 
 if TYPE_CHECKING:
     from tonearm.models.music import Progress
@@ -108,9 +102,7 @@ def _interval(context: click.Context, option: click.Parameter, text: str | None)
 @click.option("--planner", help="0.6b, 1.7b, 4b or a folder.  [default: 1.7b]")
 @click.option("--lora", metavar="PATH", help="A PEFT folder, or a ComfyUI or LoKr file.")
 @click.option("--lora-strength", type=float, help="[default: 1]")
-@device_option
-@weights_option
-@kv_cache_option
+@load_options
 def compose(output: str, **options: Any) -> None:
     """Make a song from CAPTION, or edit one. Each take's recipe is saved as OUT.json."""
     from tonearm.files import check_writable

@@ -4,12 +4,27 @@ import logging
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from tonearm.errors import Error
 from tonearm.files import user_path
+
+if TYPE_CHECKING:
+    from tonearm.models.catalog import LoadOptions
+
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+
+
+def together(*options: Decorator) -> Decorator:
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
 
 device_option = click.option("--device", help="cpu, cuda, cuda:1 or mps.  [default: the best one]")
 weights_option = click.option(
@@ -18,6 +33,13 @@ weights_option = click.option(
 kv_cache_option = click.option(
     "--kv-cache", help="fp32 or bf16.  [default: bf16, unless the weights are fp32]"
 )
+load_options = together(device_option, weights_option, kv_cache_option)
+
+
+def pop_load_options(options: dict[str, Any]) -> "LoadOptions":
+    from tonearm.models.catalog import LoadOptions
+
+    return LoadOptions(**{n: options.pop(n, None) for n in ("device", "weights", "kv_cache")})
 
 
 class StandardErrorHandler(logging.Handler):

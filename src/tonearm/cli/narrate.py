@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import tonearm
-from tonearm.cli.console import device_option, refuse_overwriting, weights_option
+from tonearm.cli.console import device_option, pop_load_options, refuse_overwriting, weights_option
 from tonearm.cli.speech_options import resolve_options, script_line, speech_options
 from tonearm.files import user_path
 
@@ -43,8 +43,6 @@ LOG_SECONDS = 30  # between lines of progress, where there is no terminal
 @weights_option
 def narrate(book: str, output: str | None, dry_run: bool, **options: Any) -> None:
     """Read BOOK aloud: EPUB, HTML, Markdown or text. Run it again to resume, or after an edit."""
-    from tonearm.models.catalog import LoadOptions
-
     if output is None and not dry_run:
         raise tonearm.Error("Name the output with -o, such as -o book.m4b.")
     for written in filter(None, (output, options["subtitles"])):
@@ -54,9 +52,9 @@ def narrate(book: str, output: str | None, dry_run: bool, **options: Any) -> Non
             raise tonearm.Error("Give either --no-check or --check-model, not both.")
         options["check"] = check_model
     contents = _read(book, *map(options.pop, ("encoding", "title", "author", "cover")))
-    resolve_options(options, options["device"])
-    model, redo, device, weights = map(options.pop, ("model", "redo", "device", "weights"))
-    with tonearm.Speaker(model, LoadOptions(device, weights)) as tts:
+    resolve_options(options)
+    redo = options.pop("redo")
+    with tonearm.Speaker(options.pop("model"), pop_load_options(options)) as tts:
         narration = tonearm.Narration(contents, output or "book.m4b", tts, **options)
         if dry_run:
             return _print_script(narration.report(), bool(options["cast"]))

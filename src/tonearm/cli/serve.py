@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from tonearm.cli.console import device_option, kv_cache_option, weights_option
+from tonearm.cli.console import load_options
 from tonearm.errors import Error
 
 
@@ -77,9 +77,7 @@ def _pairs(context: click.Context, option: click.Parameter, pairs: tuple[str, ..
     "--max-batch", type=int, help="Streams that a model runs at once; 1 keeps seeds exact."
 )
 @click.option("--random-weights", is_flag=True, help="Download nothing and make noise, for timing.")
-@device_option
-@weights_option
-@kv_cache_option
+@load_options
 def serve(ray: str | None, replicas: int | None, **options: Any) -> None:
     """Serve OpenAI's audio and Realtime APIs, songs and Wyoming, and a studio for the browser."""
     from tonearm.server.settings import Settings

@@ -8,13 +8,7 @@ from typing import Any
 import click
 
 import tonearm
-from tonearm.cli.console import (
-    device_option,
-    kv_cache_option,
-    progress_bars,
-    refuse_overwriting,
-    weights_option,
-)
+from tonearm.cli.console import load_options, pop_load_options, progress_bars, refuse_overwriting
 from tonearm.cli.speech_options import resolve_options, script_line, speech_options
 
 
@@ -36,9 +30,7 @@ from tonearm.cli.speech_options import resolve_options, script_line, speech_opti
 @click.option("--predictor-top-p", type=float, help="For a frame's later codes.")
 @click.option("--feed", metavar="whole|streamed", help="How the model is given the text.")
 @click.option("--max-frames", type=int, help="Cut the speech after this many 80 ms frames.")
-@device_option
-@weights_option
-@kv_cache_option
+@load_options
 def speak(
     text: str | None,
     file: str | None,
@@ -46,9 +38,6 @@ def speak(
     output: str | None,
     model: str | None,
     dry_run: bool,
-    device: str | None,
-    weights: str | None,
-    kv_cache: str | None,
     **options: Any,
 ) -> None:
     """Speak TEXT, a file, or standard input (-). Without -o, play it aloud."""
@@ -57,15 +46,10 @@ def speak(
         raise tonearm.Error("Standard output is a terminal; pipe it, or name a file with -o.")
     if output:
         refuse_overwriting(output, [file, options["clone"], options["pronunciations"]])
-    resolve_options(options, device)
-
-    from tonearm.models.catalog import LoadOptions
+    resolve_options(options)
 
     # Unlike `tonearm.load`, this reads no weights until the request has passed its checks.
-    with (
-        tonearm.Speaker(model, LoadOptions(device, weights, kv_cache=kv_cache)) as tts,
-        progress_bars() as bars,
-    ):
+    with tonearm.Speaker(model, pop_load_options(options)) as tts, progress_bars() as bars:
         if dry_run:
             for piece in tts.preview(text, **options):
                 click.echo(script_line(piece, bool(options["cast"])))

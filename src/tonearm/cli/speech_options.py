@@ -1,14 +1,14 @@
 """The options that `speak` and `narrate` share."""
 
-from collections.abc import Callable
 from typing import Any
 
 import click
 
 import tonearm
+from tonearm.cli.console import together
 from tonearm.errors import Error
 
-_OPTIONS = (
+speech_options = together(
     click.option("--encoding", help="The text's encoding.  [default: detected]"),
     click.option("-m", "--model", help="A name from `tonearm models list`, a hub id or a path."),
     click.option("--voice", help="A saved voice or one of the model's, such as ryan."),
@@ -35,13 +35,7 @@ _OPTIONS = (
 )
 
 
-def speech_options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
-
-
-def resolve_options(options: dict[str, Any], device: str | None) -> None:
+def resolve_options(options: dict[str, Any]) -> None:
     """Turn those that are files or pairs into what the library takes."""
     from tonearm.text.pronunciations import parse_pairs
     from tonearm.text.reading import read_file
@@ -59,7 +53,7 @@ def resolve_options(options: dict[str, Any], device: str | None) -> None:
     elif options["voice"] is not None:
         raise Error("Give either --voice or --clone, not both.")
     else:
-        options["voice"] = tonearm.Voice.from_audio(clone, text, device=device)
+        options["voice"] = tonearm.Voice.from_audio(clone, text, device=options["device"])
 
 
 def script_line(piece: Any, has_cast: bool) -> str:

@@ -14,13 +14,7 @@ import click
 
 import tonearm
 from tonearm import Error
-from tonearm.cli.console import (
-    device_option,
-    kv_cache_option,
-    progress_bars,
-    refuse_overwriting,
-    weights_option,
-)
+from tonearm.cli.console import load_options, pop_load_options, progress_bars, refuse_overwriting
 from tonearm.files import check_writable, user_path, write_errors
 
 log = logging.getLogger(__name__)
@@ -45,9 +39,7 @@ MICROPHONE_RATE = 16_000
 @click.option("--width", type=int, help="Characters in a subtitle's line.  [default: 42]")
 @click.option("--lines", type=int, help="Lines in a subtitle.  [default: 2]")
 @click.option("--seconds", type=float, help="The longest that a subtitle stays.  [default: 7]")
-@device_option
-@weights_option
-@kv_cache_option
+@load_options
 def transcribe(
     files: tuple[str, ...],
     model: str | None,
@@ -55,9 +47,6 @@ def transcribe(
     format: str | None,
     live: bool,
     no_vad: bool,
-    device: str | None,
-    weights: str | None,
-    kv_cache: str | None,
     **options: Any,
 ) -> None:
     """Write down the speech in audio or video files, or in standard input (-)."""
@@ -65,6 +54,7 @@ def transcribe(
     from tonearm.models.transcription import TranscriptionRequest
     from tonearm.tasks.loading import default_whisper
 
+    loading = pop_load_options(options)
     options["vad"] = False if no_vad else None
     options = {name: value for name, value in options.items() if value is not None}
     limits = {name: options.pop(name) for name in CUE_OPTIONS if name in options}
@@ -76,14 +66,14 @@ def transcribe(
         raise Error("--live prints the plain text of one input; leave out the other outputs.")
     outputs = _Outputs(files, None if output == "-" else output, format, limits, request.words)
 
-    model = model or default_whisper(device, request.translate)
+    model = model or default_whisper(loading.device, request.translate)
     family = resolve(model).family
     if family not in ("whisper", "lfm3_audio"):
         raise Error(f"{model} cannot transcribe; choose whisper or lfm3-audio.")
     if family != "whisper" and (others := options.keys() - ({} if live else {"language", "vad"})):
         raise Error(f"{model} has no {min(others)} setting; leave it out.")
     sources = [sys.stdin.buffer if file == "-" else file for file in files]
-    with tonearm.load(model, device=device, weights=weights, kv_cache=kv_cache) as loaded:
+    with tonearm.load(model, **vars(loading)) as loaded:
         if live:
             return _listen(loaded, sources, options)
         with progress_bars() as bars:

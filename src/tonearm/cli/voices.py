@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import tonearm
-from tonearm.cli.console import device_option, weights_option
+from tonearm.cli.console import device_option, pop_load_options, weights_option
 
 replace_option = click.option("--replace", is_flag=True, help="If the name is taken.")
 language_option = click.option("--language", help="A code or name, such as en or German.")
@@ -76,11 +76,9 @@ def add(
 @replace_option
 @device_option
 @weights_option
-def design(model: str, device: str | None, weights: str | None, **options: Any) -> None:
+def design(model: str, **options: Any) -> None:
     """Make up a voice from a description, and save it so that it stays one person."""
-    from tonearm.models.catalog import LoadOptions
-
-    with tonearm.Speaker(model, LoadOptions(device, weights)) as speaker:
+    with tonearm.Speaker(model, pop_load_options(options)) as speaker:
         tonearm.voices.design(speaker=speaker, **options)
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 from onnx import NodeProto, helper, numpy_helper
+from onnx.utils import Extractor
 
 from tonearm.errors import Error
 
@@ -26,9 +27,12 @@ def rewrite(path: Path) -> tuple[bytes, bytes]:
     if {entry.name for entry in graph.input} - {"sid"} != _INPUTS or len(upsamplings) < 2:
         raise Error(f"{path} is an ONNX model, but not a Piper voice.")
     nodes = _lift_convs(graph, _feed_noise(graph))
-    cut = helper.make_tensor_value_info(upsamplings[1].input[0], onnx.TensorProto.FLOAT, None)
-    head = _part(model, nodes, list(graph.input), cut)
-    tail = _part(model, nodes, [cut], graph.output[0])
+    inputs, cut = [entry.name for entry in graph.input], upsamplings[1].input[0]
+    del graph.node[:], graph.value_info[:]
+    graph.node.extend(nodes)
+    graph.value_info.append(helper.make_tensor_value_info(cut, onnx.TensorProto.FLOAT, None))
+    head = Extractor(model).extract_model(inputs, [cut])
+    tail = Extractor(model).extract_model([cut], [graph.output[0].name])
     helper.set_model_props(tail, {"halo": str(_halo(tail.graph))})
     return head.SerializeToString(), tail.SerializeToString()
 
@@ -106,23 +110,6 @@ def _lift_conv(node: NodeProto, weight: onnx.TensorProto) -> None:
             attribute.ints[:] = [0, attribute.ints[0], 0, attribute.ints[1]]
         elif attribute.ints:
             attribute.ints.insert(0, int(attribute.name != "output_padding"))
-
-
-def _part(
-    model: onnx.ModelProto,
-    nodes: list[NodeProto],
-    inputs: list[onnx.ValueInfoProto],
-    output: onnx.ValueInfoProto,
-) -> onnx.ModelProto:
-    """A model of only the nodes and weights that lead from `inputs` to `output`."""
-    given, needed, kept = {entry.name for entry in inputs}, {output.name}, []
-    for node in reversed(nodes):
-        if needed.intersection(node.output) - given:
-            kept.append(node)
-            needed.update(node.input)
-    weights = [tensor for tensor in model.graph.initializer if tensor.name in needed]
-    graph = helper.make_graph(kept[::-1], "voice", inputs, [output], weights)
-    return helper.make_model(graph, ir_version=model.ir_version, opset_imports=model.opset_import)
 
 
 def _halo(graph: onnx.GraphProto) -> int:

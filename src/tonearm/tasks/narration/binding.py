@@ -10,7 +10,6 @@ from collections.abc import Container
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
 
 from tonearm.audio.encode import FORMATS, Encoder, Format, Tags, nearest_rate, splice
 from tonearm.cores import usable_cores
@@ -109,9 +108,11 @@ class Binder:
         with write_errors(path):
             if self._output.is_folder:
                 self._place_chapters(parts)
-            else:
+            elif self._is_spliced:
                 with write_atomically(path, self._store.folder) as file:
-                    self._join(parts, file)
+                    splice(parts, file, self._format, self._tags(0))
+            else:
+                _copy_whole(parts[0], path, self._store.folder)
             for outdated in set(self._folder.glob("*.encoded")).difference(parts):
                 outdated.unlink()
 
@@ -150,12 +151,6 @@ class Binder:
         times = (chapter[:2] for chapter in self._timeline.times())
         return Tags(names, book.cover, [(t, *span) for t, span in zip(titles, times, strict=True)])
 
-    def _join(self, parts: list[Path], file: BinaryIO) -> None:
-        if self._is_spliced:
-            return splice(parts, file, self._format, self._tags(0))
-        with parts[0].open("rb") as whole:
-            return shutil.copyfileobj(whole, file)
-
     def _place_chapters(self, parts: list[Path]) -> None:
         """In a folder that exists, only ours are replaced."""
         path, staging = self._output.path, self._folder / "staging"
@@ -163,8 +158,7 @@ class Binder:
         staging.mkdir()
         names = [file.name for file in self._output.files(len(parts))]
         for part, name in zip(parts, names, strict=True):
-            with write_atomically(staging / name) as file:
-                self._join([part], file)
+            _copy_whole(part, staging / name)
         listing = self._folder / "placed"  # Its files' names are those of the last run's chapters.
         listing.mkdir(exist_ok=True)
         for name in names:
@@ -172,13 +166,13 @@ class Binder:
         if not path.exists():
             staging.rename(path)
         for file_path in sorted(staging.glob("*")):
+            # A move is a copy onto another disk, and on Windows onto an older file.
             shutil.move(file_path, path / file_path.name, _copy_whole)
         for name in {entry.name for entry in listing.iterdir()}.difference(names):
             (path / name).unlink(missing_ok=True)
             (listing / name).unlink()
 
 
-def _copy_whole(source: str, target: str) -> None:
-    """A move is a copy onto another disk, and on Windows onto an older file."""
-    with write_atomically(target) as file, Path(source).open("rb") as whole:
+def _copy_whole(source: PathLike, target: PathLike, scratch: Path | None = None) -> None:
+    with write_atomically(target, scratch) as file, Path(source).open("rb") as whole:
         shutil.copyfileobj(whole, file)

@@ -7,7 +7,8 @@ from support.tools import shared, voiced
 
 import tonearm
 from tonearm.audio.decode import read_audio
-from tonearm.tasks.activity import RATE, Detector, Scorer, speech_spans
+from tonearm.models.silero import RATE, Scorer
+from tonearm.tasks.activity import Detector, speech_spans
 
 
 @pytest.fixture(scope="module")

@@ -86,7 +86,7 @@ async def make(service: Service, order: Any, folder: Path, brake: Brake) -> list
 
 def _sound_of(file: BinaryIO, progress: Brake) -> tuple[bytes, float]:
     """With its seconds. An order is held whole, so of a large file only the sound is kept."""
-    from tonearm.tasks.activity import RATE  # These import torch.
+    from tonearm.models.silero import RATE  # These import torch.
     from tonearm.tasks.windows import Sound
 
     sound, size = Sound(file), file.seek(0, 2)

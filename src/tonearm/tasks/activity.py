@@ -12,7 +12,6 @@ from tonearm.audio.clip import Samples
 from tonearm.models.options import number
 from tonearm.models.silero import FRAME, RATE, Scorer
 
-__all__ = ["FRAME", "RATE", "Detector", "Edge", "Scorer", "speech_spans"]
 HYSTERESIS = 0.15  # Speech goes on until its probability is this far under the threshold.
 
 
@@ -46,7 +45,6 @@ class Detector:
         self._start: int | None = None
         self._quiet_since: int | None = None
         self.is_speaking = False
-        self.scores = np.zeros(0, np.float32)  # of the frames that the last `add` completed
 
     @property
     def settled(self) -> int:
@@ -56,8 +54,8 @@ class Detector:
 
     def add(self, samples: Samples, is_last: bool = False) -> list[Edge]:
         self._heard += len(samples)
-        self.scores = self._scorer.add(samples, is_last)
-        edges = [edge for score in self.scores.tolist() for edge in self._judge(score)]
+        scores = self._scorer.add(samples, is_last).tolist()
+        edges = [edge for score in scores for edge in self._judge(score)]
         return edges + self._end(self._heard) if is_last else edges
 
     def _judge(self, score: float) -> list[Edge]:

@@ -15,8 +15,8 @@ from tonearm.audio.clip import Audio, Samples
 from tonearm.audio.decode import Encoded, name_of, read_chunks
 from tonearm.audio.pauses import BLOCK, loudness
 from tonearm.errors import Error
+from tonearm.models.silero import FRAME, RATE, Scorer
 from tonearm.models.voice import MIN_SECONDS, checked_transcript
-from tonearm.tasks.activity import FRAME, RATE, Scorer
 from tonearm.tasks.transcript import Word
 from tonearm.tasks.transcription import Transcriber
 from tonearm.tasks.windows import MAX_SECONDS

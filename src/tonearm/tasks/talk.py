@@ -14,7 +14,8 @@ from tonearm.audio.pauses import SILENCE
 from tonearm.audio.play import PERIOD, Loudspeaker, Microphone
 from tonearm.models.chat import Event
 from tonearm.models.options import number
-from tonearm.tasks.activity import RATE, Detector
+from tonearm.models.silero import RATE
+from tonearm.tasks.activity import Detector
 from tonearm.tasks.assistant import Chat
 
 AHEAD = 0.3  # Text is shown this many seconds before the audio that follows it.

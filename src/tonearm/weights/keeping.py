@@ -11,28 +11,22 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Protocol, runtime_checkable
 
 import torch
 from torch import Tensor
 
 from tonearm.errors import Error
 from tonearm.files import cache_folder, write_atomically
+from tonearm.weights.stored import StoredTensors
 from tonearm.weights.tensors import Source
 
 FORMAT = 1  # Raise this when the layout or the rounding in `quantised` changes.
 SOURCES = "sources.json"
 
 
-@runtime_checkable
-class OnDisk(Protocol):
-    path: object  # its place in a checkpoint
-    paths: list[Path]  # the files that it reads
-
-
 def file_for(source: Source, matrix: object) -> Path | None:
     """Where the matrix that is so described is kept. Random or adapted ones are not."""
-    if not isinstance(source, OnDisk):
+    if not isinstance(source, StoredTensors):
         return None
     paths = tuple(str(path.resolve()) for path in source.paths)
     folder = _prepared(cache_folder() / "quantised" / _state(paths), paths)

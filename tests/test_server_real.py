@@ -169,6 +169,12 @@ def test_word_times_come_with_or_without_brackets(server, said, name):
     assert times == sorted(times)
 
 
+@pytest.mark.parametrize("route", ["transcriptions", "translations", "alignments"])
+def test_a_missing_file_is_named(server, route):
+    reply = server.http.post(f"/v1/audio/{route}", json={"text": "Hello.", "file": None})
+    assert refusal(reply, param="file") == "The file is missing."
+
+
 def test_open_webuis_json_upload_works(server, said):
     body = {"input_audio": {"data": b64(as_file(said[FIRST], "mp3")), "format": "wav"}}
     assert plain(server.http.post("/v1/audio/transcriptions", json=body).json()["text"]) == plain(

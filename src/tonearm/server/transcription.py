@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, Literal
 
 from fastapi import APIRouter, Request, Response
+from pydantic import AliasChoices, Field
 
 from tonearm.models.transcription import OPTIONS, TranscriptionRequest
 from tonearm.models.whisper.languages import NAMES
@@ -51,16 +52,18 @@ class Hints(Body):
         return options
 
 
-class Upload(Hints):
-    file: Recording = also("file", "input_audio", "audio")
+class Recorded(Body):
+    file: Recording = Field(validation_alias=AliasChoices("file", "input_audio", "audio"))
+
+
+class Upload(Recorded, Hints):
     response_format: Literal["json", "text", "srt", "vtt", "verbose_json", "diarized_json"] = "json"
     timestamp_granularities: list[Literal["segment", "word"]] = []  # noqa: RUF012
     stream: bool = False
     known_speaker_names: list[str] = []  # noqa: RUF012
 
 
-class Alignment(Body):
-    file: Recording = also("file", "input_audio", "audio")
+class Alignment(Recorded):
     text: str
     model: str | None = None
     language: str | None = None
@@ -83,7 +86,6 @@ async def create_translation(request: Request) -> Response:
 async def create_alignment(request: Request) -> Response:
     """When each word of the text is said. A low confidence means that it is not."""
     service, body = exchange_of(request).service, await read(request, Alignment)
-    _require_file(body.file)
     service.check_length(len(body.text), "text")
     model = await in_thread(partial(_aligner, service.directory, body))
     async with service.models.hold(model) as aligner:
@@ -108,7 +110,6 @@ def _aligner(directory: Directory, body: Alignment) -> Model:
 async def _transcribe(request: Request, task: str) -> Response:
     exchange, body = exchange_of(request), await read(request, Upload)
     service, format = exchange.service, body.response_format
-    _require_file(body.file)
     if format == "diarized_json" or body.known_speaker_names or "diarize" in (body.model or ""):
         raise Refusal("tonearm does not label speakers.", param="response_format")
     if "word" in body.timestamp_granularities and format in ("json", "text"):
@@ -122,7 +123,9 @@ async def _transcribe(request: Request, task: str) -> Response:
         options["words"] = True
     if body.stream:
         return event_stream(_events(deltas(service, body.model, body.file, options)), exchange.id)
-    transcript = await transcribe(service, body.model, body.file, options)
+    async with listener(service, body.model, options) as model:
+        transcript = await with_brake(model.transcribe, body.file, **options)
+    service.metrics.heard.inc(transcript.duration or 0)
     if format in PLAIN_TYPES:
         return await _plain(transcript, format)
     if format == "verbose_json":
@@ -143,13 +146,6 @@ async def listener(service: Service, name: str | None, options: Json) -> AsyncIt
         raise Refusal(f"{model.name} has no {min(extra)} setting; leave it out.", param="model")
     async with service.models.hold(model) as loaded:
         yield loaded
-
-
-async def transcribe(service: Service, name: str | None, audio: Any, options: Json) -> Transcript:
-    async with listener(service, name, options) as model:
-        transcript: Transcript = await with_brake(model.transcribe, audio, **options)
-    service.metrics.heard.inc(transcript.duration or 0)
-    return transcript
 
 
 async def deltas(
@@ -180,11 +176,6 @@ async def _events(texts: AsyncGenerator[str, None]) -> AsyncGenerator[Json, None
             said.append(text)
             yield {"type": "transcript.text.delta", "delta": text}
     yield {"type": "transcript.text.done", "text": "".join(said)}
-
-
-def _require_file(file: object) -> None:
-    if file is None:
-        raise Refusal("The file is missing.", param="file")
 
 
 async def _plain(transcript: Transcript, format: str) -> Response:

@@ -98,6 +98,25 @@ def test_openais_other_fields_are_named_as_ignored_if_they_ask_nothing_of_the_re
     assert set(reply.headers["x-ignored-fields"].split(", ")) == set(idle)
 
 
+def test_a_field_that_is_named_as_ignored_changes_nothing_though_the_library_has_it(server):
+    chat = {"messages": [user("Hi.")], "max_completion_tokens": 5, "seed": 3}
+    upload = {"model": "talker", "file": b64(SAID)}
+    for route, body, answer, others in [
+        ("chat/completions", chat, "choices", dict(system="Shout.", speech=True, max_tokens=1)),
+        ("audio/transcriptions", upload, "text", dict(translate=True, words=True, brief=True)),
+    ]:
+        plain, reply = (server.http.post(f"/v1/{route}", json=body | more) for more in ({}, others))
+        assert set(reply.headers["x-ignored-fields"].split(", ")) == set(others)
+        assert reply.json().get(answer) == plain.json()[answer]
+
+
+def test_a_job_that_declines_translation_needs_no_model_that_translates(server):
+    order = {"model": "talker", "file": b64(SAID), "translate": False}
+    path = server.http.post("/v1/transcripts", json=order).headers["location"]
+    eventually(lambda: server.http.get(path).json()["status"] in ("completed", "failed"))
+    assert server.http.get(path).json()["error"] is None
+
+
 def test_a_later_turn_is_given_the_earlier_reply_exactly(server, prompts):
     with loaded(server, "talker").chat(max_tokens=14, max_frames=14, seed=3) as chat:
         list(chat.send("Hello.")), list(chat.send("And then?"))

@@ -4,7 +4,6 @@ import io
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from dataclasses import fields
 from functools import partial
 from typing import Any, BinaryIO, Literal
 
@@ -12,7 +11,6 @@ from fastapi import APIRouter, Request, Response
 from pydantic import field_validator
 
 from tonearm.audio.packing import Packer
-from tonearm.models.chat import ChatRequest
 from tonearm.server.bodies import Body, Recording, VoiceName, also, documented, exchange_of, read
 from tonearm.server.dialogue import Dialogue, Line, check_voice, limits, refuse_tools
 from tonearm.server.directory import Model
@@ -25,6 +23,7 @@ from tonearm.server.threads import ENCODERS, in_thread
 
 router = APIRouter(tags=["chat"])
 MAX_MESSAGES = 2000
+SETTINGS = ("max_frames", "context", "seed", "text_temperature", "text_top_p", "text_top_k")
 # OpenAI's fields that promise something of the reply, and so must not just be ignored.
 UNSUPPORTED = (
     *("stop", "response_format", "logprobs", "top_logprobs", "logit_bias"),
@@ -95,7 +94,7 @@ async def create_completion(request: Request) -> Response:
     model = service.directory.find(body.model, "conversation")
     system, lines = await _history(service, model.name, body.messages)
     options = {"system": system or None, **limits(body.limit, "audio" in body.modalities)}
-    options |= body.pick([field.name for field in fields(ChatRequest)])
+    options |= body.pick(SETTINGS)
     reply = _Reply(exchange, model, lines, options, wish.format.removesuffix("16"))
     head = {"id": new_id("chatcmpl"), "created": int(time.time()), "model": model.name}
     if body.stream:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from fastapi import APIRouter, Request, Response
 from pydantic import AliasChoices, Field
 
-from tonearm.models.transcription import OPTIONS, TranscriptionRequest
+from tonearm.models.transcription import TranscriptionRequest
 from tonearm.models.whisper.languages import NAMES
 from tonearm.server.bodies import Body, Recording, also, documented, exchange_of, read
 from tonearm.server.directory import Directory, Model
@@ -40,7 +40,7 @@ class Hints(Body):
 
     def options(self) -> Json:
         """For the library. Among several languages it detects the one that is spoken."""
-        options = self.pick(OPTIONS)
+        options = self.pick(["language", "temperature", "beam_size", "seed", "vad"])
         if len(self.languages) == 1:
             options.setdefault("language", self.languages[0])
         terms = ", ".join(filter(None, [*self.keywords, self.hotwords]))

@@ -238,6 +238,28 @@ def test_pieces_are_kept_by_settings_and_checked_later_without_being_made_again(
     assert narrate().made == 0
 
 
+@pytest.mark.parametrize(
+    ("model", "voice_name", "file"),
+    [
+        (dict(files=("a.onnx",)), None, "a.onnx"),
+        (dict(files=("config.json",), packed=("a.gguf",)), None, "a.gguf"),
+        (dict(files=("model.safetensors",)), None, "model-00002-of-00002.safetensors"),
+        (dict(family="kokoro", folder=None), "AF_mine", "kokoro/af_mine.bin"),
+        (dict(family="kokoro"), "af_mine", "voices/af_mine.bin"),
+    ],
+)
+def test_pieces_are_made_again_if_a_models_file_changes_under_its_name(
+    narrate, voice, tmp_path, monkeypatch, model, voice_name, file
+):
+    monkeypatch.setenv("TONEARM_HOME", str(tmp_path))
+    voice.speaker._checkpoint = replace(voice.speaker._checkpoint, **{"folder": tmp_path} | model)
+    (tmp_path / file).parent.mkdir(exist_ok=True)
+    (tmp_path / file).write_text("first")
+    assert [narrate(voice=voice_name).made for _ in range(2)] == [5, 0]
+    (tmp_path / file).write_text("another")
+    assert narrate(voice=voice_name).made == 5
+
+
 def test_a_full_disk_is_an_error_that_keeps_the_pieces_and_the_old_book(
     narrate, tmp_path, monkeypatch
 ):

@@ -1,7 +1,7 @@
 """Where one model's files are, on this machine or on the hub, and opening them."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
@@ -54,6 +54,13 @@ class Checkpoint:
         from tonearm.weights.gguf.layouts import open_package
 
         return open_package([folder / name for name in self.packed])
+
+    def paths_in(self, folder: Path) -> Iterator[Path]:
+        """All that it may read there, with the shards that stand for a safetensors file."""
+        for path in (folder / name for name in self.packed or self.files):
+            yield path
+            if path.suffix == ".safetensors":
+                yield from sorted(path.parent.glob(f"{path.stem}-*-of-*.safetensors"))
 
     def local_folder(self) -> Place:
         """Like `open`, with no download."""

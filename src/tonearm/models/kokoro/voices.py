@@ -36,11 +36,15 @@ def language_of(name: str) -> str:
     return ACCENTS[name[0]][:2]
 
 
-def available(checkpoint: Checkpoint) -> list[str]:
-    """The published ones, and any others in the user's folder or the model's."""
+def own_files(checkpoint: Checkpoint) -> list[Path]:
+    """Those in the user's folder or the model's."""
     folders = [data_folder() / "kokoro"]
     folders += [checkpoint.folder / "voices"] if checkpoint.folder else []
-    own = sorted(path.stem for folder in folders for path in folder.glob("*.bin"))
+    return [path for folder in folders for path in folder.glob("*.bin")]
+
+
+def available(checkpoint: Checkpoint) -> list[str]:
+    own = sorted(path.stem for path in own_files(checkpoint))
     return list(dict.fromkeys([*PUBLISHED, *filter(NAME.fullmatch, own)]))
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from tonearm.errors import Error
+from tonearm.models.kokoro import voices as kokoro
 from tonearm.models.voice import Voice
 from tonearm.tasks.designed_voice import SAMPLE_SIZE
 from tonearm.tasks.roles import Role, diction_of, language_of
@@ -63,9 +64,11 @@ def identity(role: Role) -> str:
     """Of all that decides how a text sounds. Speed does not, being applied to finished takes."""
     checkpoint, request = role.checkpoint, role.request
     model: list[object] = [checkpoint.repo, checkpoint.revision, checkpoint.files]
-    if checkpoint.folder:  # Its files can change under the same name.
-        found = [path for name in checkpoint.files if (path := checkpoint.folder / name).exists()]
-        model += [(path.stat().st_size, path.stat().st_mtime_ns) for path in found]
+    # Unlike those in the hub's cache, the user's files can change under the same name.
+    paths = list(checkpoint.paths_in(checkpoint.folder)) if checkpoint.folder else []
+    if checkpoint.family == "kokoro":
+        paths += [p for p in kokoro.own_files(checkpoint) if p.stem == str(request.voice).lower()]
+    model += [(path.stat().st_size, path.stat().st_mtime_ns) for path in paths if path.exists()]
     settings = {
         option.name: _contents(value) if isinstance(value, Voice) else value
         for option in fields(request)

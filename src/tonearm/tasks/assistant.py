@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator
 from itertools import islice, pairwise
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,7 @@ from tonearm.models.lfm3_audio.features import RATE
 from tonearm.models.lfm3_audio.prompts import LANGUAGES
 from tonearm.models.options import number, string
 from tonearm.tasks import windows
+from tonearm.tasks.closable import Closable
 from tonearm.tasks.speech import Speaker
 from tonearm.tasks.transcript import Segment, Transcript
 from tonearm.tasks.windows import FRAME_SECONDS, Window
@@ -87,7 +88,7 @@ class Assistant(Speaker):
         return np.asarray(self._model.encode(Audio(samples, 24_000)))
 
 
-class Chat:
+class Chat(Closable):
     """It keeps what it has read between turns, and batches with other conversations."""
 
     def __init__(self, conversation: Conversation) -> None:
@@ -136,12 +137,6 @@ class Chat:
 
     def close(self) -> None:
         self._conversation.end()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
 
 def _names_a_recording(text: str) -> bool:

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from tonearm.models.options import number
 from tonearm.models.silero import RATE
 from tonearm.tasks.activity import Detector
 from tonearm.tasks.assistant import Chat
+from tonearm.tasks.closable import Closable
 
 AHEAD = 0.3  # Text is shown this many seconds before the audio that follows it.
 PAUSE, PADDING, LONGEST_TURN = 0.6, 0.2, 120  # seconds
@@ -26,7 +27,7 @@ ECHO_MARGIN = 2  # A voice must be this much louder than the echo is expected to
 ECHO_MEMORY, ECHO_DELAY = round(10 / PERIOD), round(0.5 / PERIOD)
 
 
-class Talk:
+class Talk(Closable):
     """Replies run on a thread of its own, which gives `show` each event as it is played.
 
     An empty event ends each reply, with `is_cut` if that was broken off. A turn ends after
@@ -114,12 +115,6 @@ class Talk:
 
     def close(self) -> None:
         self._resources.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def _is_echo(self, samples: Samples) -> bool:
         """Whether it is no louder than what is playing has lately been at the microphone."""

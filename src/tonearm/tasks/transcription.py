@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
@@ -23,6 +23,7 @@ from tonearm.runtime.handle import Job
 from tonearm.runtime.jobs import POLL_SECONDS
 from tonearm.runtime.waits import Steps
 from tonearm.tasks import known_text, live_transcription
+from tonearm.tasks.closable import Closable
 from tonearm.tasks.passages import SURE, Passage, hear
 from tonearm.tasks.transcript import Segment, Transcript, Word
 from tonearm.tasks.windows import FRAME_SECONDS, Recording, Sound, Window, as_audio, pack, scored
@@ -33,7 +34,7 @@ Timed = TypeVar("Timed", Segment, Word)
 Progress = Callable[[float], None]
 
 
-class Transcriber:
+class Transcriber(Closable):
     """Its methods take the fields of `TranscriptionRequest` as keyword options.
 
     `progress` is given the share that is done, and can raise to stop the work.
@@ -127,12 +128,6 @@ class Transcriber:
 
     def close(self) -> None:
         self._model.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def _request(self, options: dict[str, Any]) -> TranscriptionRequest:
         request = self._model.accept(TranscriptionRequest.parse(options))

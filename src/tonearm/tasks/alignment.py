@@ -6,7 +6,7 @@ import unicodedata
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from tonearm.models.options import string
 from tonearm.models.wav2vec2.listener import Listener
 from tonearm.models.wav2vec2.network import HOP, RATE
 from tonearm.models.wav2vec2.trellis import Trellis
+from tonearm.tasks.closable import Closable
 from tonearm.tasks.cues import one_line
 from tonearm.tasks.edges import fill_in, fit_to_sound
 from tonearm.tasks.loading import load
@@ -71,7 +72,7 @@ def model_for(text: str, language: str | None = None) -> str:
     return WAV2VEC2.name if is_mostly_latin(text) and evidence >= 0 else "whisper"
 
 
-class Aligner:
+class Aligner(Closable):
     """Safe to share among threads."""
 
     def __init__(self, checkpoint: Checkpoint, options: LoadOptions) -> None:
@@ -125,12 +126,6 @@ class Aligner:
 
     def close(self) -> None:
         self._model.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
 
 def _language(name: str | None) -> str:

@@ -4,7 +4,7 @@ import logging
 import secrets
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from tonearm.models.catalog import Checkpoint, LoadOptions
 from tonearm.models.music import PLANNER_DEFAULTS, SOURCE_TASKS, Progress, SongRequest
 from tonearm.models.options import SAMPLING, Limits, given, number, refuse
 from tonearm.models.plan import CODES_PER_SECOND, MIN_SECONDS, PLAN_FIELDS, Plan
+from tonearm.tasks.closable import Closable
 from tonearm.tasks.song import Input, Recipe, Song
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ WRITING = ("seed", *SAMPLING, *(name for name in PLANNER_DEFAULTS if name.endswi
 RENDERING = asdict(SongRequest()).keys() - {"task", "use_planner", *PLANNER_DEFAULTS}
 
 
-class Composer:
+class Composer(Closable):
     """Safe to share between threads, whose songs are planned in the same batches.
 
     Methods take the fields of `Plan` and of `SongRequest` as keyword options.
@@ -190,12 +191,6 @@ class Composer:
     def close(self) -> None:
         """Stop all requests, and give back weights, graphs and pools."""
         self._studio.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def _settle(self, order: Recipe) -> tuple[Recipe, bool]:
         """With this model and its defaults, and whether the planner has work to do."""

@@ -6,7 +6,7 @@ import threading
 from collections.abc import AsyncGenerator, AsyncIterable, Generator, Iterable
 from contextlib import closing
 from dataclasses import replace
-from typing import Any, BinaryIO, Self
+from typing import Any, BinaryIO
 from weakref import WeakSet
 
 from tonearm.audio.clip import Audio
@@ -17,6 +17,7 @@ from tonearm.models.catalog import QWEN_FAMILIES, Checkpoint, LoadOptions, resol
 from tonearm.models.options import refuse
 from tonearm.models.speech import SpeechRequest, Synthesizer
 from tonearm.tasks import choice, voices
+from tonearm.tasks.closable import Closable
 from tonearm.tasks.designed_voice import DesignedVoice
 from tonearm.tasks.roles import Role, check_language
 from tonearm.tasks.utterance import Progress, Utterance
@@ -27,7 +28,7 @@ log = logging.getLogger(__name__)
 Text = str | Iterable[str]
 
 
-class Speaker:
+class Speaker(Closable):
     """Safe to share: calls from several threads or tasks run in the same batches.
 
     Every method takes the fields of `SpeechRequest` as keyword options.
@@ -158,12 +159,6 @@ class Speaker:
                 utterance.abort(Error("The model is closed."))
             while self._synthesizers:
                 self._synthesizers.popitem()[1].close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def _utter(self, text: Any, options: dict[str, Any], iterators: Any = Iterable) -> Utterance:
         if isinstance(text, iterators) and not isinstance(text, str | bytes):

@@ -33,10 +33,8 @@ def _files(part: Checkpoint) -> Iterator[Path]:
     if not folder:  # Files arrive in order, so the first tells where all will be.
         first = try_to_load_from_cache(part.repo, names[0], revision=part.revision)
         folder = Path(first).parents[names[0].count("/")] if isinstance(first, str) else None
-    for path in (folder / name for name in names) if folder else ():
-        yield path
-        if path.suffix == ".safetensors":
-            yield from path.parent.glob(f"{path.stem}-*-of-*.safetensors")
+    if folder:
+        yield from part.paths_in(folder)
 
 
 def _size(paths: Iterable[Path], since: float = 0) -> int:

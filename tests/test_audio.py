@@ -8,6 +8,7 @@ import pytest
 from support.tools import shared, voiced
 
 from tonearm import Audio, Error, Voice
+from tonearm.audio.clip import to_pcm
 from tonearm.audio.decode import read_audio, read_live
 from tonearm.audio.encode import FORMATS, Encoder, Format, open_output
 
@@ -211,3 +212,14 @@ def test_tags_that_are_not_utf8_do_not_stop_a_recording(tmp_path):
     tone(1).save(tmp_path / "a.wav")
     data, tags = (tmp_path / "a.wav").read_bytes(), b"LIST\x12\0\0\0INFOINAM\x06\0\0\0caf\xe9s\0"
     assert read_audio(data.replace(b"data", tags + b"data", 1), 2).duration == 1
+
+
+def test_pcm_is_rounded_to_the_nearest_even_step_and_clipped():
+    halves = (np.arange(-70_000, 70_000) / 65_536).astype("f4")  # Every step and every tie.
+    loud = np.array([127, 128, 129, 384, 385, 1e9, np.inf], "f4")
+    samples = np.concatenate(
+        [halves, np.nextafter(halves, 2), np.nextafter(halves, -2), loud, -loud]
+    )
+    for shaped in (samples, samples.reshape(2, -1).T, samples[:0]):
+        expected = np.rint(shaped.astype("f8") * 32768).clip(-32768, 32767).astype("<i2")
+        assert to_pcm(shaped) == expected.tobytes()

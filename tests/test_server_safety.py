@@ -16,6 +16,8 @@ from websockets.exceptions import ConnectionClosedError, InvalidStatus
 from websockets.sync.client import connect
 
 import tonearm
+from tonearm.models.qwen3_tts.synthesizer import Synthesizer
+from tonearm.models.speech import Reader
 from tonearm.server import exchange
 from tonearm.server.access import Access
 from tonearm.server.errors import Refusal
@@ -227,6 +229,35 @@ def test_a_client_that_stalls_loses_its_place(server, monkeypatch):
     monkeypatch.setattr(exchange, "STALL_SECONDS", 0.05)
     with closing(begin_upload(server, 100)) as connection:
         assert connection.getresponse().status == 408
+
+
+def test_a_client_that_stops_reading_loses_its_place(server, monkeypatch):
+    def flood(takes):
+        for take in takes:
+            for _ in range(200):
+                take.emit(chunk)
+
+    chunk = tonearm.Audio(np.zeros(24_000 * 4, "f4"), 24_000)
+    monkeypatch.setattr(Synthesizer, "prepare", lambda *_: Reader(24_000, 1, False, flood))
+    monkeypatch.setattr(exchange, "STALL_SECONDS", 0.2)
+    with closing(http.client.HTTPConnection("127.0.0.1", server.port)) as connection:
+        body = json.dumps({"input": "Hello.", "response_format": "pcm"})
+        connection.request("POST", "/v1/audio/speech", body)
+        reply = connection.getresponse()
+        assert reply.status == 200
+        eventually(server.is_idle)
+        with pytest.raises(http.client.IncompleteRead):
+            reply.read()
+
+
+def test_a_slow_model_is_not_taken_for_a_stalled_client(server, monkeypatch):
+    def dawdle(takes):
+        takes[0].emit(tonearm.Audio(np.zeros(100, "f4"), 24_000))
+        threading.Timer(0.7, takes[0].finish).start()
+
+    monkeypatch.setattr(Synthesizer, "prepare", lambda *_: Reader(24_000, 1, False, dawdle))
+    monkeypatch.setattr(exchange, "STALL_SECONDS", 0.2)
+    assert server.speech(response_format="pcm").content == bytes(200)
 
 
 def test_nothing_that_a_client_wrote_reaches_the_log_or_the_metrics(server, caplog):

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import logging
 import queue
+import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -16,7 +17,10 @@ from support.tools import engine_of, eventually, voiced
 import tonearm
 from tonearm import Audio, Voice
 from tonearm.models import speech
+from tonearm.models.catalog import LoadOptions
+from tonearm.models.qwen3_tts.synthesizer import Synthesizer
 from tonearm.runtime import device, pool, stage
+from tonearm.tasks.speech import Speaker
 
 TEXT = "When the rain stopped, we walked home."
 TEXTS = ["Yes.", TEXT, "A longer text, of the kind that needs another bucket. " * 3]
@@ -218,6 +222,55 @@ def test_async_streams_take_async_text_and_stop_when_cancelled(tts):
     assert_same(whole, tts.speak(TEXT, seed=1, max_frames=9))
     assert_same(live, tts.speak(TEXT, seed=1, max_frames=9, feed="streamed"))
     assert_pools_are_free(tts)
+
+
+def test_an_event_loop_is_woken_once_for_a_batch_of_chunks(ends, monkeypatch):
+    takes, calls = [], []
+    reader = speech.Reader(24000, 1, False, takes.extend)
+    monkeypatch.setattr(Synthesizer, "prepare", lambda *_: reader)
+
+    async def listen():
+        return [len(chunk.samples) async for chunk in ends.astream(TEXT)]
+
+    def perform():
+        for length, take in enumerate(takes, 1):
+            take.emit(Audio(np.zeros(length, "f4"), 24000))
+            take.finish()
+
+    async def main():
+        listeners = [asyncio.create_task(listen()) for _ in range(4)]
+        await asyncio.sleep(0)
+        listeners.pop(1).cancel()
+        loop = asyncio.get_running_loop()
+        call = loop.call_soon_threadsafe
+        monkeypatch.setattr(loop, "call_soon_threadsafe", lambda f: calls.append(call(f)))
+        with ThreadPoolExecutor() as scheduler:
+            scheduler.submit(perform).result()
+        return await asyncio.gather(*listeners)
+
+    assert asyncio.run(main()) == [[1], [3], [4]] and len(calls) == 1
+
+
+def test_only_a_loaded_models_own_voice_is_prepared_on_the_event_loop(checkpoint, monkeypatch):
+    is_on_loop, prepare = [], Synthesizer.prepare
+
+    def watched(*arguments):
+        is_on_loop.append(threading.current_thread() is caller)
+        return prepare(*arguments)
+
+    async def listen(**options):
+        assert [chunk async for chunk in tts.astream(TEXT, max_frames=1, **options)]
+
+    caller = threading.current_thread()
+    monkeypatch.setattr(Synthesizer, "prepare", watched)
+    with Speaker(checkpoint(), LoadOptions(weights="fp32")) as tts:
+        asyncio.run(listen())
+        tts.load()
+        asyncio.run(listen())
+        asyncio.run(listen(style="Calm."))
+    with tonearm.load(checkpoint("1.7B-Base"), weights="fp32") as tts:
+        asyncio.run(listen(voice=Voice.from_clip(Audio(voiced(3), 24000))))
+    assert is_on_loop == [False, True, False, False]
 
 
 def test_pieces_are_batched_and_joined_by_pauses_with_no_step(ends, monkeypatch):

@@ -15,6 +15,8 @@ from tonearm.files import PathLike
 
 Samples = NDArray[np.float32]
 MIN_RATE, MAX_RATE, MAX_CHANNELS = 1000, 768_000, 8
+_OFFSET = np.float32(384)
+_LIMITS = tuple(_OFFSET.view(np.int32) + np.int32(limit) for limit in (-32768, 32767))
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,9 +84,10 @@ def base64_flac(audio: Audio) -> str:
 
 def to_pcm(samples: Samples) -> bytes:
     """16 bits, little-endian."""
-    scaled = samples * np.float32(32768)
-    np.rint(scaled, out=scaled).clip(-32768, 32767, out=scaled)
-    return bytes(scaled.astype("<i2").tobytes())
+    # Each NumPy call hands over the GIL, so there are only two. Floats near 384 are 2**-15 apart,
+    # so the sum scales and rounds a sample, and leaves it in the low half of the float's bits.
+    bits = np.add(samples, _OFFSET, dtype=np.float32).view(np.int32)
+    return bits.clip(*_LIMITS, out=np.empty(bits.shape, "<i2"), casting="unsafe").tobytes()
 
 
 def from_pcm(pcm: bytes) -> Samples:

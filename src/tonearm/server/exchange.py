@@ -46,7 +46,9 @@ class Exchange:
         self.max_body = service.settings.max_upload * MEGABYTE if is_upload else MAX_JSON
         self._started, self._status, self._received = time.perf_counter(), 0, 0
         self._is_complete = False
-        self._patience = asyncio.timeout(None)  # It runs out when the client leaves.
+        self._patience = asyncio.timeout(None)  # It runs out when the client leaves or stalls.
+        self._sends: list[float] = []  # when each unfinished one began
+        self._is_stalled = False
         self._watcher: asyncio.Task[None] | None = None
         scope["exchange"] = self
 
@@ -79,14 +81,18 @@ class Exchange:
 
     async def _serve(self, app: ASGIApp) -> None:
         receive = self._receive_body if self._scope["type"] == "http" else self._receive
+        self._check_sends()
         try:
             async with self._patience:
                 await app(self._scope, receive, self._send_reply)
         except TimeoutError:
+            if self._scope["type"] == "http":
+                self._check_reading()
             if self._patience.expired():
                 raise ClientDisconnect from None
             raise
         finally:
+            self._timer.cancel()
             if self._watcher:
                 self._watcher.cancel()
             self._watcher = None
@@ -112,6 +118,24 @@ class Exchange:
         """Left alone, a handler would run to its end for a client that has gone."""
         await self._receive()
         if not self._is_complete:
+            self._give_up()
+
+    def _check_sends(self) -> None:
+        """One timer serves them all, since one for each would cost as much as the sending."""
+        waited = time.monotonic() - self._sends[0] if self._sends else 0
+        if waited < STALL_SECONDS:
+            loop = asyncio.get_running_loop()
+            self._timer = loop.call_later(STALL_SECONDS - waited, self._check_sends)
+        else:
+            self._is_stalled = True
+            self._give_up()
+
+    def _check_reading(self) -> None:
+        if self._is_stalled:
+            raise Refusal("The client stopped reading.", 408) from None
+
+    def _give_up(self) -> None:
+        if not self._patience.expired():
             self._patience.reschedule(0)
 
     async def _send_reply(self, message: Message) -> None:
@@ -123,17 +147,19 @@ class Exchange:
             self.service.metrics.first_byte.labels(self._route).observe(waited)
         elif message["type"] == "http.response.body":
             self._is_complete = not message.get("more_body")
+        self._check_reading()  # A handler may have a last word as it is cancelled.
+        self._sends.append(began := time.monotonic())
         try:
-            async with asyncio.timeout(STALL_SECONDS):
-                await self._send(message)
-        except TimeoutError:
-            raise Refusal("The client stopped reading.", 408) from None
+            await self._send(message)
+        finally:
+            self._sends.remove(began)
 
     async def _refuse(self, refusal: Refusal) -> None:
         can_explain = "websocket.http.response" in self._scope.get("extensions", {})
         if self._scope["type"] == "websocket" and not can_explain:
             return await self._send({"type": "websocket.close", "code": 1008})
-        return await refusal_reply(refusal)(self._scope, self._receive, self._send_reply)
+        async with asyncio.timeout(STALL_SECONDS):
+            return await refusal_reply(refusal)(self._scope, self._receive, self._send_reply)
 
     @property
     def _route(self) -> str:

@@ -2,7 +2,7 @@
 
 import math
 import tempfile
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass
 from functools import partial
@@ -58,16 +58,18 @@ async def create_speech(request: Request) -> Response:
 async def packed(
     chunks: AsyncGenerator[Audio, None], format: str, rate: int, file: BinaryIO | None = None
 ) -> Chunks:
-    async def run(work: Callable[[], bytes]) -> bytes:
-        """Plain samples cost less than the way to a thread and back."""
-        return work() if format == "pcm" else await in_thread(work, pool=ENCODERS)
-
+    is_plain = format == "pcm"  # That costs less than the way to a thread and back.
+    encode = partial(in_thread, pool=ENCODERS)
     with Packer(format, rate, file) as packer:
         async with aclosing(chunks):
             async for chunk in chunks:
-                if data := await run(partial(packer.add, chunk)):
+                if (
+                    data := packer.add(chunk)
+                    if is_plain
+                    else await encode(partial(packer.add, chunk))
+                ):
                     yield data
-        if data := await run(packer.finish):
+        if data := packer.finish() if is_plain else await encode(packer.finish):
             yield data
 
 

@@ -28,14 +28,16 @@ class Joiner:
         self._held: list[Audio] = []  # Codes whose samples are still inside the tempo filter.
 
     def add(self, piece: Piece, chunk: Audio) -> list[Audio]:
-        samples = chunk.resample(self._rate).samples  # A script's voices may differ in rate.
+        chunk = chunk.resample(self._rate)  # A script's voices may differ in rate.
+        samples = chunk.samples
         if self._has_pauses and piece is not self._piece and (self._piece or piece.pause):
             pause = piece.pause * (self._speed if piece.is_pause_given else 1)
             samples = np.concatenate([self._bridge(pause, samples[0]), samples])
         self._piece, self._last = piece, samples[-1]
         if self._tempo:
             samples = self._tempo.push(samples)
-        return self._release(Audio(samples, self._rate, chunk.codes))
+        is_same = samples is chunk.samples
+        return self._release(chunk if is_same else Audio(samples, self._rate, chunk.codes))
 
     def finish(self) -> list[Audio]:
         if self._piece is None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from tonearm.errors import Error
 from tonearm.models.catalog import Checkpoint, LoadOptions
 from tonearm.models.speech import Reader, SpeechRequest, Synthesizer, Take
+from tonearm.models.voice import Voice
 from tonearm.text.languages import is_foreign
 from tonearm.text.saying import Diction
 
@@ -21,6 +22,12 @@ class Role:
     def is_designed(self) -> bool:
         """Whether the model makes up another voice for each piece."""
         return self.checkpoint.name.lower().endswith("voicedesign")
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether the loaded model has this voice at hand. Kokoro reads each one from a file."""
+        is_made = isinstance(self.request.voice, Voice) or self.request.style
+        return not is_made and self.checkpoint.family != "kokoro"
 
     @property
     def has_other_takes(self) -> bool:

@@ -40,6 +40,7 @@ class Speaker:
         self._lock = threading.Lock()
         self._utterances: WeakSet[Utterance] = WeakSet()
         self._is_closed, self._process = False, os.getpid()
+        self._is_loaded = False
         name = model.strip().lower() if isinstance(model, str) else None
         self._family = name if name in QWEN_FAMILIES else None
         self._checkpoint = None if model is None or self._family else resolve(model)
@@ -52,6 +53,7 @@ class Speaker:
         """Fetch and read the checkpoint now. A family's is known only from a request."""
         if self._checkpoint:
             self._synthesizer(self._checkpoint).load()
+            self._is_loaded = True
         elif self._family:  # Fail now on a device or a precision that cannot be had.
             self._synthesizer(resolve(self._family))
 
@@ -180,6 +182,7 @@ class Speaker:
         narrator = others.pop(NARRATOR)
         checkpoint, synthesizer = narrator.checkpoint, narrator.synthesizer
         utterance = Utterance(synthesizer, narrator.request, texts, others=others, **how)
+        utterance.may_block = bool(others) or not (self._is_loaded and narrator.is_built_in)
         is_designed = narrator.is_designed and not request.max_frames
         if is_designed and (len(pieces := utterance.pieces) > 1 or "fragments" in how):
             if self._checkpoint:

@@ -2,8 +2,10 @@
 
 import asyncio
 import threading
+from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Mapping
 from contextlib import closing, suppress
+from functools import lru_cache
 from typing import Any
 
 from tonearm.audio.clip import Audio
@@ -19,6 +21,31 @@ from tonearm.text.script import NARRATOR, Script
 Progress = Callable[[float], None]
 # Pieces of one text that run at once. Each reserves about 90 MB on Qwen3-TTS.
 MAX_WAVE, MAX_STREAMED_WAVE = 128, 16
+
+
+class _Waker:
+    """Wakes an event loop once for a whole batch of chunks, since each call costs a system call."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop, self._is_called = loop, False
+        self._due: deque[asyncio.Future[None]] = deque()
+
+    def wake(self, sleeper: asyncio.Future[None]) -> None:
+        """From any thread."""
+        self._due.append(sleeper)
+        if not self._is_called:
+            self._is_called = True
+            with suppress(RuntimeError):  # The loop can close before a cancelled take has ended.
+                self._loop.call_soon_threadsafe(self._wake_all)
+
+    def _wake_all(self) -> None:
+        self._is_called = False
+        while self._due:
+            if not (sleeper := self._due.popleft()).done():
+                sleeper.set_result(None)
+
+
+_waker_of = lru_cache(maxsize=8)(_Waker)
 
 
 class Utterance:
@@ -41,6 +68,7 @@ class Utterance:
         self._synthesizer, self._request = synthesizer, request
         self._fragments, self._keeps_going = fragments, keeps_going
         self.prepare = synthesizer.prepare
+        self.may_block = True  # Whether `prepare` may take too long for an event loop.
         self._others = others or {}
         synthesizers = [synthesizer, *(role.synthesizer for role in self._others.values())]
         self._size = min(model.piece_size for model in synthesizers)
@@ -78,20 +106,20 @@ class Utterance:
                     changed.clear()
 
     async def async_chunks(self, progress: Progress | None) -> AsyncGenerator[Audio, None]:
-        changed, loop = asyncio.Event(), asyncio.get_running_loop()
+        loop = asyncio.get_running_loop()
+        waker, changed = _waker_of(loop), loop.create_future()
 
         def notify() -> None:
-            with suppress(RuntimeError):  # The loop can close before a cancelled take has ended.
-                loop.call_soon_threadsafe(changed.set)
+            waker.wake(changed)
 
-        reader = await asyncio.to_thread(self._prepare)
+        reader = await asyncio.to_thread(self._prepare) if self.may_block else self._prepare()
         with closing(self._poll(reader, notify, is_streamed=True, progress=progress)) as results:
             for result in results:
                 if result:
                     yield result[1]
                 else:
-                    await changed.wait()
-                    changed.clear()
+                    await changed
+                    changed = loop.create_future()
 
     def _split(self, index: int, text: str) -> list[Piece]:
         try:
@@ -153,7 +181,8 @@ class Utterance:
                 if live and not line.piece.index:  # The voice was chosen before any text came.
                     check_language(self._synthesizer, request, line.piece.text)
                 if isinstance(result, Audio):
-                    yield from ((line.text, c) for c in joiners[line.text].add(line.piece, result))
+                    for chunk in joiners[line.text].add(line.piece, result):
+                        yield line.text, chunk
                     continue
                 if result:
                     self._fail(line.text, result)

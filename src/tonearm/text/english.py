@@ -87,10 +87,11 @@ MONTH = rf"(?:{'|'.join(MONTHS)}|Sept|{'|'.join(MONTH_BY_STEM)})\b"
 DAY = r"(3[01]|[12]\d|0?[1-9])(?:st|nd|rd|th)?"
 PER = r"(?:/(?P<per>second|minute|hour|day|night|week|month|year|person))?"
 VULGAR = "[¼-¾⅐-⅞]"
+_BARE = ("vs", "etc")  # These need no capital and no full stop.
 # A word in which a rule may begin. Others are passed on at once, which keeps live text live.
 _SIGN = re.compile(
-    rf"[\d&№]|{VULGAR}|\b(?:{MONTH}|(?:{_any(TITLES)}|vs|etc)\b|(?!I\b){ROMAN}|I\.[A-Z]"
-    rf"|(?:{_any(ENDINGS | LINKS)}|(?i:{_any(COUNTED)})|[A-HJ-Z])\.)"
+    rf"[\d&№]|{VULGAR}|\b(?:{MONTH}|(?:{_any(TITLES)}|{'|'.join(_BARE)})\b|(?!I\b){ROMAN}"
+    rf"|I\.[A-Z]|(?:{_any(ENDINGS | LINKS)}|(?i:{_any(COUNTED)})|[A-HJ-Z])\.)"
 )
 _DASH = re.compile(rf"(?:[-–]|(?<=\b\d{{4}})/|(?<=:\d\d|.[ap]m) [-–] )(?=[\d$€£]|{MONTH})")
 _WHEN = re.compile(rf"\w+day|{MONTH}|\w+ern|Central|Mountain|Pacific|[A-Z]+")  # after a time
@@ -98,6 +99,8 @@ _RULES: list[tuple[str, Rule]] = []
 
 
 def may_begin(word: str, previous: str) -> bool:
+    if word.isalpha() and word.islower():  # Most words, for which the pattern is slow.
+        return word in _BARE
     is_numbered = word[0] == "I" and (NUMBERED.fullmatch(previous) or MONARCHS.fullmatch(previous))
     return bool(is_numbered or _SIGN.search(word))
 

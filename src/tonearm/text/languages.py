@@ -24,6 +24,7 @@ NAMES = {
     "tr": "turkish",
     "zh": "chinese",
 }
+_ACCENTED = re.compile(f"[À-ÖØ-öø-{LAST_LATIN}]")
 _CODES = {name: code for code, name in NAMES.items()}
 # Frequent words: those of English alone, those that it shares, and those of its neighbours.
 _ENGLISH, _SHARED, _FOREIGN = (
@@ -51,6 +52,8 @@ def language_code(name: str) -> str:
 
 
 def is_mostly_latin(text: str) -> bool:
+    if text.isascii():
+        return True
     letters = re.findall(r"[^\W\d_]", text[:10_000])
     return 4 * sum(letter > LAST_LATIN for letter in letters) <= len(letters)
 
@@ -68,9 +71,9 @@ def english_evidence(word: str) -> int:
     word = word.strip(".,;:!?\"'“”‘’()").lower().replace("’", "'")
     if word in _ENGLISH or word.endswith(("n't", "'ll", "'re")):
         return 2
-    if not word.isascii() and not is_mostly_latin(word):
+    if not is_mostly_latin(word):
         return -6
-    if word in _FOREIGN or re.search(f"[À-ÖØ-öø-{LAST_LATIN}]", word):
+    if word in _FOREIGN or _ACCENTED.search(word):
         return -2
     return int(word in _SHARED)
 

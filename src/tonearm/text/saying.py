@@ -35,7 +35,7 @@ class Diction:
 USUAL = Diction()
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Said:
     gap: Gap
     words: str
@@ -104,7 +104,7 @@ class Sayer:
         return bool(
             (self._may_be_english and english.may_begin(word, previous))
             or (self._list and self._list.may_begin(word))
-            or _PAUSE_SIGN.search(word)
+            or (not word.isalnum() and _PAUSE_SIGN.search(word))
         )
 
     def _reading_at(self, text: str, place: int) -> tuple[int, str] | None:

@@ -120,7 +120,7 @@ def run_library(model, options, stand_in, frames, seconds, clients):
     if stand_in:
         import_module("stand_in").install()
     with tonearm.load(model, **options) as tts:
-        tts.speak(text(), voice="ryan", max_frames=2)
+        tts.warm_up()
         start, stream = time.time() + seconds / 2, partial(from_library, tts, frames)
         return asyncio.run(drive(stream, start, start + seconds, clients))
 

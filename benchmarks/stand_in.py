@@ -17,7 +17,7 @@ from tonearm.cli import main
 from tonearm.models.qwen3_tts.synthesizer import Synthesizer
 from tonearm.models.speech import Reader
 
-PACE, RATE, FRAME, LONGEST = 2, 24_000, 1920, 16
+PACE, RATE, FRAME, LONGEST = 2, 24_000, 1920, 32
 NOISE = np.random.default_rng(0).normal(0, 0.1, LONGEST * FRAME).astype(np.float32)
 
 
@@ -43,7 +43,8 @@ def install():
     arrivals = queue.Queue()
     threading.Thread(target=perform, args=[arrivals], daemon=True).start()
     reader = Reader(RATE, 1, False, lambda takes: [arrivals.put(take) for take in takes])
-    Synthesizer.load, Synthesizer.prepare = lambda self: None, lambda self, *wish: reader
+    Synthesizer.load = Synthesizer.warm_up = lambda self: None
+    Synthesizer.prepare = lambda self, *wish: reader
 
 
 if __name__ == "__main__":

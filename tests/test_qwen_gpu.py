@@ -16,13 +16,14 @@ from tonearm import kernels
 from tonearm.kernels import reference
 from tonearm.kernels.ops import Draw
 from tonearm.models.qwen3_tts import engine
-from tonearm.runtime.stage import Runner
+from tonearm.runtime import stretch
+from tonearm.runtime.stage import GraphRunner, Runner
 
 pytestmark = [needs_gpu, pytest.mark.slow]
 
 FRAMES = 90
 TEXT = "The harbour was quiet that morning, and nobody had yet seen the letter. " * 3
-OTHERS = [TEXT[: 20 + 7 * index] for index in range(20)]
+OTHERS = [TEXT[: 20 + 7 * index] for index in range(20)] * 2
 
 
 class Forcing:
@@ -89,7 +90,7 @@ def test_fast_paths_are_as_close_to_fp32_as_plain_bf16_is(model):
     plain = errors(reference, alone)
     print(f"\n{model}: talker logits, predictor logits, samples\nplain", plain)
     assert (plain < 0.1).all()
-    for name, run in dict(alone=alone, streamed=streamed, of_3=among(2), of_21=among(20)).items():
+    for name, run in dict(alone=alone, streamed=streamed, of_3=among(2), of_41=among(40)).items():
         fast = errors(cuda, run)
         print(name, fast)
         assert (fast < 1.25 * plain).all()
@@ -117,16 +118,18 @@ def test_graphs_and_overlapping_launches_change_no_bit(monkeypatch):
     class Eager(Runner):
         has_fixed_shapes = True
 
-    def run():
+    def run(is_warm):
         with tonearm.load("qwen3-tts", random_weights=True) as tts:
+            if is_warm:
+                tts.warm_up()
             results = list(tts.stream(TEXT, seed=1, max_frames=FRAMES))
             results += tts.speak_many(OTHERS, seed=1, max_frames=40)
             return tonearm.Audio.join([*results, tts.speak(TEXT * 4, seed=1)])
 
-    fast = run()
+    fast = run(is_warm=True)
     monkeypatch.setattr(engine, "runner_for", Eager)
     monkeypatch.setattr(launch, "can_overlap", lambda _: False)
-    plain = run()
+    plain = run(is_warm=False)
     np.testing.assert_array_equal(fast.codes, plain.codes)
     np.testing.assert_array_equal(fast.samples, plain.samples)
 
@@ -134,11 +137,21 @@ def test_graphs_and_overlapping_launches_change_no_bit(monkeypatch):
 def test_a_clone_repeats_and_closing_gives_the_memory_back():
     voice = tonearm.Voice.from_clip(tonearm.Audio(voiced(23), 24000), TEXT)
     gc.collect()
-    before = torch.cuda.memory_allocated()
+    before, pools = torch.cuda.memory_allocated(), stretch.mapped.total()
     with tonearm.load("qwen3-tts", random_weights=True) as tts:
         first, second = (tts.speak(TEXT, voice=voice, seed=3, max_frames=20) for _ in range(2))
     np.testing.assert_array_equal(first.samples, second.samples)
     assert torch.cuda.memory_allocated() - before < 100e6  # cuBLAS keeps a workspace a stream.
+    assert stretch.mapped.total() == pools
+
+
+def test_after_warming_up_a_growing_crowd_needs_no_capture(monkeypatch):
+    with tonearm.load("qwen3-tts-0.6b", random_weights=True, max_batch=64) as tts:
+        tts.warm_up()
+        monkeypatch.delattr(GraphRunner, "_capture")
+        for count in (1, 5, 40):
+            results = tts.speak_many(OTHERS[:count], max_frames=40)
+            assert [len(audio.codes) for audio in results] == [40] * count
 
 
 def test_a_small_card_queues_streams_or_says_that_it_is_too_small():

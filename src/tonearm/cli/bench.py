@@ -11,6 +11,9 @@ LABELS = {
     "load_s": "load, s",
     "first_request_s": "first request, with its compiles, s",
     "first_audio_ms": "first audio, ms",
+    "first_audible_ms": "first audio past the opening 80 ms, ms",
+    "late_stream_x": "one stream, 2,000 positions in, x",
+    "warm_up_s": "warming up for many, s",
     "stream_x": "one stream, x",
     "offline_x": "one text, not streamed, x",
     "one_peak_gb": "peak memory for one, GB",
@@ -32,7 +35,7 @@ LABELS = {
 
 @click.command()
 @click.argument("model", required=False)
-@click.option("--streams", type=click.IntRange(1, 4096), help="[default: 128 on a GPU, else 4]")
+@click.option("--streams", type=click.IntRange(1, 4096), help="[default: 512 on a GPU, else 4]")
 @click.option(
     "--frames", type=click.IntRange(1), help="For each request.  [default: 150 on a GPU, else 25]"
 )

@@ -75,6 +75,9 @@ class PhonemicSynthesizer(ABC):
                 self._session = self._open(self._checkpoint.fetch(files) / files[1])
                 log.info("Using %s (language: %s) on cpu.", self._checkpoint.name, self.language)
 
+    def warm_up(self) -> None:
+        self.load()
+
     def check(self, request: SpeechRequest) -> None:
         if isinstance(request.voice, Voice):
             raise Error(f"{self._checkpoint.name} cannot clone a voice; choose qwen3-tts.")

@@ -154,6 +154,9 @@ class Synthesizer(Protocol):
     def load(self) -> object:
         """Fetch and read the weights, unless that is done."""
 
+    def warm_up(self) -> None:
+        """Load, and do now whatever else would hold up a listener later."""
+
     def check(self, request: SpeechRequest) -> None:
         """Refuse what the model cannot do, as far as that is known without its weights."""
 

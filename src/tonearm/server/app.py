@@ -36,6 +36,7 @@ from tonearm.server.errors import Refusal
 from tonearm.server.exchange import exchanges
 from tonearm.server.residents import ON_CPU
 from tonearm.server.service import Service
+from tonearm.server.threads import in_thread
 
 PROTOCOLS = (
     *(speech, live_speech, voices, transcription, chat, realtime, songs, operation),
@@ -99,16 +100,16 @@ async def running(service: Service) -> AsyncIterator[None]:
 
 
 async def prepare(service: Service) -> None:
-    """Load the operator's models. A first word compiles the kernels before any client waits."""
+    """Load the operator's models, and compile their kernels before any client waits."""
     for name, model in service.directory.named.items():
-        async with service.models.hold(model):
-            if "speech" in model.tasks:
-                with suppress(Error):  # Some speak only given a reference or a description.
-                    frames = None if model.checkpoint.family in ON_CPU else 2
-                    async for _ in speak(
-                        service, Delivery(model=name, max_frames=frames), "It is 1."
-                    ):
-                        pass
+        async with service.models.hold(model) as loaded:
+            if "speech" not in model.tasks:
+                continue
+            with suppress(Error):  # Some speak only given a reference or a description.
+                await in_thread(loaded.warm_up)
+                frames = None if model.checkpoint.family in ON_CPU else 2
+                async for _ in speak(service, Delivery(model=name, max_frames=frames), "It is 1."):
+                    pass
     for name in service.settings.voices:
         await check(service, Delivery(voice=name))
     service.is_ready = True

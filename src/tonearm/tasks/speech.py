@@ -58,6 +58,13 @@ class Speaker(Closable):
         elif self._family:  # Fail now on a device or a precision that cannot be had.
             self._synthesizer(resolve(self._family))
 
+    def warm_up(self) -> None:
+        """On a GPU, prepare every size of batch now, so that no stream stalls as others join it.
+
+        It takes some seconds, and is for the checkpoint that a plain request gets.
+        """
+        self._synthesizer(self._checkpoint_for(SpeechRequest())).warm_up()
+
     @property
     def voices(self) -> list[str]:
         """The built-in ones of the checkpoint that a plain request gets. No weights are read."""

@@ -59,7 +59,7 @@ def conv(
         _conv,
         (triton.cdiv(rows, block_m) * triton.cdiv(width, block_n),),
         *(x.contiguous(), past, layer.weight, layer.bias),
-        *_parameters(unit and unit.inner_snake),
+        *_parameters(unit.inner_snake if unit else None),
         *((unit.narrow.weight, unit.narrow.bias) if unit else (None, None)),
         None if residual is None else residual.contiguous(),
         *(*_parameters(snake), y, z, rows, length),

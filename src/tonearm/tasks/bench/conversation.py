@@ -33,8 +33,9 @@ def measure(
     first["one_peak_gb"] = peak_gigabytes(gpu)
     figures |= medians(runs, lambda: {"transcription_x": _transcribe(model, TURN_SECONDS)})
     figures |= medians(runs, lambda: {"long_transcription_x": _transcribe(model, long_seconds)})
-    figures |= medians(runs, lambda: _converse_many(model, count, sizes))
     method, spoken = speech.measure(model, name, gpu, runs, frames, count)
+    figures |= medians(runs, lambda: _converse_many(model, count, sizes))
+    figures["many_peak_gb"] = peak_gigabytes(gpu)
     method += (
         f" A turn is {TURN_SECONDS} s of new noise at 16 kHz, and its reply has scripted modes and "
         f"lengths. Transcripts have 3 tokens a second, for {TURN_SECONDS} s and {long_seconds} s."

@@ -13,6 +13,8 @@ from tonearm.tasks.bench.measures import Figures, medians, peak_gigabytes, words
 from tonearm.tasks.speech import Speaker
 
 WORDS = 30
+SILENT_SECONDS = 0.08  # Real weights open with a frame of silence.
+LATE_FRAMES = 1920, 2048  # With the prompt, about 2,000 positions come before these.
 OPTIONS = ("frames", "streams")
 
 
@@ -25,7 +27,7 @@ def measure(
     streams: int | None = None,
 ) -> tuple[str, Figures]:
     """The method, and the figures."""
-    count = streams or (128 if gpu else 4)
+    count = streams or (512 if gpu else 4)
     options: dict[str, Any] = {}
     if name.startswith(("qwen3-tts", "lfm3")):
         options["max_frames"] = frames or (150 if gpu else 25)
@@ -42,6 +44,11 @@ def measure(
     figures |= medians(runs, lambda: _one_stream(tts, options))
     figures |= medians(runs, lambda: _offline(tts, 1, options, "offline_x"))
     figures["one_peak_gb"] = peak_gigabytes(gpu)
+    if gpu and not frames:
+        figures["late_stream_x"] = _late_pace(tts, options)
+    started = time.perf_counter()
+    tts.warm_up()
+    figures["warm_up_s"] = time.perf_counter() - started
     figures |= medians(runs, lambda: asyncio.run(_many_streams(tts, count, options)))
     figures |= medians(runs, lambda: _offline(tts, count, options, "many_offline_x"))
     figures["many_peak_gb"] = peak_gigabytes(gpu)
@@ -62,13 +69,27 @@ def _stand_in_voice() -> Voice:
     return Voice.from_clip(Audio(noise, 24000), _text())
 
 
-def _one_stream(tts: Speaker, options: dict[str, Any]) -> Figures:
-    text, started = _text(), time.perf_counter()
+def _arrivals(tts: Speaker, options: dict[str, Any]) -> list[tuple[float, float]]:
+    """For each chunk, the seconds since the call and the seconds of audio so far."""
+    text, started, seconds = _text(), time.perf_counter(), 0.0
     chunks = tts.stream(text, **options)
-    seconds = next(chunks).duration
-    first = time.perf_counter() - started
-    seconds += sum(chunk.duration for chunk in chunks)
-    return {"first_audio_ms": 1000 * first, "stream_x": seconds / (time.perf_counter() - started)}
+    return [(time.perf_counter() - started, seconds := seconds + c.duration) for c in chunks]
+
+
+def _one_stream(tts: Speaker, options: dict[str, Any]) -> Figures:
+    arrivals = _arrivals(tts, options)
+    end, seconds = arrivals[-1]
+    audible = next((at for at, so_far in arrivals if so_far > SILENT_SECONDS), end)
+    first = {"first_audio_ms": 1000 * arrivals[0][0], "first_audible_ms": 1000 * audible}
+    return first | {"stream_x": seconds / end}
+
+
+def _late_pace(tts: Speaker, options: dict[str, Any]) -> float:
+    first, last = LATE_FRAMES
+    arrivals = _arrivals(tts, options | {"max_frames": last})
+    end, seconds = arrivals[-1]
+    start, before = next(pair for pair in arrivals if pair[1] >= seconds * first / last)
+    return (seconds - before) / (end - start)
 
 
 def _offline(tts: Speaker, count: int, options: dict[str, Any], name: str) -> Figures:

@@ -27,7 +27,7 @@ class Server(uvicorn.Server):
 
     def __init__(self, settings: Settings) -> None:
         self._board = Board(settings.max_jobs)
-        self.service = Service(settings, at_home(self._board))
+        self.service = Service(settings, at_home(self._board), is_home=True)
         self.listener = listen(settings.host, settings.port)
         port = settings.wyoming_port
         self.wyoming_listener = None if port is None else listen(settings.host, port)

@@ -37,8 +37,8 @@ def at_home(board: Board) -> Home:
 
 
 class Service:
-    def __init__(self, settings: Settings, home: Home) -> None:
-        self.settings, self.home = settings, home
+    def __init__(self, settings: Settings, home: Home, is_home: bool = False) -> None:
+        self.settings, self.home, self.is_home = settings, home, is_home
         self.access, self.metrics = Access(settings), Metrics()
         self.directory = Directory(settings)
         self.models = Residents(settings, self.directory, self.metrics)

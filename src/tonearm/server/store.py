@@ -22,6 +22,8 @@ MAX_KEPT = 128
 
 async def find(service: Service, name: str) -> Voice | None:
     """A saved voice, which travels from the store only when it has changed."""
+    if service.is_home and not voices.is_saved(name):  # The usual case needs no thread.
+        return None
     version, voice = service.voices.get(name, (None, None))
     found = await service.home(lambda _: _look_up(name, version))
     return found and _keep(service, name, found[0], found[1] or voice)

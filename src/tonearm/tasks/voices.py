@@ -6,6 +6,7 @@ Each is one JSON file that holds its audio, so it works with every model that cl
 import base64
 import builtins
 import logging
+import os
 import re
 import unicodedata
 from contextlib import suppress
@@ -106,6 +107,11 @@ def find(name: str) -> Saved | None:
         status = _path(key).stat()
         return _read(_path(key), (status.st_mtime_ns, status.st_size, status.st_ino))
     return None
+
+
+def is_saved(name: str) -> bool:
+    """Reads nothing, so an event loop may ask."""
+    return bool(_NAME.fullmatch(key := _key(name))) and os.path.exists(_path(key))  # noqa: PTH110
 
 
 def resolve(name: str | voice.Voice | None) -> str | voice.Voice | None:

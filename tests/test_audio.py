@@ -175,13 +175,45 @@ def test_real_recordings_in_every_format_give_the_same_sound():
         assert np.corrcoef(loudness(audio), loudness(expected))[0, 1] > 0.95, path
 
 
-def test_sound_that_a_reader_passes_over_is_reported(caplog):
-    with Encoder(file := io.BytesIO(), Format("webm", "libopus", 64_000)) as encoder:
+@pytest.mark.parametrize(
+    ("container", "codec"),
+    [
+        ("webm", "libopus"),
+        ("wav", "pcm_s16le"),
+        ("wav", "pcm_f32le"),
+        ("aiff", "pcm_s16be"),
+        ("au", "pcm_s16be"),
+        ("mp3", "libmp3lame"),
+        ("flac", "flac"),
+    ],
+)
+def test_a_file_that_is_shorter_than_it_states_is_reported(caplog, container, codec):
+    with Encoder(file := io.BytesIO(), Format(container, codec, 64_000)) as encoder:
         encoder.write(voiced(4), 24000)
     data = file.getvalue()
     assert read_audio(data, 9).duration == pytest.approx(4, abs=0.05) and not caplog.text
     assert read_audio(data[: len(data) // 2], 9).duration < 3
     assert "damaged or cut short" in caplog.text
+
+
+@pytest.mark.parametrize("size", [0, 0x7FFFF000, 0x80000000, 0xFFFFFFFF])
+def test_a_wav_that_was_streamed_is_read_whole_with_no_warning(caplog, size):
+    with open_output(file := io.BytesIO()) as encoder:
+        encoder.write(voiced(4), 24000)
+    header, _, rest = file.getvalue().partition(b"data")
+    data = header + b"data" + size.to_bytes(4, "little") + rest[4:]
+    assert read_audio(data, 9).duration == 4 and not caplog.text
+
+
+def test_an_mp3_with_no_stated_length_is_not_doubted(caplog):
+    """FFmpeg guesses that of these joined files from the first one's low bit rate."""
+    data = b""
+    for bits in (16_000, 128_000):
+        bare = Format("mp3", "libmp3lame", bits, {"write_xing": "0", "id3v2_version": "0"})
+        with Encoder(file := io.BytesIO(), bare) as encoder:
+            encoder.write(voiced(8), 24000)
+        data += file.getvalue()
+    assert read_audio(data, 99).duration == pytest.approx(16, abs=0.2) and not caplog.text
 
 
 def test_bad_references_are_refused(tmp_path):

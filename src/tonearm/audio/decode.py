@@ -22,6 +22,11 @@ CONTAINERS = (
     "wav,w64,aiff,au,caf,nistsphere,flac,wv,mp3,ogg,aac,ac3,amr,"
     "mov,matroska,avi,asf,flv,mpeg,mpegts"
 )
+# These state their length. For others FFmpeg may only guess it from the file's size.
+STATED = {"wav", "aiff", "au", "flac", "ogg", "matroska", "mov"}
+OPEN_ENDED = (
+    2 * 10**9
+)  # A writer that cannot go back to its header puts more bytes than this there.
 MAX_PIPED_BYTES = 4 * 10**9
 WHOLE_RATE = 192_000  # Audio that is held whole may be as long as its limit only up to this rate.
 CHUNK = 32_768  # samples
@@ -70,14 +75,15 @@ def read_chunks(
             raise Error(f"{name} is empty.")
         # A small file can decode large. Adding up its packets shows that at little cost.
         file.seek(0)
-        with _packets(file, name) as packets:
-            for seconds in _lengths(packets):
+        with _track(file, name) as track:
+            is_wav = track.container.format.name == "wav"
+            for seconds in _lengths(track):
                 check(seconds - 1)  # Codecs add some padding.
         on_length(seconds)
         file.seek(0)
         seconds = 0.0
-        with _packets(file, name) as packets:
-            for chunk in _chunks(_frames(packets, name), is_stereo, CHUNK):
+        with _track(_roomy(file) if is_wav else file, name) as track:
+            for chunk in _chunks(_frames(track, name), is_stereo, CHUNK):
                 seconds = check(seconds + chunk.duration)  # Packets can lie too.
                 yield chunk
 
@@ -95,8 +101,8 @@ def read_live(source: Encoded) -> Generator[Audio, None, None]:
 
     pipe, options = SimpleNamespace(read=read), {"probesize": "4096", "max_size": "1024"}
     try:
-        with _opened(source) as file, _packets(pipe, name, **options) as packets:
-            yield from _chunks(_frames(packets, name), is_stereo=False, size=1)
+        with _opened(source) as file, _track(pipe, name, **options) as track:
+            yield from _chunks(_frames(track, name), is_stereo=False, size=1)
     finally:
         if interrupts:
             raise interrupts[0] from None
@@ -137,8 +143,17 @@ def _seekable(file: BinaryIO, name: str) -> Iterator[BinaryIO]:
         yield copy
 
 
+def _roomy(file: BinaryIO) -> SimpleNamespace:
+    """FFmpeg tells the length that a WAV states only if the file seems large enough for it."""
+
+    def seek(offset: int, whence: int) -> int:
+        return file.seek(offset + (2**32 if whence == os.SEEK_END else 0), whence)
+
+    return SimpleNamespace(read=file.read, seek=seek, tell=file.tell)
+
+
 @contextmanager
-def _packets(file: Any, name: str, **options: str) -> Iterator[Iterator[Any]]:
+def _track(file: Any, name: str, **options: str) -> Iterator[Any]:
     import av
 
     methods = (method for method in ("read", "seek", "tell", "seekable") if hasattr(file, method))
@@ -148,15 +163,15 @@ def _packets(file: Any, name: str, **options: str) -> Iterator[Iterator[Any]]:
         with av.open(nameless, "r", container_options=options, metadata_errors="ignore") as media:
             if not media.streams.audio:
                 raise Error(f"{name} has no sound track.")
-            yield media.demux(media.streams.audio[0])
+            yield media.streams.audio[0]
     except (av.FFmpegError, IndexError, OSError, ValueError) as error:
         raise Error(f"{name} is not audio in a format that can be read.") from error
 
 
-def _lengths(packets: Iterator[Any]) -> Iterator[float]:
+def _lengths(track: Any) -> Iterator[float]:
     """The seconds so far, after each packet."""
     seconds, last = 0.0, None
-    for packet in packets:
+    for packet in track.container.demux(track):
         unit, now = float(packet.time_base or 0), packet.pts
         step = 0 if now is None or last is None else (now - last) * unit
         seconds += step if MIN_GAP < step <= MAX_GAP else (packet.duration or 0) * unit
@@ -164,22 +179,27 @@ def _lengths(packets: Iterator[Any]) -> Iterator[float]:
         yield seconds
 
 
-def _frames(packets: Iterator[Any], name: str) -> Iterator[tuple[float, Any]]:
+def _stated_seconds(track: Any) -> float:
+    """0 where the file does not say."""
+    media, seconds = track.container, float((track.duration or 0) * track.time_base)
+    kind = media.format.name.partition(",")[0]
+    if kind == "matroska" and len(media.streams) == 1:  # It states only that of the whole.
+        return float((media.duration or 0) - (media.start_time or 0)) / 1e6
+    # The header that gives an MP3's length also gives its encoder's delay.
+    is_stated = kind in STATED or (kind == "mp3" and track.start_time)
+    return seconds if is_stated and seconds * (track.bit_rate or 0) / 8 < OPEN_ENDED else 0
+
+
+def _frames(track: Any, name: str) -> Iterator[tuple[float, Any]]:
     """Each with the seconds of silence so far, which keep the sound in step with a picture.
 
     Damaged packets are skipped, as players do, unless they are most of the stream.
     """
     import av
 
-    good, bad, silence, clock = 0, 0, 0.0, None
-    unheard = 0.0  # seconds
-    for packet in packets:
-        if clock is None:
-            media = packet.stream.container
-            clock = (media.start_time or 0) / av.time_base
-            # These readers pass over damage without a sign, but they know the length.
-            if media.format.name in ("ogg", "matroska,webm") and len(media.streams) == 1:
-                unheard = (media.duration or 0) / av.time_base - clock
+    good, bad, silence, unheard = 0, 0, 0.0, _stated_seconds(track)
+    clock = (track.container.start_time or 0) / av.time_base
+    for packet in track.container.demux(track):
         try:
             frames = packet.decode()
         except av.FFmpegError:

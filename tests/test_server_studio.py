@@ -133,11 +133,35 @@ def test_bad_books_and_settings_are_refused_at_once(model, monkeypatch):
         refusal(server.http.post(f"{path}/pieces/1/redo"), 404)
         refusal(server.http.get("/v1/books/%2E%2E"), 404)
         assert [book["title"] for book in server.http.get("/v1/books").json()["data"]] == ["Salt"]
-
-        (shelf.volumes()[0].folder / "book.json").write_text('{"version": 2}')
-        assert "another version" in refusal(server.http.get(path))
-        assert server.http.delete(path).is_success
     assert not model.said
+
+
+@pytest.mark.parametrize("note", ["book", "order", "report"])
+def test_a_newer_tonearms_book_asks_for_an_upgrade_and_is_left_alone(model, note):
+    with served(device="cpu") as server:
+        path = upload(server).headers["location"]
+        narrated(server, path)
+        file = shelf.volumes()[0].folder / f"{note}.json"
+        file.write_text(newer := '{"version": 2}')
+        for reply in (server.http.get(path), server.http.post(f"{path}/narrate", json={})):
+            assert refusal(reply).endswith("cannot read; upgrade tonearm.")
+        eventually(
+            lambda: server.http.get("/v1/narrations").json()["data"][0]["status"] not in OPEN
+        )
+        assert file.read_text() == newer
+        assert server.http.delete(path).is_success
+
+
+def test_a_damaged_note_costs_no_piece(model):
+    with served(device="cpu") as server:
+        path = upload(server).headers["location"]
+        narrated(server, path)
+        folder, said = shelf.volumes()[0].folder, len(model.said)
+        (folder / "order.json").write_text("[]")
+        (folder / "report.json").write_text('{"vers')
+        assert narrated(server, path)["status"] == "completed" and len(model.said) == said
+        (folder / "book.json").write_text("")
+        assert "damaged book.json" in refusal(server.http.get(path))
 
 
 def test_a_plan_is_the_librarys_and_the_catalog_knows_its_model(ace):

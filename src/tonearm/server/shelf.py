@@ -9,7 +9,7 @@ import json
 import re
 import shutil
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -41,7 +41,7 @@ class Volume:
         return self.folder / f"audio.{format}"
 
     def read(self, note: str) -> Json:
-        """Empty if there is no such note yet."""
+        """Empty if there is no such note yet, or if it is damaged and can be made again."""
         path = self.folder / f"{note}.json"
         try:
             status = path.stat()
@@ -50,6 +50,7 @@ class Volume:
             return {}
 
     def write(self, note: str, values: Json) -> None:
+        self.read(note)  # It refuses another version's, which must not be overwritten.
         with write_atomically(self.folder / f"{note}.json") as file, write_errors("the book"):
             file.write(json.dumps({"version": VERSION, **values}).encode())
 
@@ -102,11 +103,20 @@ def volumes() -> list[Volume]:
 
 @lru_cache(maxsize=8)  # A long book's report is megabytes, and clients poll it.
 def _read(path: Path, state: object) -> Json:
-    with suppress(ValueError, AttributeError):
+    book = f"The book {path.parent.name}"
+    try:
         values: Json = json.loads(path.read_bytes())
-        if values.pop("version", None) == VERSION:
-            return values
-    raise Error(f"The book {path.parent.name} is damaged or from another version; delete it.")
+        version = values.pop("version")
+    except (ValueError, AttributeError, KeyError, TypeError):
+        if path.stem != "book":
+            return {}  # The next narration writes it anew, and finds the pieces without it.
+        raise Error(f"{book} has a damaged {path.name}; its folder still has its files.") from None
+    if version != VERSION:
+        raise Error(
+            f"{book} has format version {version!r}, which this tonearm cannot read; "
+            "upgrade tonearm."
+        )
+    return values
 
 
 def _root() -> Path:

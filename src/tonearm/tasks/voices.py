@@ -119,7 +119,7 @@ def names() -> builtins.list[str]:
 
 
 def list() -> builtins.list[Saved]:
-    """In order of name. A damaged one is reported and left out."""
+    """In order of name. One that cannot be read is reported and left out."""
     found = []
     for name in names():
         try:
@@ -173,4 +173,4 @@ def _read(path: Path, version: object) -> Saved:
         created = datetime.fromisoformat(values["created"])
         return Saved(path.stem, clone, created, values["description"], values["notes"])
     except (Error, KeyError, TypeError, ValueError) as error:
-        raise Error(f"The saved voice {path} is damaged; remove it and add it again.") from error
+        raise Error(f"The saved voice {path} is damaged; restore it or replace it.") from error

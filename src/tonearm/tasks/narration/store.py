@@ -54,7 +54,7 @@ class Store:
                         if (version := values.pop("version")) != VERSION:
                             raise Error(
                                 f"{self.folder} has format version {version!r}, which this "
-                                "tonearm cannot read; upgrade it, or name another output."
+                                "tonearm cannot read; upgrade tonearm, or name another output."
                             )
                         records[values["key"]] = Record(**values)
             self.records = {key: r for key, r in records.items() if self._is_whole(r)}

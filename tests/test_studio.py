@@ -533,6 +533,133 @@ def test_models_show_their_state_download_and_speed(tab, server, monkeypatch, tm
     tab.look("failed")
 
 
+def waiting_requests(tab, pattern):
+    """Each goes to the server only when the test lets it."""
+    routes = []
+    tab.page.route(pattern, lambda route: routes.append(route))
+
+    def next_one(method="POST"):
+        while True:
+            eventually(lambda: tab.page.title() and routes)
+            if (route := routes.pop(0)).request.method == method:
+                return route
+            route.continue_()
+
+    return next_one
+
+
+def test_a_book_begun_through_the_api_goes_on_with_its_own_settings(tab, server):
+    path = server.http.post("/v1/books", files={"file": ("a.txt", SAID)}).headers["location"]
+    settings = {"voice": "alloy", "pronunciations": {"boat": "ship"}, "check": False}
+    assert server.http.post(f"{path}/narrate", json=settings).is_success
+    eventually(lambda: server.http.get(path).json()["status"] == "completed")
+    tab.open("book")
+    expect(tab.view.get_by_role("radio", name="Alloy")).to_be_checked()
+    with tab.page.expect_response("**/narrate") as sent:
+        tab.button("Narrate with these settings").click()
+    assert sent.value.request.post_data_json == settings | {"response_format": "m4b"}
+    tab.page.close()
+    assert server.http.delete(path).is_success
+
+
+def test_saving_a_design_keeps_its_trial_and_spares_the_other_tabs_recording(tab, said):
+    tab.open("voices")
+    tab.choose_file("me.wav", as_file(said))
+    expect(tab.field("What is said in it")).to_have_value(re.compile("kitchen"))
+    tabs = [
+        tab.view.get_by_text(f"From a {kind}", exact=True) for kind in ("description", "recording")
+    ]
+    tabs[0].click()
+    tab.field("Description").fill("An old sailor")
+    tab.field("Name").fill("sailor")
+    trials = []
+    for kind in tabs:
+        kind.click()
+        with tab.page.expect_request("**/audio/speech") as trial:
+            tab.button("Try it").click()
+        expect(tab.view.get_by_role("slider", name="Position in the trial")).to_be_visible()
+        trials.append(trial.value)
+    tabs[0].click()
+    next_request = waiting_requests(tab, "**/audio/voices")
+    tab.button("Save voice").click()
+    saving = next_request()
+    assert saving.request.post_data_json["seed"] == trials[0].post_data_json["seed"]
+    tabs[1].click()
+    saving.fulfill(json={})
+    expect(tab.field("Name")).to_have_value("")
+    expect(tab.view.locator(".drop")).to_contain_text("me.wav")
+    expect(tab.field("What is said in it")).to_have_value(re.compile("kitchen"))
+
+
+def test_a_new_transcript_spares_an_edit_and_a_deleted_one_takes_its_recording(tab, said, held):
+    tab.open("transcribe")
+    tab.choose_file("first.wav", as_file(said))
+    held.set()
+    tab.button("Transcribe").click()
+    expect(tab.button("Export SRT")).to_be_visible()
+    held.clear()
+    tab.button("Transcribe").click()
+    tab.view.get_by_role("button", name="Correct the text").first.click()
+    tab.field("Corrected text").fill("Half a thought")
+    held.set()
+    expect(tab.field("Your transcripts").locator("option")).to_have_count(2)
+    expect(tab.view.locator(".job")).to_have_count(0)
+    assert tab.page.locator(".editing textarea").evaluate_all(
+        "(all) => all.map((e) => e.value)"
+    ) == ["Half a thought"]
+    tab.button("Delete the transcript").click()
+    tab.confirm()
+    expect(tab.field("Your transcripts")).to_be_hidden()
+    tab.reload()
+    assert "first.wav" not in tab.view.locator(".drop").text_content()
+
+
+def test_leaving_the_page_while_it_records_is_asked_about(tab):
+    tab.open("transcribe")
+    tab.button("Record").click()
+    expect(tab.button("Stop recording")).to_be_visible()
+    with tab.page.expect_event("dialog") as asked:
+        tab.page.close(run_before_unload=True)
+    assert asked.value.type == "beforeunload"
+    asked.value.accept()
+
+
+def test_leaving_talk_closes_the_microphone_and_overwrites_no_other_tabs_text(tab):
+    tab.page.add_init_script(
+        """const open = navigator.mediaDevices.getUserMedia.bind(navigator.mediaDevices);
+        navigator.mediaDevices.getUserMedia = async (wanted) => (window.heard = await open(wanted));
+        """
+    )
+    tab.open("talk")
+    turns = json.dumps([["user", "Said in another tab."]])
+    tab.page.evaluate("(turns) => localStorage.setItem('tonearm.1.talk', turns)", turns)
+    next_request = waiting_requests(tab, "**/load")
+    tab.button("Start talking").click()
+    next_request()
+    tab.open("speak")
+    eventually(lambda: not tab.page.evaluate("heard.active"))
+    tab.open("talk")
+    tab.reload()
+    expect(tab.view.get_by_role("log")).to_have_text("Said in another tab.")
+
+
+def test_a_proxys_refusal_and_a_newer_studios_store_are_named(tab):
+    tab.expect_refusals(413, 502)
+    tab.open("models")
+    tab.page.evaluate(
+        "() => new Promise((done) => (indexedDB.open('tonearm', 2).onsuccess = done))"
+    )
+    tab.open("transcribe")
+    tab.choose_file("long.wav", b"sound")
+    next_request = waiting_requests(tab, "**/transcripts")
+    for status, message in ((413, "with status 413"), (502, "cannot be reached")):
+        tab.button("Transcribe").click()
+        next_request().fulfill(status=status, body="<html>")
+        expect(tab.view.get_by_role("alert")).to_contain_text(message)
+    expect(tab.page.locator("#banner")).to_be_hidden()
+    expect(tab.page.locator("#unsaved")).to_contain_text("Upgrade to see them")
+
+
 def test_the_key_is_asked_for_and_a_lost_connection_comes_back(browser):
     with served(api_key="sésame") as server, closing(Tab(browser, server.url)) as tab:
         tab.expect_refusals(401)

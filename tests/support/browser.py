@@ -11,9 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from support.tools import require
 
-PATIENCE = int(
-    os.environ.get("P", 180_000)
-)  # milliseconds; it only ends a test that would otherwise hang
+PATIENCE = 180_000  # milliseconds; it only ends a test that would otherwise hang
 SIZES = {"phone": {"width": 375, "height": 760}, "desktop": {"width": 1280, "height": 860}}
 FLAGS = """
     --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync

@@ -25,7 +25,7 @@ export function failure({ message, param, code }, status) {
 
 /** Shows the banner until the server answers again, and returns the error to throw. */
 export function lost() {
-  if (banner.textContent !== RETRYING) {
+  if (!banner.textContent) {
     banner.textContent = RETRYING;
     untilAnswered(() => sleep(1).then(() => call({ path: "/health" }))).then(() => {
       banner.textContent = "";
@@ -52,7 +52,11 @@ export async function call(request, signal) {
   const reply = await unbroken(fetch(address(path), { method, headers, body, signal }));
   if (reply.ok) return reply;
   const { error } = await reply.json().catch(() => ({}));
-  if (!error) throw lost(); // A proxy answered in the server's place.
+  if (!error) {
+    // A proxy answered in the server's place.
+    if (reply.status >= 500) throw lost();
+    throw new Error(`A proxy refused the request, with status ${reply.status}.`);
+  }
   if (reply.status !== 401) {
     throw Object.assign(failure(error, reply.status), { isPassing: reply.status === 429 });
   }

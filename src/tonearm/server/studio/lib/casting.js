@@ -28,8 +28,10 @@ export function voiceName(id = "") {
   return name.split("_").map(capital).join(" ") || "Default";
 }
 
-/** Returns its `fields` for a form, and `refresh`, which lists the chosen model's voices. */
-export function casting(catalog) {
+/** Returns its `fields` for a form, and `refresh`, which lists the chosen model's voices.
+ * `inUse` gives the name of one to offer even if the model does not list it.
+ */
+export function casting(catalog, inUse = () => null) {
   const [list, error] = [h("div", { class: "voices" }), errorLine()];
   const chosen = h("input", { type: "hidden", name: "voice" });
   const legend = h("legend", {}, "Voice");
@@ -81,6 +83,7 @@ export function casting(catalog) {
     if (name !== modelName()) return;
     const own = listed?.voices.filter((voice) => voice.type !== "stock") ?? [];
     own.sort((a, b) => isSaved(b) - isSaved(a));
+    if (inUse() && !own.some(({ id }) => id === inUse())) own.unshift({ id: inUse() });
     fill(list, [{ id: "", about: "The model’s choice" }, ...own].map(option));
     if (listed && !own.some((voice) => voice.id === chosen.value)) chosen.value = "";
     showChoice();

@@ -38,6 +38,8 @@ function recordButton(take, error) {
   const toggle = button("Record", () => reporting(error, finish ?? start), { icon: "microphone" });
   const element = h("div", { class: "row" }, toggle);
   let finish = null;
+  // Until it is stopped, a recording is only in memory.
+  addEventListener("beforeunload", (event) => finish && event.preventDefault());
 
   async function start() {
     const chunks = [];

@@ -3,7 +3,12 @@
 const VERSION = 1;
 const PREFIX = `tonearm.${VERSION}.`;
 const FULL = "This browser cannot keep your work, so download it before you reload.";
-const warn = () => void (document.querySelector("#banner").textContent = FULL);
+const NEWER = "A newer tonearm keeps this browser’s takes and transcripts. Upgrade to see them.";
+
+function warn(error) {
+  const text = error.name === "VersionError" ? `${NEWER} Until then, download new ones.` : FULL;
+  document.querySelector("#unsaved").textContent = text;
+}
 
 export function recall(name) {
   try {
@@ -17,8 +22,8 @@ export function remember(name, value) {
   try {
     if (value === null || value === undefined) localStorage.removeItem(PREFIX + name);
     else localStorage.setItem(PREFIX + name, JSON.stringify(value));
-  } catch {
-    warn();
+  } catch (error) {
+    warn(error);
   }
 }
 
@@ -41,8 +46,8 @@ async function transact(mode, work) {
     const request = work(transaction.objectStore("items"));
     await new Promise((oncomplete, onabort) => Object.assign(transaction, { oncomplete, onabort }));
     return request.result;
-  } catch {
-    return warn();
+  } catch (error) {
+    warn(error);
   }
 }
 

@@ -35,6 +35,8 @@ const FORMATS = [
   ["m4b", "M4B, with chapters"],
   ...["mp3", "opus", "flac", "wav"].map((name) => [name, name.toUpperCase()]),
 ];
+const BLANK = { voice: "", style: "", language: "", model: "", seed: "" };
+const DEFAULTS = { ...BLANK, speed: 1, check: true, response_format: "m4b" };
 const STATES = {
   new: ["Not started", "", "Narrate"],
   queued: ["Waiting", "busy", "Narrate"],
@@ -54,7 +56,7 @@ export function book(catalog) {
   const books = select("", []);
   const shelf = field("Your books", books);
   const intake = new Form(null, () => {}, zone.element, shelf);
-  const voices = casting(catalog);
+  const voices = casting(catalog, () => page?.record?.settings?.voice);
   const start = submit("Narrate");
   const form = new Form(
     "book",
@@ -77,7 +79,10 @@ export function book(catalog) {
   function request() {
     if (!page) return post(PATH, { file: new File([], "book.epub") });
     const note = `Upload a book to ${PATH} for its id, and get ${PATH}/ID to follow it.`;
-    return { ...post(`${page.path}/narrate`, delivery(form.values())), note };
+    // A book that was begun through the API can have settings that the form lacks.
+    const used = Object.entries(page.record.settings ?? {});
+    const others = Object.fromEntries(used.filter(([name]) => !(name in DEFAULTS)));
+    return { ...post(`${page.path}/narrate`, { ...others, ...delivery(form.values()) }), note };
   }
 
   function narrate() {
@@ -104,6 +109,7 @@ export function book(catalog) {
     books.value = data.find(({ id }) => id === recall("book"))?.id ?? data[0]?.id;
     shelf.hidden = data.length < 2;
     await open(books.value);
+    await voices.refresh();
   }
 
   async function open(id) {
@@ -114,8 +120,7 @@ export function book(catalog) {
     settings.hidden = !page;
     fill(place, page?.element ?? nothing);
     // Other settings would have every piece made again, so a book brings back its own.
-    const blank = { voice: "", style: "", language: "", model: "", seed: "", speed: 1 };
-    if (record.settings) form.set({ ...blank, ...record.settings });
+    if (record.settings) form.set({ ...DEFAULTS, ...record.settings });
     page?.follow(record);
   }
 
@@ -134,7 +139,7 @@ export function book(catalog) {
     place,
     settings,
   );
-  return { element, request, enter: () => reporting(intake.error, list).then(voices.refresh) };
+  return { element, request, enter: () => reporting(intake.error, list) };
 }
 
 /** One book. Only what has changed is drawn again, so that focus and playback are left alone. */

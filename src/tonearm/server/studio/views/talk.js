@@ -23,7 +23,6 @@ export function talk(catalog) {
     modelField(catalog, "conversation"),
   );
   let session = null;
-  let isHere = true;
 
   function show(text) {
     if (state.textContent === text) return;
@@ -53,7 +52,6 @@ export function talk(catalog) {
         const hooks = { show, addTurn, end, warn: (message) => (error.textContent = message) };
         session = new Session(microphone, model, instructions, hooks);
         if (log.lastChild) log.append(h("li", { class: "break" }, "New conversation"));
-        if (!isHere) end();
       } catch (cause) {
         microphone.close();
         throw cause;
@@ -62,11 +60,12 @@ export function talk(catalog) {
   }
 
   function end(message = "") {
+    stage.stop(); // The microphone is already open while the models load.
     session?.close();
+    if (session) keep(); // An idle tab must not overwrite what another has kept.
     session = null;
     error.textContent = message;
     show("Press to start talking");
-    keep();
   }
 
   function addTurn(role, text = "") {
@@ -94,7 +93,7 @@ export function talk(catalog) {
 
   for (const [role, text] of recall("talk") ?? []) addTurn(role, text);
   show("Press to start talking");
-  addEventListener("pagehide", keep);
+  addEventListener("pagehide", () => end());
   new MutationObserver(() => (log.scrollTop = log.scrollHeight)).observe(log, {
     childList: true,
     subtree: true,
@@ -121,8 +120,7 @@ export function talk(catalog) {
       h("div", { class: "card last" }, form.element),
     ),
     request,
-    enter: () => (isHere = true),
-    leave: () => ((isHere = false), end()), // A microphone is never left open out of sight.
+    leave: () => end(), // A microphone is never left open out of sight.
   };
 }
 
@@ -199,7 +197,6 @@ class Session {
         return reply?.stream.idle().then(() => {
           if (this.#reply !== reply) return;
           this.#reply = null;
-
           show("Listening");
         });
       case "conversation.item.input_audio_transcription.failed":

@@ -30,6 +30,7 @@ import { newId, recall, remember, Shelf } from "../lib/saved.js";
 import { clock, count, facts, languageName, stemOf } from "../lib/words.js";
 
 const FORMATS = ["srt", "vtt", "txt", "json"];
+const SAME_FILE = ["name", "size", "lastModified"];
 const UNSURE = 0.5; // A word with less confidence is underlined.
 const [MAX_SECONDS, MAX_BYTES] = [600, 200e6]; // Past these, drawing a waveform takes gigabytes.
 const HANDS_OFF = 4000; // milliseconds after a scroll, in which the page does not follow along
@@ -44,7 +45,7 @@ export async function transcribe(catalog) {
     hint: "Any common format",
     params: "file",
     canRecord: true,
-    onfile: async (chosen) => (zone.show((file = chosen)), recordings.put({ id: "draft", file })),
+    onfile: choose,
   });
   const form = new Form(
     "transcribe",
@@ -63,6 +64,11 @@ export async function transcribe(catalog) {
   const place = h("div", { class: "list" });
   const jobs = new Jobs("transcribe", finish, ({ id }) => recordings.remove(id));
 
+  async function choose(chosen) {
+    zone.show((file = chosen));
+    await (file ? recordings.put({ id: "draft", file }) : recordings.remove("draft"));
+  }
+
   function request() {
     const { translate, ...rest } = form.values();
     const body = {
@@ -76,9 +82,9 @@ export async function transcribe(catalog) {
   function start() {
     return form.run("Uploading…", async (signal) => {
       if (!file) throw fault("file", "Record or choose a file first.");
-      const note = { id: newId(), title: file.name };
+      const [note, order] = [{ id: newId(), title: file.name }, request()];
       await recordings.put({ id: note.id, file });
-      await jobs.start(request(), note, signal).catch((error) => {
+      await jobs.start(order, note, signal).catch((error) => {
         recordings.remove(note.id);
         throw error;
       });
@@ -88,18 +94,26 @@ export async function transcribe(catalog) {
   async function finish(job, note) {
     const item = { ...note, transcript: await get(job.outputs[0].url) };
     await transcripts.put(item);
-    await open(item.id, item);
+    // Opening it would throw away a correction that is being typed.
+    await (place.querySelector(".editing") ? list(Number(earlier.value)) : open(item.id, item));
   }
 
-  async function open(id, fresh) {
+  /** Returns the one that is chosen. */
+  async function list(id) {
     const items = (await transcripts.all()).reverse();
-    const item = fresh ?? items.find((item) => item.id === id) ?? items[0];
-    const recording = item && (await recordings.get(item.id))?.file;
+    const item = items.find((item) => item.id === id) ?? items[0];
     fill(
       earlier,
       items.map(({ id, title }) => new Option(title, id)),
     ).value = item?.id;
     shelf.hidden = items.length < 2;
+    return item;
+  }
+
+  async function open(id, fresh) {
+    const listed = await list(id);
+    const item = fresh ?? listed;
+    const recording = item && (await recordings.get(item.id))?.file;
     remember("transcript", item?.id);
     reader?.player.destroy();
     reader =
@@ -114,7 +128,9 @@ export async function transcribe(catalog) {
   }
 
   async function remove({ id, title }) {
-    if (!(await confirmDelete(title, "The transcript and your corrections are removed."))) return;
+    if (!(await confirmDelete(title, "Its recording and your corrections go with it."))) return;
+    const own = (await recordings.get(id))?.file;
+    if (own && SAME_FILE.every((fact) => own[fact] === file?.[fact])) await choose(undefined);
     await Promise.all([transcripts.remove(id), recordings.remove(id)]);
     await open();
   }

@@ -94,12 +94,13 @@ export async function voices() {
     return form.run("Trying the voice…", async (signal) => {
       const { text, prompt, sample = SAMPLE } = form.values();
       const seed = newSeed();
-      const voice = isCloning()
+      const isClone = isCloning();
+      const voice = isClone
         ? { ref_audio: requireClip(), ref_text: text }
         : { task_type: "VoiceDesign", instructions: prompt, seed };
       const body = { input: sample, ...voice, response_format: "wav", stream: false };
       tried.show(await blob(post("/v1/audio/speech", body), signal), true);
-      form.set({ trial: JSON.stringify({ prompt, text: sample, seed }) });
+      if (!isClone) form.set({ trial: JSON.stringify({ prompt, text: sample, seed }) });
     });
   }
 
@@ -125,13 +126,14 @@ export async function voices() {
 
   function save() {
     return form.run("Saving the voice…", async (signal) => {
-      if (isCloning()) requireClip();
+      const isClone = isCloning(); // The other tab may be open by the time that it is saved.
+      if (isClone) requireClip();
       await call(request(), signal);
-      if (isCloning()) {
+      if (isClone) {
         showClip(undefined);
         await drafts.remove("clip");
       }
-      form.set({ name: "", trial: "", [isCloning() ? "text" : "prompt"]: "" });
+      form.set({ name: "", ...(isClone ? { text: "" } : { prompt: "", trial: "" }) });
       tried.show();
       await refresh();
     });

@@ -64,6 +64,15 @@ def test_words_are_read_as_they_are_said():
     assert said[0] == '" Doctor' and said[-2:] == ["two point four", "million dollars !"]
 
 
+def test_a_reading_sees_only_its_neighbourhood_of_a_line_with_no_spaces(monkeypatch):
+    sizes, reading_at = [], alignment.english.reading_at
+    monkeypatch.setattr(
+        alignment.english, "reading_at", lambda t, at: sizes.append(len(t)) or reading_at(t, at)
+    )
+    *_, price = alignment._as_said(["a-" * 2000, " $5"])
+    assert price.split() == ["five", "dollars"] and max(sizes) < 400
+
+
 @pytest.mark.parametrize(
     ("text", "language", "model"),
     [

@@ -33,6 +33,7 @@ from tonearm.text.words import check_text
 log = logging.getLogger(__name__)
 DOUBTFUL = 0.5  # A text whose confidence is lower is probably not what is said.
 LONGEST_SENTENCE = 400  # words
+REACH = 160  # Characters that a reading sees on each side, or a line with no spaces would be slow.
 _LINE_END = re.compile(r"\r\n|[\r\x85\u2028\u2029]")
 # A line that the next one does not continue in lower case is a heading, a verse or a turn.
 _BREAK = re.compile(r"\n(?![ \t]*[a-z])")
@@ -167,10 +168,13 @@ def _as_said(words: list[str]) -> list[str]:
         if atom.start() < place:
             continue
         first = bisect_right(edges, atom.start())
-        if atom[0] == " " or not (reading := english.reading_at(text, atom.start())):
+        near = max(atom.start() - REACH, 0)
+        nearby = text[near : atom.end() + REACH]
+        if atom[0] == " " or not (reading := english.reading_at(nearby, atom.start() - near)):
             said[first] += atom[0]
             continue
-        place, count = reading[0], bisect_right(edges, reading[0] - 1) - first + 1
+        place = near + reading[0]
+        count = bisect_right(edges, place - 1) - first + 1
         for owner, share in enumerate(np.array_split(reading[1].split(), count), first):
             said[owner] += f" {' '.join(share)} "
     return said

@@ -20,8 +20,13 @@ def _spell(value: int, rules: str) -> str:
     return str(_engine().format_number(value, ruleset_names=[f"spellout-{rules}"]).text)
 
 
+@cache
+def _digit(digit: str) -> str:
+    return _spell(int(digit), "numbering")
+
+
 def digits(text: str) -> str:
-    return " ".join(_spell(int(digit), "numbering") for digit in text if digit.isdecimal())
+    return " ".join(_digit(digit) for digit in text if digit.isdecimal())
 
 
 def cardinal(number: str | int) -> str:

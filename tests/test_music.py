@@ -328,6 +328,7 @@ def test_limits_on_words_that_are_not_written_are_refused(music):
         ("turbo", dict(cover=Audio(np.zeros(99_000, "f4"), 48000)), "is silent"),
         ("turbo", dict(extend=SOURCE), "seconds to add"),
         ("turbo", dict(extend=SOURCE, after=595), "over the limit of 600"),
+        ("turbo", dict(extend=recording(1, 768_000), after=599), "limited to 150 seconds"),
         ("turbo", dict(extract=SOURCE), "cannot do the extract task"),
         ("sft", dict(lego=SOURCE), "cannot do the lego task"),
         ("base", dict(extract=SOURCE, tracks="kazoo"), "choose from backing_vocals"),

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from tonearm.audio.clip import Audio
-from tonearm.errors import Error
+from tonearm.audio.decode import WHOLE_RATE
+from tonearm.errors import Error, LimitError
 from tonearm.files import PathLike, user_path
 from tonearm.models.catalog import Checkpoint, LoadOptions
 from tonearm.models.music import PLANNER_DEFAULTS, SOURCE_TASKS, Progress, SongRequest
 from tonearm.models.options import SAMPLING, Limits, given, number, refuse
-from tonearm.models.plan import CODES_PER_SECOND, MIN_SECONDS, PLAN_FIELDS, Plan
+from tonearm.models.plan import CODES_PER_SECOND, MAX_SECONDS, MIN_SECONDS, PLAN_FIELDS, Plan
 from tonearm.tasks.song import Input, Recipe, Song
 
 if TYPE_CHECKING:
@@ -263,8 +264,21 @@ def _read_order(
         _refuse_stale_codes(start, plan)
     _refuse_unused_limits(request)
     source = Input.read(sources[task], "source") if sources else None
+    if source and source.audio:
+        _check_size(source.audio, request)
     timbre = None if reference is None else Input.read(reference, "reference")
     return Recipe({}, plan, request, source, timbre)
+
+
+def _check_size(source: Audio, request: SongRequest) -> None:
+    """The result has the source's rate, so extending a short file could take any memory."""
+    seconds = source.duration + (request.before or 0) + (request.after or 0)
+    if min(seconds, MAX_SECONDS) * source.rate > MAX_SECONDS * WHOLE_RATE:
+        limit = MAX_SECONDS * WHOLE_RATE // source.rate
+        raise LimitError(
+            f"At the source's {source.rate:,} Hz, a song is limited to {limit} seconds; "
+            "lower its sample rate."
+        )
 
 
 def _name(checkpoint: Checkpoint) -> str:

@@ -126,6 +126,12 @@ def test_html_is_read_as_a_browser_shows_it():
     assert outline(deep) == [("Untitled", ["Deep."])]
 
 
+def test_an_invisible_mark_does_not_split_a_titles_word():
+    persian = "می\u200cروم"
+    book = read_book(f"<title>Har&shy;bour\x07{persian}</title><p>Text.</p>".encode())
+    assert book.title == f"Harbour {persian}"
+
+
 MARKDOWN = """---
 title: "Rope"
 author: [Ann Vale, Bo Oak]

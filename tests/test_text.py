@@ -151,6 +151,11 @@ def test_a_few_lines_in_an_old_encoding_are_read_and_the_guess_is_named(text, ca
     assert "Reading a.txt as Windows-1252; if that is wrong, save it as UTF-8." in caplog.text
 
 
+def test_a_terminals_colours_are_no_part_of_a_file():
+    rest = " = engine x\n" + "San José = san ho-zay\n" * 20
+    assert read_text(io.BytesIO(f"\x1b[32mnginx\x1b[0m{rest}".encode()), "a.txt") == f"nginx{rest}"
+
+
 def test_a_named_encoding_is_obeyed_and_other_bytes_are_refused():
     assert read_text(io.BytesIO(b"cr\xe8me"), "a.txt", "cp1252") == "crème"
     with pytest.raises(Error, match=r"Cannot read a\.txt as utf-8"):

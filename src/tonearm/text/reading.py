@@ -1,6 +1,7 @@
 """Turning the bytes of a text file into text."""
 
 import logging
+import re
 import sys
 from typing import BinaryIO
 
@@ -10,6 +11,7 @@ from tonearm.text.pieces import MAX_CHARACTERS
 
 log = logging.getLogger(__name__)
 MAX_BYTES = 4 * MAX_CHARACTERS
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")  # left by a terminal
 
 
 def read_file(path: PathLike, encoding: str | None = None) -> str:
@@ -30,7 +32,7 @@ def read_text(file: BinaryIO, name: str, encoding: str | None = None) -> str:
         raise Error(f"{name} is longer than the limit of {MAX_CHARACTERS:,} characters.")
     encoding = encoding or _detect(data, name)
     try:
-        return data.decode(encoding).removeprefix("\ufeff")
+        return _COLOUR.sub("", data.decode(encoding).removeprefix("\ufeff"))
     except (LookupError, UnicodeError) as error:
         raise Error(f"Cannot read {name} as {encoding}: {error}.") from error
 

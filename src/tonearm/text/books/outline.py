@@ -106,7 +106,10 @@ def finish(draft: Draft, name: str, stand_in_title: str) -> Book:
 
 
 def _one_line(text: str) -> str:
-    return " ".join("".join(c if c.isprintable() else " " for c in text[:MAX_TITLE]).split())
+    """Joiners stay, because Persian, Indian scripts and emoji are spelt with them."""
+    letters = re.sub("[\xad\u2060]", "", text[:MAX_TITLE])  # These stand inside a word.
+    kept = (c if c.isprintable() or c in "\u200c\u200d" else " " for c in letters)
+    return " ".join("".join(kept).split())
 
 
 def _language(blocks: list[Block], stated: str) -> str | None:

@@ -313,6 +313,9 @@ def test_the_language_is_that_of_most_of_the_speech(base):
     greeting = speech("fleurs-fr-000.ogg")[: 4 * RATE]
     transcript = base.transcribe(np.concatenate([greeting, silence(1), *german]))
     assert transcript.language == "de"
+    music = np.concatenate(list(Sound(shared("audio/music/vibe-ace.ogg")).samples()))
+    parts = [np.resize(music, 35 * RATE), greeting, silence(1), *german]
+    assert base.transcribe(np.concatenate(parts)).language == "de"
     wanted = plain(reference("fleurs-de-000.ogg"))
     opening = " ".join(segment.text for segment in transcript.segments if 4 < segment.end < 30)
     assert len(set(wanted.split()) & set(plain(opening).split())) > 0.6 * len(set(wanted.split()))

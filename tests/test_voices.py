@@ -3,6 +3,7 @@
 import json
 import logging
 from dataclasses import replace
+from difflib import SequenceMatcher
 
 import numpy as np
 import pytest
@@ -67,7 +68,7 @@ def test_a_name_cannot_leave_the_store(tmp_path, name):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"version": 2}, "format version 2"), ({"flac": "AAAA"}, "damaged"), ({"text": 3}, "damaged")],
+    [({"version": 2}, "upgrade tonearm"), ({"flac": "AAAA"}, "damaged"), ({"text": 3}, "damaged")],
 )
 def test_a_damaged_or_newer_voice_is_named_and_hides_no_other(store, caplog, change, message):
     voices.add("a", CLIP)
@@ -130,6 +131,17 @@ def test_a_clip_with_no_speech_is_refused_before_a_recogniser_loads(tmp_path, mo
 )  # fmt: skip
 def test_a_transcript_survives_slips_but_not_missing_words(text, heard, is_same):
     assert reference._agree(text, heard) == is_same
+
+
+def test_a_passage_is_found_among_digits_without_comparing_them_all(monkeypatch):
+    def matcher(junk, written, said, **options):
+        assert len(written) <= len(said) + 6 * reference.MOST_MISSING
+        return SequenceMatcher(junk, written, said, **options)
+
+    monkeypatch.setattr(reference, "SequenceMatcher", matcher)
+    passage, digits = "It cost 111 dollars in 1911, and we walked home.", "1" * 99_000
+    heard = passage.replace("walked", "worked")
+    assert reference._passage(f"{digits} {passage} {digits}", heard) == passage
 
 
 @pytest.fixture(scope="module")

@@ -34,7 +34,8 @@ def read_document(path: PathLike, *kinds: str) -> dict[str, Any]:
     if kind is None:
         raise Error(f"{path} is not a tonearm {' or '.join(kinds)}: its format is {stated!r}.")
     if (version := values.pop("version", None)) != VERSIONS[kind]:
-        raise Error(f"{path} has format version {version!r}, which this tonearm cannot read.")
+        advice = 'add "version": 1' if version is None else "upgrade tonearm"
+        raise Error(f"{path} has format version {version!r}, which cannot be read; {advice}.")
     return dict(values)
 
 

@@ -19,7 +19,7 @@ _SECONDS: Limits = (float, 0, 10**6)
 def read_transcript(values: dict[str, Any]) -> Transcript:
     """From the parsed JSON of `Transcript.render`, in which any segment's text may be edited."""
     if values.get("version", JSON_VERSION) != JSON_VERSION:
-        raise Error(f"This tonearm cannot read a transcript of version {values['version']!r}.")
+        raise Error(f"The transcript has format version {values['version']!r}; upgrade tonearm.")
     try:
         segments = [_segment(segment) for segment in values["segments"]]
     except (AttributeError, KeyError, TypeError):

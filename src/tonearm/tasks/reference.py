@@ -3,6 +3,7 @@
 import logging
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from difflib import SequenceMatcher
 from itertools import accumulate, combinations, pairwise
@@ -190,9 +191,13 @@ def _passage(text: str, heard: str) -> str:
     words = [match[0] for match in WORD.finditer(text)]
     spellings, said = [_letters(word) for word in words], _letters(heard)
     written, edges = "".join(spellings), np.array([0, *accumulate(map(len, spellings))])
-    anchor = SequenceMatcher(None, written, said, autojunk=False).find_longest_match()
-    near = max(anchor.a - anchor.b - 3 * MOST_MISSING, 0)
-    nearby = written[near : anchor.a - anchor.b + len(said) + 3 * MOST_MISSING]
+    # Each run of four letters votes for a start. A longest match takes the product of the sizes.
+    places = {said[at : at + 4]: at for at in range(len(said) - 3)}
+    runs = ((at, written[at : at + 4]) for at in range(len(written)))
+    votes = Counter(at - places[run] for at, run in runs if run in places)
+    start = max(votes, key=votes.__getitem__, default=0)
+    near = max(start - 3 * MOST_MISSING, 0)
+    nearby = written[near : start + len(said) + 3 * MOST_MISSING]
     blocks = SequenceMatcher(None, nearby, said, autojunk=False).get_matching_blocks()
     if not (shifts := [near + block.a - block.b for block in blocks if block.size > 3]):
         return ""

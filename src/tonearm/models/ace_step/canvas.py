@@ -67,7 +67,9 @@ class Canvas:
         samples = original.copy()
         for span in self.spans:
             start, end = (round(edge * rate) for edge in span)
-            at = np.arange(max(0, start - int(fade)), min(len(samples), end + int(fade)))
+            samples[start:end] = new[start:end]
+            before, after = max(0, start - int(fade)), min(len(samples), end + int(fade))
+            at = np.r_[before : min(start, len(samples)), end:after]
             share = (1 - np.maximum(start - at, at + 1 - end) / (fade + 1)).clip(0, 1)[:, None]
             samples[at] = share * new[at] + (1 - share) * samples[at]
         return Audio(samples, rate)

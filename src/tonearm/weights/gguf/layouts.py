@@ -48,7 +48,7 @@ def check_layout(file: GgufFile) -> None:
     if isinstance(count := file.get("split.count"), int) and count > 1:
         raise Error(f"{path} is one of {count} parts; join them with `llama-gguf-split --merge`.")
     if kind == OURS and str(file.get(f"{OURS}.version")) != str(VERSION):
-        raise Error(f"{path} is from another version of tonearm; convert the model again.")
+        raise Error(f"{path} is from another version of tonearm; upgrade tonearm to read it.")
     family = file.text("audiocpp.model_spec.family")  # Early files do not say.
     if family not in ("", "qwen3_tts", "ace_step"):
         raise Error(

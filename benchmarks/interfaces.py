@@ -1,12 +1,14 @@
-"""Each feature that has real weights, through the library, the command and the server.
+"""Each feature through the library, the command and the server.
 
-    python benchmarks/interfaces.py [FEATURE ...] [--sentences 1 12 120]
+    python benchmarks/interfaces.py [FEATURE ...] [--sentences 1 12 120] [--large]
 
 The text is from Python's reference manual, and the recordings are that text in a Piper voice. The
 library and the server are warm; the command is a new process, with its files already on disk.
+With --large, which needs a GPU, the large families run on random weights instead.
 """
 
 import argparse
+import base64
 import itertools
 import re
 import socket
@@ -16,15 +18,19 @@ import tempfile
 import threading
 import time
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from pydoc_data.topics import topics
 
+import random_weights
 import requests
 
 import tonearm
 
 VOICE, RECOGNISER, ALIGNER = "en_US-ljspeech-medium", "whisper-base", "wav2vec2"
 COMMAND = [sys.executable, "-m", "tonearm"]
+SINGER, TALKER = "ace-step", "lfm3-audio"
+LONGEST_SONG = 600  # seconds
 names = map(str, itertools.count())  # A book under an old name would resume.
 
 
@@ -58,9 +64,9 @@ def server():
             process.terminate()
 
 
-def features(ask, folder):
+def features(ask, folder, voice, recogniser):
     """For each feature, its three ways, as functions of a text file and a recording of it."""
-    tts, whisper, aligner = map(tonearm.load, (VOICE, RECOGNISER, ALIGNER))
+    model = cache(tonearm.load)
 
     def out(suffix):
         return folder / f"{next(names)}.{suffix}"
@@ -68,36 +74,69 @@ def features(ask, folder):
     def upload(route, audio, **fields):
         ask(route, files={"file": audio.read_bytes()}, data=fields | {"response_format": "srt"})
 
+    def finish(job):
+        while (status := ask(job, "GET").json()["status"]) != "completed":
+            assert status != "failed"
+            time.sleep(0.05)
+        ask(f"{job}/content", "GET")
+        ask(job, "DELETE")
+
     def serve_book(text, _):
         book = "books/" + ask("books", files={"file": text.read_bytes()}).json()["id"]
-        ask(f"{book}/narrate", json={"model": VOICE})
-        while (status := ask(book, "GET").json()["status"]) != "completed":
-            assert status != "failed"
-            time.sleep(0.1)
-        ask(f"{book}/content", "GET")
-        ask(book, "DELETE")
+        ask(f"{book}/narrate", json={"model": voice})
+        finish(book)
+
+    def song(text):
+        """A song lasts about as long as the text would."""
+        words = text.read_text().split()
+        return " ".join(words[:30]), min(max(10, len(words) // 3), LONGEST_SONG)
+
+    def compose(text, _):
+        caption, length = song(text)
+        model(SINGER).compose(caption, duration=length).save(out("flac"))
+
+    def command_song(text, _):
+        caption, length = song(text)
+        run("compose", caption, "--duration", length, "-o", out("flac"))
+
+    def serve_song(text, _):
+        order = dict(zip(("caption", "duration"), song(text), strict=True))
+        finish("songs/" + ask("songs", json=order | {"response_format": "flac"}).json()["id"])
+
+    def chat(_, audio):
+        with model(TALKER).chat() as conversation:
+            list(conversation.send(audio))
+
+    def serve_chat(_, audio):
+        said = {"data": base64.b64encode(audio.read_bytes()).decode(), "format": "mp3"}
+        turn = {"role": "user", "content": [{"type": "input_audio", "input_audio": said}]}
+        ask("chat/completions", json={"messages": [turn], "modalities": ["text", "audio"]})
 
     return {
         "speak": (
-            lambda text, _: tts.speak(text.read_text()).save(out("mp3")),
-            lambda text, _: run("speak", "-f", text, "-m", VOICE, "-o", out("mp3")),
-            lambda text, _: ask("audio/speech", json={"model": VOICE, "input": text.read_text()}),
+            lambda text, _: model(voice).speak(text.read_text()).save(out("mp3")),
+            lambda text, _: run("speak", "-f", text, "-m", voice, "-o", out("mp3")),
+            lambda text, _: ask("audio/speech", json={"model": voice, "input": text.read_text()}),
         ),
         "transcribe": (
-            lambda _, audio: whisper.transcribe(audio).save(out("srt")),
-            lambda _, audio: run("transcribe", audio, "-m", RECOGNISER, "-o", out("srt")),
-            lambda _, audio: upload("audio/transcriptions", audio, model=RECOGNISER),
+            lambda _, audio: model(recogniser).transcribe(audio).save(out("srt")),
+            lambda _, audio: run("transcribe", audio, "-m", recogniser, "-o", out("srt")),
+            lambda _, audio: upload("audio/transcriptions", audio, model=recogniser),
         ),
         "align": (
-            lambda text, audio: aligner.align(audio, text.read_text()).save(out("srt")),
+            lambda text, audio: model(ALIGNER).align(audio, text.read_text()).save(out("srt")),
             lambda text, audio: run("align", audio, text, "-o", out("srt")),
             lambda text, audio: upload("audio/alignments", audio, text=text.read_text()),
         ),
         "narrate": (
-            lambda text, _: tonearm.narrate(text, out("m4b"), model=tts, check=whisper),
-            lambda text, _: run("narrate", text, "-m", VOICE, "-o", out("m4b")),
+            lambda text, _: tonearm.narrate(
+                text, out("m4b"), model=model(voice), check=model(recogniser)
+            ),
+            lambda text, _: run("narrate", text, "-m", voice, "-o", out("m4b")),
             serve_book,
         ),
+        "compose": (compose, command_song, serve_song),
+        "chat": (chat, lambda _, audio: run("chat", "--audio", audio, "-o", out("d")), serve_chat),
     }
 
 
@@ -111,20 +150,30 @@ def main():
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("features", nargs="*")
     parser.add_argument("--sentences", type=int, nargs="+", default=[1, 12, 120])
+    parser.add_argument("--large", action="store_true")
     given = parser.parse_args()
+    voice, reader, recogniser = VOICE, "en_US-john-medium", RECOGNISER
+    usual = ["speak", "transcribe", "align", "narrate"]
+    if given.large:
+        random_weights.install()
+        COMMAND[1:] = [random_weights.__file__]
+        voice, reader, recogniser = "qwen3-tts", "qwen3-tts", "whisper-large-v3-turbo"
+        usual = ["speak", "transcribe", "compose", "chat"]
     with tempfile.TemporaryDirectory() as name, server() as ask:
         inputs = [(Path(name, f"in{n}.txt"), Path(name, f"in{n}.mp3")) for n in given.sentences]
         for count, (text, audio) in zip(given.sentences, inputs, strict=True):
             text.write_text(prose(count))
-            speech = tonearm.load("en_US-john-medium").speak(prose(count), seed=count)
+            with tonearm.load(reader) as tts:
+                speech = tts.speak(prose(count), seed=count)
             speech.save(audio)
             print(f"{count} sentences: {len(speech.samples) / speech.rate:.0f} s of speech")
-        for feature, ways in features(ask, Path(name)).items():
-            if feature not in (given.features or [feature]):
+        for feature, ways in features(ask, Path(name), voice, recogniser).items():
+            if feature not in (given.features or usual):
                 continue
-            for way in ways:
-                way(*inputs[0])
             for count, pair in zip(given.sentences, inputs, strict=True):
+                if pair is inputs[0] or given.large:  # A GPU has other graphs for other sizes.
+                    for way in ways[::2]:
+                        way(*pair)
                 times = "library {:.2f}, command {:.2f}, server {:.2f}"
                 times = times.format(*(seconds(way, *pair) for way in ways))
                 print(f"{feature}, {count} sentences: {times}", flush=True)

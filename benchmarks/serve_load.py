@@ -20,7 +20,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import aclosing, contextmanager
 from functools import partial
 from importlib import import_module
@@ -28,6 +28,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import click
+import httpx
 import numpy as np
 import psutil
 
@@ -126,9 +127,10 @@ def run_library(model, options, stand_in, frames, seconds, clients):
 
 
 @contextmanager
-def server(model, options, stand_in):
+def server(model, options, stand_in, songs):
     program = [STAND_IN] if stand_in else ["-m", "tonearm"]
     words = [sys.executable, *program, "serve", "--port", "0", "-m", model]
+    words += ["-m", "ace-step"] * songs
     words += ["--random-weights"] * options["random_weights"]
     words += ["--max-batch", str(options["max_batch"])] if options["max_batch"] else []
     with tempfile.NamedTemporaryFile() as file:
@@ -142,6 +144,20 @@ def server(model, options, stand_in):
         finally:
             process.terminate()
             process.wait()
+
+
+def make_songs(port, end):
+    times, order = [], {"duration": 180, "response_format": "wav"}
+    with httpx.Client(base_url=f"http://127.0.0.1:{port}/v1", trust_env=False) as client:
+        while (started := time.time()) < end:
+            job = client.post("/songs", json=order | {"caption": text()}).raise_for_status().json()
+            while job["status"] in ("queued", "in_progress"):
+                time.sleep(0.05)
+                job = client.get(f"/songs/{job['id']}").json()
+            if job["error"]:
+                raise RuntimeError(job["error"])
+            times.append(time.time() - started)
+    return times
 
 
 def loop_seconds(pid, at):
@@ -174,7 +190,8 @@ def report(name, parts, seconds, loop=None):
 @click.option("--processes", default=max(1, min(4, os.cpu_count() // 2)), help="Of clients.")
 @click.option("--max-batch", type=int)
 @click.option("--stand-in", is_flag=True, help="Time only the Python around the model, on any CPU.")
-def main(model, clients, rate, frames, seconds, formats, processes, max_batch, stand_in):
+@click.option("--songs", is_flag=True, help="Last, the rate again while songs are made end to end.")
+def main(model, clients, rate, frames, seconds, formats, processes, max_batch, stand_in, songs):
     options = {"random_weights": not Path(model).exists(), "max_batch": max_batch}
     spawn = get_context("spawn")
     print(
@@ -188,7 +205,7 @@ def main(model, clients, rate, frames, seconds, formats, processes, max_batch, s
     own = report(f"library, {clients} at once", [seen], seconds)
 
     with (
-        server(model, options, stand_in) as (port, pid),
+        server(model, options, stand_in, songs) as (port, pid),
         ProcessPoolExecutor(processes, spawn) as pool,
     ):
 
@@ -206,6 +223,11 @@ def main(model, clients, rate, frames, seconds, formats, processes, max_batch, s
             measure(
                 f"{format}, {rate:g} a second", format, [{"rate": rate / processes}] * processes
             )
+        if songs:
+            with ThreadPoolExecutor(1) as thread:
+                made = thread.submit(make_songs, port, time.time() + 1 + 1.5 * seconds)
+                measure("pcm, beside songs", "pcm", [{"rate": rate / processes}] * processes)
+            print("Each 180 s song took", ", ".join(f"{s:.1f}" for s in made.result()), "s.")
     print("Of the library's throughput:", ", ".join(f"{k} {v:.0%}" for k, v in shares.items()))
 
 

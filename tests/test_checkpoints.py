@@ -4,6 +4,7 @@ import json
 import shutil
 import socket
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -20,6 +21,7 @@ from tonearm.models.qwen3_tts.config import published, read_config
 from tonearm.models.speech import SpeechRequest, Take
 from tonearm.tasks import checkpoints, choice
 from tonearm.text.tokenizer import QwenTokenizer, StandInTokenizer
+from tonearm.weights.stored import MAX_MAPPINGS
 
 CLONE = tonearm.Voice.from_embedding(np.ones(48))
 
@@ -61,6 +63,13 @@ def test_the_figures_in_check_are_the_recorded_ones():
     assert codec["f4.codes"][0].tolist() == checks.CODEC_CODES
     samples = codec["f4.13-final-clamp"].ravel()[checks.CODEC_PICKS]
     np.testing.assert_allclose(samples, checks.CODEC_SAMPLES, atol=1e-6)
+
+
+@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="reads Linux's list of mappings")
+def test_a_loaded_file_is_mapped_only_a_few_times(checkpoint, tmp_path):
+    folder = shutil.copytree(checkpoint(), tmp_path / "copy")
+    with tonearm.load(folder, weights="fp32"):
+        assert Path("/proc/self/maps").read_text().count(str(folder)) <= 2 * MAX_MAPPINGS
 
 
 @pytest.mark.parametrize("variant", tiny.VARIANTS)

@@ -3,7 +3,7 @@
 On a GPU, Triton runs in bf16. Elsewhere Numba runs, and Triton through its interpreter, in fp32.
 """
 
-from dataclasses import replace
+from dataclasses import is_dataclass, replace
 from importlib import import_module
 
 import numpy as np
@@ -66,6 +66,17 @@ def span_of(rows, length):
     return Span(wide[:, :3], length, max(start for _, start, _ in rows))
 
 
+def widened(value):
+    """The same arguments, with every float in fp32."""
+    if isinstance(value, torch.Tensor):
+        return value.float() if value.is_floating_point() else value
+    if isinstance(value, dict):
+        return {name: widened(item) for name, item in value.items()}
+    if is_dataclass(value):
+        return replace(value, **widened(vars(value)))
+    return tuple(map(widened, value)) if isinstance(value, tuple) else value
+
+
 def assert_close(actual, expected, tolerance=TOLERANCE):
     assert actual.shape == expected.shape and actual.dtype == expected.dtype
     assert relative_error(actual, expected) < tolerance
@@ -106,7 +117,9 @@ def test_linear(fast, bits, rows, depth, has_bias, norm_kind, activation, has_re
     options = dict(norm=norm if norm_kind else None, activation=activation)
     options["gate"] = random(74) if norm_kind == "shifted" else None
     for x in (random(rows, 1, depth), with_outliers(random(rows, 1, depth))):
-        expected = reference.linear(x, layer, residual=residual, **options)
+        # In bf16 the reference would round more often than the kernel does.
+        exact = reference.linear(*widened((x, layer)), **widened(options | {"residual": residual}))
+        expected = exact.to(DTYPE)
         copy = residual.clone() if has_residual else None
         assert_close(fast.linear(x, layer, residual=copy, **options), expected, tolerance)
 
@@ -221,7 +234,10 @@ def test_short_conv(fast, taps):
 
 @pytest.mark.parametrize("width", [32, 96, 128, 192])
 @pytest.mark.parametrize("is_streamed", [True, False])
-def test_residual_unit(fast, width, is_streamed):
+def test_residual_unit(fast, width, is_streamed, monkeypatch):
+    if fast.__name__.endswith("cuda"):
+        monkeypatch.setattr(fast.convolution, "LEAST_FUSED", 0)
+
     def conv(taps, dilation):
         weight = random(width, taps * width, scale=(taps * width) ** -0.5)
         return Conv(
@@ -243,6 +259,8 @@ def test_residual_unit(fast, width, is_streamed):
     ("length", "channels", "width", "taps", "dilation", "has_past"),
     [
         (4, 128, 48, 7, 1, True),
+        (4, 256, 48, 2, 1, True),
+        (1900, 32, 288, 2, 1, True),
         (70, 96, 96, 7, 9, True),
         (33, 12, 1, 7, 3, False),
         (33, 2, 32, 7, 1, False),

@@ -1,22 +1,23 @@
 """The scheduler's rules, with stages that only record what they are given."""
 
+import math
 import random
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
 from support.tools import eventually
 
 from tonearm.runtime.handle import Job
-from tonearm.runtime.scheduler import PATIENCE, Scheduler
+from tonearm.runtime.scheduler import CROWD, FULL_LAUNCHES, PATIENCE, Scheduler
 from tonearm.runtime.waits import Admit, Call, Loop, Reach
 
 
 @dataclass
 class Result:
     outputs: list
-    has_outputs = True
+    has_outputs: bool = True
 
     def wait(self):
         return self.outputs
@@ -95,6 +96,57 @@ def test_urgent_work_delays_other_work_only_for_a_while(scheduler):
 
     finish(start(scheduler, urgent, calling(FakeStage("idle", log), 7), deadlines=[0]))
     assert log.index(("idle", [7])) == PATIENCE
+
+
+def crowd_beside(scheduler, log, bodies, deadlines, loop_deadline):
+    loop = counting_loop(log, np.full(CROWD, -1))
+
+    def member(slot):
+        def body(job):
+            yield Reach(loop, slot, 4, 4)
+
+        return body
+
+    members = map(member, range(CROWD))
+    finish(start(scheduler, *members, *bodies, deadlines=[loop_deadline] * CROWD + deadlines))
+    return [name for name, _ in log]
+
+
+def test_in_a_crowd_small_urgent_calls_take_turns_with_the_loop(scheduler):
+    log = []
+    stage = FakeStage("small", log)
+    stage.launch = lambda *rows: replace(
+        FakeStage.launch(stage, *rows), has_outputs=False, outputs=[]
+    )
+
+    def body(job):
+        for _ in range(3):
+            yield Call(stage, np.array([0]))
+
+    assert crowd_beside(scheduler, log, [body], [0], 5) == ["small", "loop"] * 3 + ["loop"]
+
+
+@pytest.mark.parametrize(("deadline", "ahead"), [(9, FULL_LAUNCHES), (math.inf, 0)])
+def test_in_a_crowd_listeners_full_launches_keep_pace_with_the_loop(scheduler, deadline, ahead):
+    log = []
+    stage = FakeStage("full", log)
+    bodies = [calling(stage, value) for value in range(12)]
+    names = crowd_beside(scheduler, log, bodies, [deadline] * 12, 0)
+    assert names[: 2 * ahead + 2] == (["full"] * ahead + ["loop"]) * 2
+
+
+def test_a_jobs_call_goes_before_its_own_loop_after_it_has_emitted(scheduler):
+    log = []
+    loop = counting_loop(log, np.array([-1]))
+
+    def body(job):
+        yield Reach(loop, 0, 1, 30)
+        job.emit("audio", seconds=1)
+        yield Call(FakeStage("call", log), np.array([0]))
+        loop.leave(0)
+
+    finish(start(scheduler, body, deadlines=[0]))
+    assert [name for name, _ in log[:2]] == ["loop", "call"]
 
 
 def test_a_late_end_flag_does_not_end_the_slots_next_job(scheduler):

@@ -29,7 +29,8 @@ def sentence(draw):
 
 
 def speaks(server, draw):
-    frames, format = draw.randint(1, 4), draw.choice(["pcm", "pcm", "wav", "mp3", "opus", "flac"])
+    format = draw.choice(["pcm", "pcm", "wav", "mp3", "opus", "flac"])
+    frames = draw.randint(1 + (format == "mp3"), 4)  # FFmpeg cannot always tell a shorter MP3.
     reply = server.speech(input=sentence(draw), max_frames=frames, response_format=format)
     assert reply.status_code == 200, reply.text
     data = reply.content

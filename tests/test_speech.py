@@ -18,6 +18,8 @@ import tonearm
 from tonearm import Audio, Voice
 from tonearm.models import speech
 from tonearm.models.catalog import LoadOptions
+from tonearm.models.lfm3_audio import engine as lfm_engine
+from tonearm.models.qwen3_tts import engine
 from tonearm.models.qwen3_tts.synthesizer import Synthesizer
 from tonearm.runtime import device, pool, stage
 from tonearm.tasks.speech import Speaker
@@ -68,6 +70,50 @@ def test_batched_equals_alone_when_texts_end_at_different_times(any_runner, ends
     for index, text in enumerate(TEXTS):
         assert_same(together[index + 3], ends.speak(text, seed=5))
     assert_pools_are_free(ends)
+
+
+@pytest.mark.parametrize("feed", ["whole", "streamed"])
+@pytest.mark.parametrize("variant", ["1.7B-CustomVoice", "0.6B-Base"])
+def test_a_stream_that_joins_a_crowd_equals_one_alone(any_runner, load, monkeypatch, variant, feed):
+    voice = Voice.from_clip(Audio(voiced(1), 24000), "Ah.") if "Base" in variant else None
+    tts, options = load(variant), dict(voice=voice, feed=feed, seed=2, max_frames=12)
+    alone = tts.speak(TEXT, **options)
+    monkeypatch.setattr(engine, "CROWD", 0)
+    monkeypatch.delattr(engine_of(tts), "_first_frame")
+    assert_same(tts.speak(TEXT, **options), alone)
+
+
+@pytest.mark.parametrize("family", ["qwen", "lfm"])
+def test_warming_up_meets_every_later_shape_and_disturbs_no_stream(
+    family, checkpoint, lfm, monkeypatch
+):
+    shapes = set()
+
+    class Noting(stage.Runner):
+        has_fixed_shapes = True
+
+        def repeats(self, batch, length):
+            return True
+
+        def run(self, key, function, rows):
+            shapes.add(key[:3])
+            return super().run(key, function, rows)
+
+    for module in (engine, lfm_engine):
+        monkeypatch.setattr(module, "runner_for", Noting)
+    monkeypatch.setattr(stage.Stage, "capacity", lambda *_: 2)
+    folder, options = checkpoint() if family == "qwen" else lfm, dict(seed=1, max_frames=40)
+    with tonearm.load(folder, weights="fp32", max_batch=2) as tts:
+        chunks = tts.stream(TEXT, **options)
+        first = next(chunks)
+        tts.warm_up()
+        beside = Audio.join([first, *chunks])
+        shapes.clear()
+        tts.warm_up()
+        rehearsed = set(shapes)
+        assert_same(beside, tts.speak_many([TEXT, "Yes."], **options)[0])
+        assert len(Audio.join(list(tts.stream("No.", max_frames=9))).codes) > 0
+    assert shapes == rehearsed
 
 
 def test_threads_keep_their_own_voices_and_random_streams(load):

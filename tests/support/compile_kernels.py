@@ -83,7 +83,7 @@ def compile_quantised(device):
     for bits in (8, 4):
         weights = Weights(RandomTensors(torch.bfloat16), device, torch.bfloat16, bits)
         up, down = load_linear(weights, 2048, 12288), load_linear(weights, 6144, 2048)
-        for rows in (1, 12, 64, 2250):
+        for rows in (1, 12, 17, 2250):
             x = torch.empty(rows, 2048, dtype=torch.bfloat16, device=device)
             hidden = cuda.linear(x, up, norm=Norm(x[0], 1e-6), activation="swiglu")
             cuda.linear(hidden, down, residual=x)

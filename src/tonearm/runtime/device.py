@@ -37,9 +37,16 @@ def free_bytes(device: torch.device) -> float:
     if device.type != "cuda":  # The CPU, or an accelerator taken to share its memory.
         return float(psutil.virtual_memory().available)
     torch.cuda.empty_cache()
-    free, total = torch.cuda.mem_get_info(device)
-    allowed = torch.cuda.get_per_process_memory_fraction(device) * total
-    return min(free, allowed - reserved_bytes(device))
+    return min(torch.cuda.mem_get_info(device)[0], _allowed_bytes(device) - reserved_bytes(device))
+
+
+def is_large(device: torch.device) -> bool:
+    return device.type == "cuda" and _allowed_bytes(device) > 20e9
+
+
+def _allowed_bytes(device: torch.device) -> float:
+    total = torch.cuda.get_device_properties(device).total_memory
+    return float(torch.cuda.get_per_process_memory_fraction(device) * total)
 
 
 def reserved_bytes(device: torch.device) -> int:

@@ -15,6 +15,7 @@ from tonearm.runtime.stretch import Stretch, can_stretch
 
 PAGE = 64  # positions
 HEADROOM = 1.6e9  # Bytes that growth leaves free for the stages' own activations.
+READY_SHARE = 1 / 3
 ROOMY = 24e9  # With this much of a GPU free any model fits, so the others keep their graphs.
 
 _pools: dict[torch.device, WeakSet["Pool"]] = {}
@@ -128,6 +129,16 @@ class Pool:
             self._is_full = True
             return None
         return [self._take(count) for count in counts]
+
+    def make_ready(self, length: int) -> None:
+        """Grow now for streams of this length, into a share of a GPU's free memory."""
+        if self._device.type == "cuda":
+            pages = math.ceil(length / PAGE)
+            each = self.slots.row_bytes + pages * self.pages.row_bytes
+            streams = int(READY_SHARE * free_bytes(self._device) / each)
+            streams = min(streams, self.slots.limit - self.in_use)
+            self._make_room(self.slots, streams)
+            self._make_room(self.pages, streams * pages)
 
     def _take(self, count: int) -> int:
         slot = heapq.heappop(self.slots.free)

@@ -50,6 +50,7 @@ class Scheduler:
         self._lines: dict[Admitting, dict[Job[Any], Admit]] = {}
         self._calls: dict[tuple[Launchable, int], dict[Job[Any], tuple[Call, int]]] = {}
         self._loops: dict[Loop, int] = {}  # and the launch since which each has waited
+        self._reached: dict[Job[Any], Reach] = {}  # each job's latest
         self._in_flight: deque[Action] = deque()
         self._launches = 0
         self._round: Counter[tuple[int, int]] = Counter()  # launches by stage's id and length
@@ -236,8 +237,10 @@ class Scheduler:
             self._lines.setdefault(wait.pool, {})[job] = wait
         elif isinstance(wait, Call):
             self._calls.setdefault((wait.stage, wait.length), {})[job] = wait, self._launches
+            if (last := self._reached.get(job)) and last.loop.jobs[last.slot] is job:
+                last.loop.deadlines[last.slot] = job.deadline  # Or the loop would outrank its call.
         elif isinstance(wait, Reach):
-            loop, slot = wait.loop, wait.slot
+            loop, slot, self._reached[job] = wait.loop, wait.slot, wait
             loop.jobs[slot], loop.deadlines[slot] = job, job.deadline
             loop.limits[slot], loop.wake_at[slot] = wait.limit, wait.steps
             self._loops.setdefault(loop, self._launches)
@@ -251,6 +254,7 @@ class Scheduler:
         if job not in self._jobs:
             return
         steps, _ = self._jobs.pop(job)
+        self._reached.pop(job, None)
         for line in self._lines.values():
             line.pop(job, None)
         for calls in self._calls.values():

@@ -5,6 +5,7 @@ import gc
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import NoReturn
 
 from fastapi import FastAPI, Request
@@ -37,6 +38,7 @@ from tonearm.server.exchange import exchanges
 from tonearm.server.residents import ON_CPU
 from tonearm.server.service import Service
 from tonearm.server.threads import in_thread
+from tonearm.tasks.choice import uses_cuda
 
 PROTOCOLS = (
     *(speech, live_speech, voices, transcription, chat, realtime, songs, operation),
@@ -103,6 +105,9 @@ async def prepare(service: Service) -> None:
     """Load the operator's models, and compile their kernels before any client waits."""
     for name, model in service.directory.named.items():
         async with service.models.hold(model) as loaded:
+            if "music" in model.tasks and uses_cuda(service.settings.device):
+                with suppress(Error):  # Or speech would stall for the first song's kernels.
+                    await in_thread(partial(loaded.compose, "A tune.", "La la.", duration=120))
             if "speech" not in model.tasks:
                 continue
             with suppress(Error):  # Some speak only given a reference or a description.

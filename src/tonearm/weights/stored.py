@@ -19,6 +19,7 @@ from tonearm.weights.gguf.package import Package
 from tonearm.weights.tensors import RandomTensors, Shape, Source
 
 Keep = Callable[[str], bool]  # Picks the tensors that concern us.
+MAX_MAPPINGS = 8  # of one file
 FLOAT_TYPES = {
     "F64": torch.float64,
     "F32": torch.float32,
@@ -54,12 +55,15 @@ class StoredTensors(ABC):
         self._unread.discard(name)
         if device.type == "meta":
             return torch.empty(shape, dtype=dtype, device=device)
-        return self.tensor(name).reshape(shape).to(device)
+        return self._placed(name, device).reshape(shape)
 
     def finish(self) -> None:
         if self._unread:
             others = f" and {len(self._unread) - 1} more" if len(self._unread) > 1 else ""
             raise Error(f"{self.path} has the unexpected tensor {min(self._unread)}{others}.")
+
+    def _placed(self, name: str, device: torch.device) -> Tensor:
+        return self.tensor(name).to(device)
 
     def _fits(self, stored: Shape, wanted: Shape) -> bool:
         return stored == wanted
@@ -71,7 +75,7 @@ class SafetensorsFile(StoredTensors):
     def __init__(self, path: Path, keep: Keep = lambda _: True) -> None:
         index = path.with_name(path.name + INDEX_SUFFIX)
         shards = shard_names(index) if index.is_file() and not path.exists() else [path.name]
-        files = {shard: _open(shard) for shard in map(path.with_name, shards)}
+        files = self._files = {shard: _open(shard) for shard in map(path.with_name, shards)}
         self._shards = {
             n: shard for shard, file in files.items() for n in filter(keep, file.keys())
         }
@@ -80,9 +84,16 @@ class SafetensorsFile(StoredTensors):
         super().__init__(path, list(files), {n: tuple(s.get_shape()) for n, s in slices.items()})
 
     def tensor(self, name: str) -> Tensor:
-        # With a mapping of its own, a tensor that is kept does not keep the others' pages.
-        tensor: Tensor = _open(self._shards[name]).get_tensor(name)
-        return tensor
+        # With a mapping of its own, a tensor that is kept does not keep the others' pages. Some
+        # systems charge each mapping as the whole file, so only the largest tensors keep theirs.
+        tensor: Tensor = _open(shard := self._shards[name]).get_tensor(name)
+        return tensor if tensor.nbytes * MAX_MAPPINGS > shard.stat().st_size else tensor.clone()
+
+    def _placed(self, name: str, device: torch.device) -> Tensor:
+        if device.type == "cpu":
+            return self.tensor(name)
+        tensor: Tensor = self._files[self._shards[name]].get_tensor(name)
+        return tensor.to(device)
 
     def dtype(self, name: str) -> torch.dtype:
         if self._types[name] not in FLOAT_TYPES:

@@ -14,8 +14,6 @@ from tonearm.kernels.cuda.heads import HIDDEN, accumulate, load_rotated, rotatio
 from tonearm.kernels.cuda.launch import launch, start_next_kernel, wait_for_inputs
 from tonearm.kernels.ops import LONG_CONTEXT, Attention, Cache, Span
 
-FRESH_KEYS = 32  # Of the new steps, those that a program takes in each turn.
-
 
 def context_bucket(context: int) -> int:
     return LONG_CONTEXT if context >= LONG_CONTEXT else 0
@@ -58,7 +56,7 @@ def attend(qkv: Tensor, layer: Attention, cache: Cache | None, span: Span) -> Te
         IS_GATED=layer.is_gated,
         PAGE=page,
         STEPS=steps,
-        FRESH=steps if length <= steps else FRESH_KEYS,
+        FRESH=steps if length <= steps else 2 * steps,
         MEMBERS=members,
         QUERIES=max(16, triton.next_power_of_2(steps * members)) if is_grouped else 1,
         KEYS=keys,
@@ -77,7 +75,7 @@ def _tile(batch: int, length: int, page: int, is_long: bool) -> tuple[bool, int,
     if page <= 16:
         return (False, 16 if batch <= 32 else 4, 1, 1) if length == 1 else (True, 16, 1, 4)
     if length > 1:
-        return True, 32, 1, 4
+        return True, 32, 1, 8 if length > 16 else 4
     if is_long and batch <= 32:
         return (True, 64, 16, 4) if batch <= 4 else (True, 16, 8, 1)
     if batch <= 32:

@@ -10,8 +10,9 @@ from tonearm.kernels.cuda.launch import launch, start_next_kernel, wait_for_inpu
 from tonearm.kernels.cuda.matrices import load_factors
 from tonearm.kernels.ops import Conv, ResidualUnit, Snake, Span
 
-FUSED_WIDTHS = (96, 128, 192)
 Tile = tuple[int, int, int, int, int]  # rows, outputs and channels; warps and pipeline stages
+UNIT_TILES = {96: (128, 96, 32, 4, 3), 128: (128, 128, 64, 4, 3), 192: (64, 192, 64, 4, 3)}
+LEAST_FUSED = 2**14  # rows; fewer would leave much of the card idle
 
 
 def swap_tail(x: Tensor, tails: Tensor, span: Span) -> Tensor:
@@ -52,7 +53,7 @@ def conv(
     rows, width = batch * length, len(layer.weight)
     z = x.new_empty(batch, length, width, dtype=dtype)
     y = torch.empty_like(z) if snake and keep_sum else None
-    tile = _unit_tile(width) if unit else _tile(rows, width, channels, layer.taps)
+    tile = UNIT_TILES[width] if unit else _tile(rows, width, channels)
     block_m, block_n, block_k, warps, stages = tile
     main = 1 << block_n.bit_length() - 1
     launch(
@@ -80,7 +81,7 @@ def residual_unit(
     x: Tensor, z: Tensor, unit: ResidualUnit, past: Tensor | None, snake: Snake, keep_sum: bool
 ) -> tuple[Tensor, Tensor]:
     """With few channels a unit is bound by memory, and one program can hold them all."""
-    if x.shape[2] not in FUSED_WIDTHS:
+    if x.shape[2] not in UNIT_TILES or x.shape[0] * x.shape[1] < LEAST_FUSED:
         return reference.residual_unit(x, z, unit, past, snake, keep_sum, conv)
     return conv(z, unit.wide, past, residual=x, snake=snake, keep_sum=keep_sum, unit=unit)
 
@@ -89,19 +90,20 @@ def _parameters(snake: Snake | None) -> tuple[Tensor | None, Tensor | None]:
     return (snake.frequency, snake.gain) if snake else (None, None)
 
 
-def _tile(rows: int, width: int, channels: int, taps: int) -> Tile:
+def _tile(rows: int, width: int, channels: int) -> Tile:
     block_k = 64 if channels % 64 == 0 else 32
     if width <= 16:
         return 128, 16, block_k, 4, 3
-    if rows * width <= 2**19:  # Large tiles would leave most of the card idle.
+    # Large tiles would leave most of the card idle.
+    if rows * width <= 2**16 and channels % 256 == 0:
+        return 16, 16, 256, 2, 5
+    if rows * width <= 2**19:
         return 64, 32, 128 if channels % 128 == 0 else block_k, 4, 4
-    if width % 128 == 64:
-        return 128, 64, block_k, 4, 4
-    return 128, 128, block_k, 4, 3
-
-
-def _unit_tile(width: int) -> Tile:
-    return 128, width, 32, 8 if width > 96 else 4, 3
+    if rows * width <= 2**20:
+        return 64, 64, block_k, 4, 6
+    if width % 128 and width % 96 == 0:
+        return 128, 96, block_k, 4, 3
+    return 128, 64 if width % 128 else 128, block_k, 4, 3
 
 
 @triton.jit

@@ -17,26 +17,6 @@ def unpack(matrix: Matrix) -> tuple[tuple[Tensor, Tensor | None, Tensor | None],
 
 
 @triton.jit
-def _interleave(low: tl.tensor, high: tl.tensor) -> tl.tensor:
-    return tl.join(low, high).permute(0, 1, 3, 2).reshape(low.shape[0], low.shape[1] * 64)
-
-
-@triton.jit
-def load_row(
-    row: tl.tensor, steps: tl.tensor, DEPTH: tl.constexpr, BLOCK_K: tl.constexpr
-) -> tl.tensor:
-    """Inputs, each in the thread that holds the weights that it meets."""
-    if steps is None:
-        k = tl.arange(0, BLOCK_K)[None, :]
-        loaded = tl.load(row + k, k < DEPTH, 0.0)
-    else:
-        k = tl.arange(0, BLOCK_K // 64)[None, :, None] * 64 + tl.arange(0, 32)[None, None, :]
-        low, high = tl.load(row + k, k < DEPTH, 0.0), tl.load(row + k + 32, k + 32 < DEPTH, 0.0)
-        loaded = _interleave(low, high)
-    return loaded
-
-
-@triton.jit
 def load_tile(
     values: tl.tensor,
     steps: tl.tensor,
@@ -45,22 +25,23 @@ def load_tile(
     start: tl.tensor,
     STRIDE: tl.constexpr,
     BLOCK_K: tl.constexpr,
-    RUN: tl.constexpr = 16,  # The most neighbours that a thread takes; of inputs, it takes 8.
+    EVICTION: tl.constexpr,
 ) -> tl.tensor:
     """Rows `n` from the column `start`, without their scales."""
     if steps is None:
         k = start + tl.arange(0, BLOCK_K)[None, :]
-        at = tl.max_contiguous(n[:, None] * STRIDE + k, [1, RUN])
-        tile = tl.load(values + at, n_ok[:, None] & (k < STRIDE), 0)
+        at, ok = n[:, None] * STRIDE + k, n_ok[:, None] & (k < STRIDE)
+        tile = tl.load(values + at, ok, 0, eviction_policy=EVICTION)
     else:
         block = start // 64 + tl.arange(0, BLOCK_K // 64)[None, :]
         ok, at = n_ok[:, None] & (block < STRIDE // 32), n[:, None] * (STRIDE // 32) + block
         both = tl.load(steps.to(tl.pointer_type(tl.int16)) + at, ok, 0).to(tl.int32)[:, :, None]
         source = values + at[:, :, None] * 32 + tl.arange(0, 32)[None, None, :]
-        pairs = tl.load(source, ok[:, :, None], 0).to(tl.int32)
+        pairs = tl.load(source, ok[:, :, None], 0, eviction_policy=EVICTION).to(tl.int32)
         low, high = (pairs << 28 >> 28) * (both << 24 >> 24), (pairs >> 4) * (both >> 8)
+        whole = tl.join(low, high).permute(0, 1, 3, 2).reshape(n.shape[0], BLOCK_K)
         # Whole numbers this small become floats by an addition, far faster than by a conversion.
-        tile = (_interleave(low, high) + 0x4B400000).to(tl.float32, bitcast=True) - 12582912.0
+        tile = (whole + 0x4B400000).to(tl.float32, bitcast=True) - 12582912.0
     return tile
 
 

@@ -9,11 +9,12 @@ from torch import Tensor
 
 from tonearm.kernels import reference
 from tonearm.kernels.cuda.launch import launch, start_next_kernel, wait_for_inputs
-from tonearm.kernels.cuda.matrices import load_factors, load_row, load_tile, unpack
+from tonearm.kernels.cuda.matrices import load_factors, load_tile, unpack
 from tonearm.kernels.ops import Activation, Linear, Norm
+from tonearm.weights.quantised import Matrix
 
-MAX_FUSED_ROWS = 2
-QUANTISED_TILE = 8192  # weights
+MAX_FUSED_ROWS = 16
+MAX_FUSED_BYTES = 196_608  # of inputs, which every program reads
 
 
 def norm(x: Tensor, norm: Norm, residual: Tensor | None = None) -> Tensor:
@@ -51,32 +52,28 @@ def linear(
 ) -> Tensor:
     rows, depth = x.numel() // x.shape[-1], x.shape[-1]
     width = len(layer.weight) // (2 if activation == "swiglu" else 1)
-    is_fused = rows <= MAX_FUSED_ROWS and gate is None
+    block = triton.next_power_of_2(rows)
+    is_few = rows <= MAX_FUSED_ROWS and block * depth * x.itemsize <= MAX_FUSED_BYTES
+    is_fused = is_few and gate is None
     if norm and (not is_fused or norm.is_centred or norm.bias is not None):
         x, norm = _normalise(x, norm), None
 
     matrix, layout = unpack(layer.weight)
     if is_fused:
         out = x.new_empty(*x.shape[:-1], width)
-        outputs, warps = _matvec_tile(
-            depth, activation == "swiglu", isinstance(layer.weight, Tensor)
-        )
+        outputs, warps, run = _matvec_tile(rows, layer.weight, depth)
         launch(
             _matvec,
-            (triton.cdiv(width, outputs),),
-            x.contiguous(),
-            *matrix,
-            layer.bias,
-            norm.weight if norm else None,
+            (triton.cdiv(len(layer.weight), outputs),),
+            *(x.contiguous(), *matrix, layer.bias, norm.weight if norm else None),
             None if residual is None else residual.contiguous(),
-            out,
-            norm.eps if norm else 0.0,
-            width,
+            *(out, norm.eps if norm else 0.0, rows, width),
             DEPTH=depth,
-            ROWS=rows,
             ACTIVATION=activation,
+            BLOCK_M=block,
             BLOCK_N=outputs,
-            BLOCK_K=max(64, triton.next_power_of_2(depth)),
+            WARPS=warps,
+            RUN=run,
             num_warps=warps,
             **layout,
         )
@@ -110,10 +107,25 @@ def linear(
     return y.add_(residual) if gate is None else residual.addcmul_(y, gate)
 
 
-def _matvec_tile(depth: int, is_gated: bool, is_float: bool) -> tuple[int, int]:
-    """Outputs and warps for each program. Its weights sit in registers while it waits."""
-    held = 4096 if is_float else QUANTISED_TILE
-    return max(1, held // triton.next_power_of_2(depth) // (2 if is_gated else 1)), 4
+def _matvec_tile(rows: int, matrix: Matrix, depth: int) -> tuple[int, int, int]:
+    """The matrix's rows for each program, its warps, and the columns that a warp takes at once.
+
+    These were timed in whole layers, since a tile sets how many of the next kernel's fit beside it.
+    """
+    is_float, is_tall = isinstance(matrix, Tensor), len(matrix) > 4096
+    if depth <= 512:
+        return 16, triton.next_power_of_2(triton.cdiv(depth, 128)), 128
+    if depth > 3072:
+        return (16, 8, 128) if rows > 8 else (8, 8, 256)
+    if len(matrix) <= 2048:
+        return (16, 4, 256) if rows > 8 else (8, 4, 256) if is_float else (8, 8, 128)
+    if depth > 2048:
+        return 16, 8, 128
+    if rows > 2:
+        return (32, 4, 128) if depth <= 1024 else (16, 4, 256)
+    if depth <= 1024:
+        return (8, 2, 256) if is_float and not is_tall else (16, 4, 256)
+    return (16, 4, 256) if is_tall and not is_float else (16, 8, 128)
 
 
 def _matmul_tile(rows: int, width: int, is_gated: bool) -> dict[str, int]:
@@ -140,7 +152,7 @@ def _activate(x: tl.tensor, value: tl.tensor, ACTIVATION: tl.constexpr) -> tl.te
     return x
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["rows"])
 def _matvec(
     inputs: tl.tensor,
     weight: tl.tensor,
@@ -151,49 +163,60 @@ def _matvec(
     residual: tl.tensor,
     out: tl.tensor,
     eps: float,
+    rows: int,
     width: int,
     DEPTH: tl.constexpr,
     STRIDE: tl.constexpr,
-    ROWS: tl.constexpr,
     ACTIVATION: tl.constexpr,
+    BLOCK_M: tl.constexpr,
     BLOCK_N: tl.constexpr,
-    BLOCK_K: tl.constexpr,
+    WARPS: tl.constexpr,
+    RUN: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
+    """Each warp takes a share of the columns, and has its weights laid out for the tensor cores
+    before the inputs are ready. What is left to do after the wait sets one stream's pace.
+    """
     start_next_kernel(OVERLAP)
-    n = tl.program_id(0) * BLOCK_N + tl.arange(0, BLOCK_N)
-    n_ok = n < width
-    w, unit = (
-        load_tile(weight, steps, n, n_ok, 0, STRIDE, BLOCK_K, 8),
-        load_factors(scales, n, n_ok, 1.0),
-    )
-    if ACTIVATION == "swiglu":
-        w_value = load_tile(weight, steps, width + n, n_ok, 0, STRIDE, BLOCK_K, 8)
-        value_unit = load_factors(scales, width + n, n_ok, 1.0)
-    if norm_weight is not None:
-        gain = load_row(norm_weight, steps, DEPTH, BLOCK_K)
+    SIDES: tl.constexpr = 2 if ACTIVATION == "swiglu" else 1  # Gates and values alternate.
+    BLOCK_K: tl.constexpr = WARPS * RUN
+    first, place = tl.program_id(0) * (BLOCK_N // SIDES), tl.arange(0, BLOCK_N)
+    n, n_ok = first + place // SIDES + place % SIDES * width, first + place // SIDES < width
+    k = tl.arange(0, WARPS)[:, None, None] * RUN + tl.arange(0, RUN)[None, None, :]
+    tiles, gains = [], []
+    for start in tl.static_range(0, DEPTH, BLOCK_K):
+        tile = load_tile(weight, steps, n, n_ok, start, STRIDE, BLOCK_K, "evict_first")
+        tile = tile.to(inputs.dtype.element_ty)
+        tiles += [tile.reshape(BLOCK_N, WARPS, RUN).permute(1, 2, 0)]
+        if norm_weight is not None:
+            gains += [tl.load(norm_weight + start + k, start + k < DEPTH, 0.0)]
+    unit, shift = load_factors(scales, n, n_ok, 1.0), load_factors(bias, n, n_ok, 0.0)
     wait_for_inputs(OVERLAP)
 
-    for row in tl.static_range(ROWS):
-        x = load_row(inputs + row * DEPTH, steps, DEPTH, BLOCK_K).to(tl.float32)
-        if residual is not None:
-            skip = tl.load(residual + row * width + n, n_ok, 0.0)
-        scale = 1.0
+    m, column = tl.arange(0, BLOCK_M)[:, None], first + tl.arange(0, BLOCK_N // SIDES)[None, :]
+    at, ok = m * width + column, (m < rows) & (column < width)
+    if residual is not None:
+        skip = tl.load(residual + at, ok, 0.0)
+    sums = tl.zeros((WARPS, BLOCK_M, BLOCK_N), tl.float32)
+    squares = tl.zeros((WARPS, BLOCK_M, RUN), tl.float32)
+    for turn in tl.static_range(len(tiles)):
+        own = turn * BLOCK_K + k
+        x = tl.load(inputs + m[None] * DEPTH + own, (m[None] < rows) & (own < DEPTH), 0.0)
         if norm_weight is not None:
-            scale = tl.rsqrt(tl.sum(x * x, 1) / DEPTH + eps)
-            x *= gain.to(tl.float32)
-        y = tl.sum(w.to(tl.float32) * x, 1) * scale * unit
-        if bias is not None:
-            y += tl.load(bias + n, n_ok, 0.0).to(tl.float32)
-        value = y
-        if ACTIVATION == "swiglu":
-            value = tl.sum(w_value.to(tl.float32) * x, 1) * scale * value_unit
-            if bias is not None:
-                value += tl.load(bias + width + n, n_ok, 0.0).to(tl.float32)
-        y = _activate(y, value, ACTIVATION)
-        if residual is not None:
-            y += skip.to(tl.float32)
-        tl.store(out + row * width + n, y, n_ok)
+            squares += x.to(tl.float32) * x.to(tl.float32)
+            x *= gains[turn]
+        sums = tl.dot(x, tiles[turn], sums, input_precision="tf32x3")
+    y = tl.sum(sums, 0) * unit[None, :]
+    if norm_weight is not None:
+        y *= tl.rsqrt(tl.sum(tl.sum(squares, 2), 0) / DEPTH + eps)[:, None]
+    y += shift[None, :]
+    value = y
+    if ACTIVATION == "swiglu":
+        y, value = y.reshape(BLOCK_M, BLOCK_N // 2, 2).split()
+    y = _activate(y, value, ACTIVATION)
+    if residual is not None:
+        y += skip.to(tl.float32)
+    tl.store(out + at, y, ok)
 
 
 @triton.jit(do_not_specialize=["rows"])
@@ -227,10 +250,10 @@ def _matmul(
     for start in range(0, DEPTH, BLOCK_K):
         k = start + tl.arange(0, BLOCK_K)[:, None]
         x = tl.load(inputs + m * DEPTH + k, (m < rows) & (k < DEPTH), 0.0)
-        y = tl.dot(load_tile(weight, steps, n, n_ok, start, STRIDE, BLOCK_K).to(x.dtype), x, y)
+        y = tl.dot(load_tile(weight, steps, n, n_ok, start, STRIDE, BLOCK_K, "").to(x.dtype), x, y)
         if ACTIVATION == "swiglu":
-            w = load_tile(weight, steps, width + n, n_ok, start, STRIDE, BLOCK_K)
-            value = tl.dot(w.to(x.dtype), x, value)
+            w = load_tile(weight, steps, width + n, n_ok, start, STRIDE, BLOCK_K, "").to(x.dtype)
+            value = tl.dot(w, x, value)
     y = y * load_factors(scales, n, n_ok, 1.0)[:, None] + load_factors(bias, n, n_ok, 0.0)[:, None]
     if ACTIVATION == "swiglu":
         value *= load_factors(scales, width + n, n_ok, 1.0)[:, None]

@@ -9,7 +9,7 @@ import torch
 from tonearm.audio.clip import Audio
 from tonearm.errors import Error, ModelError
 from tonearm.kernels.ops import LONG_CONTEXT, NO_TOKEN, Draw, Ops
-from tonearm.models.chat import MAX_CONTEXT
+from tonearm.models.chat import MAX_CONTEXT, ChatRequest
 from tonearm.models.lfm3_audio import modes
 from tonearm.models.lfm3_audio.config import FRAME_SAMPLES, RATE, Config
 from tonearm.models.lfm3_audio.context import Context, Places
@@ -131,6 +131,7 @@ class Engine:
             self.places.leave(context)
 
     def rehearse(self) -> Steps:
+        self.pool.make_ready(ChatRequest.context)
         for length in (16, 32, 64, HEAR_SLICE):
             yield from self._hear.rehearse(_hearing_columns(length), length)
         for context in (0, LONG_CONTEXT):

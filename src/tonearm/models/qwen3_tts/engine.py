@@ -22,6 +22,7 @@ from tonearm.models.qwen3_tts.stages import (
     Stages,
 )
 from tonearm.models.speech import Take
+from tonearm.runtime.device import is_large
 from tonearm.runtime.pool import Pool
 from tonearm.runtime.sampling import Sampling
 from tonearm.runtime.scheduler import CROWD
@@ -39,6 +40,7 @@ from tonearm.text.tokenizer import Tokenizer
 
 LEAST_SLICE, PREFILL_SLICE = 16, 256  # rows
 MIN_FRAMES = 2  # The end is banned before this, as in Qwen's own code.
+USUAL_POSITIONS = 320  # What a short sentence reserves.
 LIVE_IDS = 160  # The length assumed for text that is still arriving: room for 160 s.
 
 
@@ -73,7 +75,9 @@ class Engine:
         self._chunk = MAX_CHUNK // 2 if is_cpu else MAX_CHUNK  # More would only cost memory.
         self._prefill = Stage(self.stages.prefill, runner, PREFILL_SLICE * (1 if is_cpu else 8))
         self._first_frame = Stage(self.stages.first_frame, runner, min(max_batch, CROWD))
-        self._decode = Stage(self.stages.decode, runner, MAX_CHUNK * (1 if is_cpu else 16))
+        # Each takes about 150 MB of scratch memory.
+        chunks = 1 if is_cpu else 16 if is_large(device) else 8
+        self._decode = Stage(self.stages.decode, runner, MAX_CHUNK * chunks)
         self._next_frame = Stage(self.stages.next_frame, runner, max_batch)
         self._frames = Loop(self._next_frame, self._frame_rows, max_batch + 1)
         # By slot: its row at step 0, and the text id that each step reads.
@@ -113,6 +117,7 @@ class Engine:
             self.pool.release(slot)
 
     def rehearse(self) -> Steps:
+        self.pool.make_ready(USUAL_POSITIONS)
         for length in powers_of_two(1, MAX_CHUNK):
             yield from self._decode.rehearse(1, length)
         for length in powers_of_two(LEAST_SLICE, PREFILL_SLICE):

@@ -61,6 +61,7 @@ class Synthesizer:
             self.config = read_config(checkpoint.open(CONFIG_FILES))
         self._engine: Engine | None = None
         self._voices: WeakKeyDictionary[Voice, Heard] = WeakKeyDictionary()
+        self._prompts: dict[tuple[int, int | None, bool], Prompt] = {}
         self._jobs = Jobs(self.device)
         self._load_lock, self._voice_lock = threading.Lock(), threading.Lock()
 
@@ -110,7 +111,7 @@ class Synthesizer:
         engine = self.load()
         casting, codec_state = self._cast(request)
         is_streamed = request.feed == "streamed" or (is_live and request.feed is None)
-        prompt = Prompt(self.config, engine.tokenizer, casting, is_streamed)
+        prompt = self._prompt(engine, casting, is_streamed)
         # No id is shorter than a byte, so this bounds every piece.
         if prompt.most_rows(MAX_SIZE) > MAX_PROMPT:
             raise Error("The style or the voice's reference leaves no room for text; shorten it.")
@@ -132,6 +133,14 @@ class Synthesizer:
             self._engine = None
             self._voices.clear()
         release_memory(self.device)
+
+    def _prompt(self, engine: Engine, casting: Casting, is_streamed: bool) -> Prompt:
+        """Those of the built-in voices are few, so they are kept."""
+        make = partial(Prompt, self.config, engine.tokenizer, casting, is_streamed)
+        if casting.speaker is None or casting.style:
+            return make()
+        key = casting.speaker, casting.language, is_streamed
+        return self._prompts.get(key) or self._prompts.setdefault(key, make())
 
     def _cast(self, request: SpeechRequest) -> Heard:
         config, voice = self.config, request.voice

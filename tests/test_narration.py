@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import re
 from dataclasses import replace
 
 import av
@@ -258,6 +259,17 @@ def test_pieces_are_made_again_if_a_models_file_changes_under_its_name(
     assert [narrate(voice=voice_name).made for _ in range(2)] == [5, 0]
     (tmp_path / file).write_text("another")
     assert narrate(voice=voice_name).made == 5
+
+
+def test_pieces_that_were_stored_with_no_stamp_are_kept(narrate, voice, tmp_path):
+    files = dict(folder=tmp_path, files=("config.json",), packed=("a.gguf",))
+    voice.speaker._checkpoint = replace(voice.speaker._checkpoint, **files)
+    (tmp_path / "a.gguf").write_text("first")
+    narrate()
+    (journal,) = tmp_path.rglob("journal.jsonl")
+    unstamped, count = re.subn(r', "stamp": "\w+"', "", journal.read_text())
+    journal.write_text(unstamped)
+    assert (count, narrate().made) == (5, 0)
 
 
 def test_a_full_disk_is_an_error_that_keeps_the_pieces_and_the_old_book(

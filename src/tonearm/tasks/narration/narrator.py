@@ -20,7 +20,7 @@ from tonearm.tasks.loading import load
 from tonearm.tasks.narration.binding import Binder, Output
 from tonearm.tasks.narration.checking import Checker
 from tonearm.tasks.narration.pace import Pace, Progress
-from tonearm.tasks.narration.plan import Line, plan, sample_line
+from tonearm.tasks.narration.plan import Line, plan, sample_line, stamp
 from tonearm.tasks.narration.recording import TICK_SECONDS, Recorder, Work
 from tonearm.tasks.narration.report import ChapterReport, PieceReport, Report
 from tonearm.tasks.narration.store import VERSION, Record, Store
@@ -101,7 +101,9 @@ class Narration:
         self._takes = takes if self._varies else 1
         self._chapters = plan(self.book, self._roles)
         self._lines = [line for _, lines in self._chapters for line in lines]
-        self._store, self.folder = Store(self._output.pieces), self._output.pieces
+        stamps = {speaker: stamp(role) for speaker, role in self._roles.items()}
+        self.folder = self._output.pieces
+        self._store = Store(self.folder, {n.key: stamps[n.piece.speaker] for n in self._lines})
         self._store.refresh()
         self._counts = 0, 0
 

@@ -2,8 +2,9 @@
 
 import hashlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from pathlib import Path
 
 import numpy as np
 
@@ -64,11 +65,8 @@ def identity(role: Role) -> str:
     """Of all that decides how a text sounds. Speed does not, being applied to finished takes."""
     checkpoint, request = role.checkpoint, role.request
     model: list[object] = [checkpoint.repo, checkpoint.revision, checkpoint.files]
-    # Unlike those in the hub's cache, the user's files can change under the same name.
-    paths = list(checkpoint.paths_in(checkpoint.folder)) if checkpoint.folder else []
-    if checkpoint.family == "kokoro":
-        paths += [p for p in kokoro.own_files(checkpoint) if p.stem == str(request.voice).lower()]
-    model += [(path.stat().st_size, path.stat().st_mtime_ns) for path in paths if path.exists()]
+    if checkpoint.folder:  # Its files can change under the same name.
+        model += _states(checkpoint.folder / name for name in checkpoint.files)
     settings = {
         option.name: _contents(value) if isinstance(value, Voice) else value
         for option in fields(request)
@@ -78,6 +76,19 @@ def identity(role: Role) -> str:
     return digest(
         checkpoint.name, model, role.options.weights, role.options.random_weights, settings
     )
+
+
+def stamp(role: Role) -> str:
+    """Of every file of the user's that the voice may read. Keys, which are stored, cover fewer."""
+    checkpoint, voice = role.checkpoint, str(role.request.voice).lower()
+    paths = list(checkpoint.paths_in(checkpoint.folder)) if checkpoint.folder else []
+    if checkpoint.family == "kokoro":
+        paths += [path for path in kokoro.own_files(checkpoint) if path.stem == voice]
+    return digest(_states(paths))
+
+
+def _states(paths: Iterable[Path]) -> list[tuple[int, int]]:
+    return [(path.stat().st_size, path.stat().st_mtime_ns) for path in paths if path.exists()]
 
 
 def _contents(voice: Voice) -> list[object]:

@@ -8,7 +8,7 @@ import json
 import threading
 import wave
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -31,6 +31,7 @@ class Record:
     length: int = 0  # samples
     rate: int = 0
     checksum: int = 0
+    stamp: str | None = None  # of the files that made it, if that is known
 
     @property
     def file(self) -> str:
@@ -38,7 +39,9 @@ class Record:
 
 
 class Store:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, stamps: Mapping[str, str] | None = None) -> None:
+        """A piece whose stamp is not the one given for its key counts as not made."""
+        self._stamps = stamps or {}
         self.folder, self._journal = folder, folder / "journal.jsonl"
         self.records: dict[str, Record] = {}
         self._lock = threading.Lock()
@@ -57,7 +60,11 @@ class Store:
                                 "tonearm cannot read; upgrade tonearm, or name another output."
                             )
                         records[values["key"]] = Record(**values)
-            self.records = {key: r for key, r in records.items() if self._is_whole(r)}
+            self.records = {
+                key: record
+                for key, record in records.items()
+                if self._is_whole(record) and record.stamp in (None, self._stamps.get(key))
+            }
 
     @contextmanager
     def locked(self, output: object) -> Iterator[None]:
@@ -82,6 +89,7 @@ class Store:
     def keep(self, record: Record, audio: Audio) -> None:
         pcm = to_pcm(audio.samples)
         record = replace(record, length=len(pcm) // 2, rate=audio.rate, checksum=zlib.crc32(pcm))
+        record = replace(record, stamp=self._stamps.get(record.key))
         with write_errors(self.folder):
             if not self._is_whole(record):
                 with (

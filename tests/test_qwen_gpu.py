@@ -154,7 +154,8 @@ def test_after_warming_up_a_growing_crowd_needs_no_capture(monkeypatch):
             assert [len(audio.codes) for audio in results] == [40] * count
 
 
-def test_a_small_card_queues_streams_or_says_that_it_is_too_small():
+@pytest.mark.parametrize("is_warm", [False, True])
+def test_a_small_card_queues_streams_or_says_that_it_is_too_small(is_warm):
     total = torch.cuda.get_device_properties().total_memory
     try:
         torch.cuda.empty_cache()
@@ -164,6 +165,8 @@ def test_a_small_card_queues_streams_or_says_that_it_is_too_small():
         gc.collect()
         torch.cuda.set_per_process_memory_fraction(6.5e9 / total)
         with tonearm.load("qwen3-tts", random_weights=True) as tts:
+            if is_warm:
+                tts.warm_up()
             results = tts.speak_many([TEXT] * 200, max_frames=10)
             assert 1 < engine_of(tts).pool.slots.size < 200
         assert [len(audio.codes) for audio in results] == [10] * 200

@@ -149,6 +149,13 @@ def test_a_jobs_call_goes_before_its_own_loop_after_it_has_emitted(scheduler):
     assert [name for name, _ in log[:2]] == ["loop", "call"]
 
 
+def test_a_fault_while_draining_reaches_the_caller_and_spares_the_thread(scheduler):
+    with pytest.raises(ZeroDivisionError):
+        scheduler.drain(lambda: 1 / 0)
+    (job,) = finish(start(scheduler, calling(FakeStage("a", []), 4)))
+    assert list(job.outputs) == [40]
+
+
 def test_a_late_end_flag_does_not_end_the_slots_next_job(scheduler):
     loop, pool = counting_loop([], np.array([2])), FakePool(1)
 

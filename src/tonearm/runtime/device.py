@@ -46,7 +46,7 @@ def is_large(device: torch.device) -> bool:
 
 def _allowed_bytes(device: torch.device) -> float:
     total = torch.cuda.get_device_properties(device).total_memory
-    return float(torch.cuda.get_per_process_memory_fraction(device) * total)
+    return float(torch.cuda.get_per_process_memory_fraction(device) * total + mapped[device])
 
 
 def reserved_bytes(device: torch.device) -> int:

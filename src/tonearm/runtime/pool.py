@@ -10,7 +10,7 @@ from torch import Tensor
 
 from tonearm.kernels.ops import Cache
 from tonearm.nn.transformer import CONV, State, TransformerConfig
-from tonearm.runtime.device import free_bytes, memory_errors, too_little_memory
+from tonearm.runtime.device import free_bytes, is_large, memory_errors, too_little_memory
 from tonearm.runtime.stretch import Stretch, can_stretch
 
 PAGE = 64  # positions
@@ -34,11 +34,13 @@ class Bank:
         self.size = 0
         self._stretches: list[Stretch] = []
 
-    def add(self, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    def add(self, shape: tuple[int, ...], dtype: torch.dtype, alike: int = 1) -> Tensor:
+        """`alike` such tensors will share the device, which bounds the addresses of each."""
         if can_stretch(self.device):
             row = math.prod(shape) * dtype.itemsize
             total = torch.cuda.get_device_properties(self.device).total_memory
-            self._stretches.append(Stretch(self.device, row * min(self.limit + 1, total // row)))
+            rows = min(self.limit + 1, total // (row * alike))
+            self._stretches.append(Stretch(self.device, row * rows))
             self._stretches[-1].resize(row)
             tensor = torch.as_tensor(self._stretches[-1]).view(dtype).view(-1, *shape)
         else:
@@ -89,6 +91,7 @@ class Pool:
         self.slots, self.pages = Bank(device, max_slots), Bank(device, max_slots * most_pages)
         self.table = self.slots.add((most_pages,), torch.int32)
         self._device, self._on_move = device, on_move
+        self._headroom = HEADROOM * (2 if is_large(device) else 1)  # Its launches are larger.
         self._held: dict[int, list[int]] = {}
         self._is_full = False  # Growth failed, and nothing has been released since.
         _pools.setdefault(device, WeakSet()).add(self)
@@ -99,7 +102,7 @@ class Pool:
 
     def paged_state(self, config: TransformerConfig, dtype: torch.dtype) -> list[State]:
         """For a transformer that keeps every position, so that it can also be rewound."""
-        page = config.page_shape(PAGE), self._cache or dtype
+        page = config.page_shape(PAGE), self._cache or dtype, len(config.kinds.replace(CONV, ""))
         return self._state(config, dtype, lambda: Cache(self.pages.add(*page), self.table))
 
     def windowed_state(
@@ -135,7 +138,7 @@ class Pool:
         if self._device.type == "cuda":
             pages = math.ceil(length / PAGE)
             each = self.slots.row_bytes + pages * self.pages.row_bytes
-            streams = int(READY_SHARE * free_bytes(self._device) / each)
+            streams = int(READY_SHARE * (free_bytes(self._device) - self._headroom) / each)
             streams = min(streams, self.slots.limit - self.in_use)
             self._make_room(self.slots, streams)
             self._make_room(self.pages, streams * pages)
@@ -165,7 +168,7 @@ class Pool:
         spare, moves = free_bytes(self._device), not can_stretch(self._device)
         if moves:  # That holds the old copy of one tensor beside the new one.
             spare -= max(tensor.nbytes for tensor in bank.tensors)
-        affordable = (spare - HEADROOM) / bank.row_bytes
+        affordable = (spare - self._headroom) / bank.row_bytes
         if (affordable if self._held else spare / bank.row_bytes) < missing:
             return False
         if moves:

@@ -61,8 +61,9 @@ class Residency:
         with self._changed:
             for part in (part for part in parts if part not in self._loaded):
                 part.size = part.size or count_values(part) * self._bits(part) // 8
-                room = free_bytes(self._device) + sum(other.size for other in self._loaded)
-                if part.size > room:
+                if part.size > self._room():
+                    self._jobs.make_room()
+                if part.size > (room := self._room()):
                     raise self._too_large(part, room)
 
     def preload(self, *parts: Part[Any]) -> None:
@@ -92,6 +93,9 @@ class Residency:
             for part in [part for part in self._loaded if not part.users]:
                 del self._loaded[part]
         release_memory(self._device)
+
+    def _room(self) -> float:
+        return free_bytes(self._device) + sum(part.size for part in self._loaded)
 
     def _too_large(self, part: Part[Any], room: float) -> Error:
         most_bits = room / part.size * self._bits(part)

@@ -6,6 +6,7 @@ import queue
 import threading
 from collections import Counter, deque
 from collections.abc import Callable, Iterable
+from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
@@ -67,14 +68,24 @@ class Scheduler:
         self._inbox.put(partial(self._start, batch))
 
     def drain(self, then: Action = lambda: None) -> None:
-        """Return once everything posted so far is handled and nothing launched is unread."""
-        done = threading.Event()
+        """Return once everything posted so far is handled and nothing launched is unread.
+
+        `then` runs on the scheduler's thread first.
+        """
+        done: Future[None] = Future()
+
+        def finish() -> None:
+            try:
+                then()
+                done.set_result(None)
+            except Exception as error:
+                done.set_exception(error)
+
         self._inbox.put(partial(self._land, 0))
         self._inbox.put(self._prune)
-        self._inbox.put(then)
-        self._inbox.put(done.set)
+        self._inbox.put(finish)
         if self._thread.is_alive():
-            done.wait()
+            done.result()
 
     def stop(self) -> None:
         self._inbox.put(partial(setattr, self, "_is_running", False))

@@ -16,7 +16,8 @@ from tonearm.runtime.device import free_bytes, memory_errors
 from tonearm.runtime.waits import Call, Ints, Steps
 
 SPAN_COLUMNS = 3
-STREAM_BYTES = 50e6  # A stream seldom needs less, so larger batches than that allows never come.
+# Ample memory for a stream, and for a step of a row. Batches that these rule out seldom come.
+STREAM_BYTES, STEP_BYTES = 50e6, 10e6
 Outputs = Sequence[Tensor]
 
 
@@ -163,7 +164,8 @@ class Stage:
         """Capture every size of batch with padding rows, so that no listener waits for that."""
         if not self.runner.has_fixed_shapes:
             return
-        most = min(self.capacity(length), int(free_bytes(self.runner.device) / STREAM_BYTES) + 1)
+        affordable = free_bytes(self.runner.device) / max(STREAM_BYTES, length * STEP_BYTES)
+        most = max(1, min(self.capacity(length), int(affordable)))
         # The smaller graphs fit in the scratch memory of the largest.
         for batch in sorted(set(map(batch_bucket, range(1, most + 1))), reverse=True):
             rows = np.zeros((batch, SPAN_COLUMNS + columns), np.int32)

@@ -56,8 +56,16 @@ class Stretch:
             finally:
                 _call("cuMemRelease", memory)  # It now lasts as long as it is mapped.
             self._ends.append(self._ends[-1] + missing)
-            mapped[self._device] += missing
+            _count(self._device, missing)
             _call("cuMemSetAccess", self._ends[-2], missing, [self._access], 1)
+
+
+def _count(device: torch.device, size: int) -> None:
+    """If the process has a share of the card, this memory comes out of what PyTorch may take."""
+    mapped[device] += size
+    if (share := torch.cuda.get_per_process_memory_fraction(device)) < 1:
+        share -= size / torch.cuda.get_device_properties(device).total_memory
+        torch.cuda.set_per_process_memory_fraction(min(max(share, 0.0), 1.0), device)
 
 
 def _unmap(device: torch.device, ends: list[int], first: int) -> None:
@@ -65,7 +73,7 @@ def _unmap(device: torch.device, ends: list[int], first: int) -> None:
     while len(ends) > 1 and ends[-2] >= first:
         size = ends.pop() - ends[-1]
         _call("cuMemUnmap", ends[-1], size)
-        mapped[device] -= size
+        _count(device, -size)
 
 
 def _give_back(device: torch.device, ends: list[int], room: int) -> None:

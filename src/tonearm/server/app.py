@@ -2,11 +2,12 @@
 
 import asyncio
 import gc
+import logging
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
@@ -33,6 +34,7 @@ from tonearm.server import (
     voices,
 )
 from tonearm.server.casting import Delivery, check, speak
+from tonearm.server.directory import Model
 from tonearm.server.errors import Refusal
 from tonearm.server.exchange import exchanges
 from tonearm.server.residents import ON_CPU
@@ -40,6 +42,7 @@ from tonearm.server.service import Service
 from tonearm.server.threads import in_thread
 from tonearm.tasks.choice import uses_cuda
 
+log = logging.getLogger(__name__)
 PROTOCOLS = (
     *(speech, live_speech, voices, transcription, chat, realtime, songs, operation),
     *(books, transcripts, plans, inventory, page),
@@ -103,18 +106,29 @@ async def running(service: Service) -> AsyncIterator[None]:
 
 async def prepare(service: Service) -> None:
     """Load the operator's models, and compile their kernels before any client waits."""
+    for model in service.directory.named.values():  # First, since a load can undo a warm-up.
+        async with service.models.hold(model):
+            pass
     for name, model in service.directory.named.items():
         async with service.models.hold(model) as loaded:
-            if "music" in model.tasks and uses_cuda(service.settings.device):
-                with suppress(Error):  # Or speech would stall for the first song's kernels.
-                    await in_thread(partial(loaded.compose, "A tune.", "La la.", duration=120))
+            try:
+                await _warm_up(service, model, loaded)
+            except Error as error:
+                log.warning("%s is not warmed up: %s", name, error)
             if "speech" not in model.tasks:
                 continue
             with suppress(Error):  # Some speak only given a reference or a description.
-                await in_thread(loaded.warm_up)
                 frames = None if model.checkpoint.family in ON_CPU else 2
                 async for _ in speak(service, Delivery(model=name, max_frames=frames), "It is 1."):
                     pass
     for name in service.settings.voices:
         await check(service, Delivery(voice=name))
     service.is_ready = True
+
+
+async def _warm_up(service: Service, model: Model, loaded: Any) -> None:
+    if "speech" in model.tasks:
+        await in_thread(loaded.warm_up)
+    elif "music" in model.tasks and uses_cuda(service.settings.device):
+        # Or speech would stall while the first song's kernels compile.
+        await in_thread(partial(loaded.compose, "A tune.", "La la.", duration=120))

@@ -202,6 +202,6 @@ def _budget(settings: Settings, has_gpu: bool) -> float:
         total = torch.cuda.get_device_properties(device).total_memory
         if settings.memory:  # This binds the streams' state too.
             torch.cuda.set_per_process_memory_fraction(
-                min(1, settings.memory * 1e9 / total), device
+                min(1.0, settings.memory * 1e9 / total), device
             )
     return settings.memory * 1e9 if settings.memory else WEIGHTS_SHARE * total

@@ -60,13 +60,17 @@ async def over_http(port, format, frames, connections):
     if b" 200 " not in (status := await reader.readuntil(b"\r\n\r\n"))[:20]:
         raise RuntimeError(status.decode())
     received = 0
-    while size := int(await reader.readuntil(), 16):
-        data = await reader.readexactly(size + 2)
-        received += size
-        if format == "opus":  # An Ogg page says which sample it ends at.
-            yield struct.unpack_from("<q", data, data.rindex(b"OggS\0") + 6)[0] / 48_000
-        else:
-            yield (received - MP3_TAG * (format == "mp3")) / BYTES_PER_SECOND[format]
+    try:
+        while size := int(await reader.readuntil(), 16):
+            data = await reader.readexactly(size + 2)
+            received += size
+            if format == "opus":  # An Ogg page says which sample it ends at.
+                yield struct.unpack_from("<q", data, data.rindex(b"OggS\0") + 6)[0] / 48_000
+            else:
+                yield (received - MP3_TAG * (format == "mp3")) / BYTES_PER_SECOND[format]
+    except GeneratorExit:
+        writer.close()
+        raise
     await reader.readuntil()
     connections.append((reader, writer))
 
@@ -84,17 +88,21 @@ async def drive(stream, start, end, clients=0, rate=0):
 
     async def listen(asked):
         so_far, plays_until, gap = 0, None, 0
-        async for seconds in stream():
-            now, added, so_far = time.time(), seconds - so_far, seconds
-            if added <= 0:
-                continue
-            if plays_until is None and start <= asked < end:
-                seen["firsts"].append(now - asked)
-            if start <= now < end:
-                seen["audio"] += added
-                seen["chunks"] += 1
-                gap = max(gap, now - (plays_until or now))
-            plays_until = max(plays_until or now, now) + added
+        async with aclosing(stream()) as totals:
+            async for seconds in totals:
+                now, added, so_far = time.time(), seconds - so_far, seconds
+                if added <= 0:
+                    continue
+                if plays_until is None and start <= asked < end:
+                    seen["firsts"].append(now - asked)
+                if now >= start:
+                    gap = max(gap, now - (plays_until or now))
+                if now >= end:
+                    break
+                if now >= start:
+                    seen["audio"] += added
+                    seen["chunks"] += 1
+                plays_until = max(plays_until or now, now) + added
         if time.time() >= start:
             seen["gaps"].append(gap)
 

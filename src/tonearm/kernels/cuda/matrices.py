@@ -1,5 +1,6 @@
 """Reading a tile of a matrix, in floats or as `tonearm.weights.quantised` lays it out."""
 
+from itertools import product
 from typing import Any
 
 import triton
@@ -8,12 +9,36 @@ from torch import Tensor
 
 from tonearm.weights.quantised import Matrix
 
+# Two values at a time, with no conversion: set into the bf16 128 with its sign flipped, a half is
+# 136 more than its value. 0x6A is (a & b) ^ c.
+HALVES = tl.constexpr(
+    "{ .reg .b32 two, one, less; mov.b32 one, 0x3F803F80; mov.b32 less, 0xC308C308;"
+    + "".join(
+        f"prmt.b32 two, $4, 0, {order}; shr.b32 two, two, {shift};"
+        f"lop3.b32 two, two, 0x000F000F, 0x43084308, 0x6A; fma.rn.bf16x2 ${index}, two, one, less;"
+        for index, (shift, order) in enumerate(product((0, 4), ("0x4140", "0x4342")))
+    )
+    + "}"
+)
+
 
 def unpack(matrix: Matrix) -> tuple[tuple[Tensor, Tensor | None, Tensor | None], dict[str, Any]]:
     """A kernel's arguments: values, scales and steps, and the length of a row of values."""
     if isinstance(matrix, Tensor):
         return (matrix, None, None), {"STRIDE": matrix.shape[1]}
     return (matrix.values, matrix.scales, matrix.steps), {"STRIDE": matrix.values.shape[1]}
+
+
+@triton.jit
+def _halves(pairs: tl.tensor, DTYPE: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+    """The low and the high four bits of each byte, as signed numbers."""
+    if DTYPE.is_bf16():
+        low, high = tl.inline_asm_elementwise(
+            HALVES, "=&r,=&r,=&r,=&r,r", [pairs], (tl.bfloat16, tl.bfloat16), True, 4
+        )
+    else:
+        low, high = (pairs << 4 >> 4).to(DTYPE), (pairs >> 4).to(DTYPE)
+    return low, high
 
 
 @triton.jit
@@ -25,6 +50,7 @@ def load_tile(
     start: tl.tensor,
     STRIDE: tl.constexpr,
     BLOCK_K: tl.constexpr,
+    DTYPE: tl.constexpr,
     EVICTION: tl.constexpr,
 ) -> tl.tensor:
     """Rows `n` from the column `start`, without their scales."""
@@ -37,12 +63,11 @@ def load_tile(
         ok, at = n_ok[:, None] & (block < STRIDE // 32), n[:, None] * (STRIDE // 32) + block
         both = tl.load(steps.to(tl.pointer_type(tl.int16)) + at, ok, 0).to(tl.int32)[:, :, None]
         source = values + at[:, :, None] * 32 + tl.arange(0, 32)[None, None, :]
-        pairs = tl.load(source, ok[:, :, None], 0, eviction_policy=EVICTION).to(tl.int32)
-        low, high = (pairs << 28 >> 28) * (both << 24 >> 24), (pairs >> 4) * (both >> 8)
-        whole = tl.join(low, high).permute(0, 1, 3, 2).reshape(n.shape[0], BLOCK_K)
-        # Whole numbers this small become floats by an addition, far faster than by a conversion.
-        tile = (whole + 0x4B400000).to(tl.float32, bitcast=True) - 12582912.0
-    return tile
+        pairs = tl.load(source, ok[:, :, None], 0, eviction_policy=EVICTION)
+        low, high = _halves(pairs, DTYPE)
+        low, high = low * (both << 24 >> 24).to(DTYPE), high * (both >> 8).to(DTYPE)
+        tile = tl.join(low, high).permute(0, 1, 3, 2).reshape(n.shape[0], BLOCK_K)
+    return tile.to(DTYPE)
 
 
 @triton.jit

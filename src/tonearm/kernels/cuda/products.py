@@ -180,13 +180,13 @@ def _matvec(
     start_next_kernel(OVERLAP)
     SIDES: tl.constexpr = 2 if ACTIVATION == "swiglu" else 1  # Gates and values alternate.
     BLOCK_K: tl.constexpr = WARPS * RUN
+    DTYPE: tl.constexpr = inputs.dtype.element_ty
     first, place = tl.program_id(0) * (BLOCK_N // SIDES), tl.arange(0, BLOCK_N)
     n, n_ok = first + place // SIDES + place % SIDES * width, first + place // SIDES < width
     k = tl.arange(0, WARPS)[:, None, None] * RUN + tl.arange(0, RUN)[None, None, :]
     tiles, gains = [], []
     for start in tl.static_range(0, DEPTH, BLOCK_K):
-        tile = load_tile(weight, steps, n, n_ok, start, STRIDE, BLOCK_K, "evict_first")
-        tile = tile.to(inputs.dtype.element_ty)
+        tile = load_tile(weight, steps, n, n_ok, start, STRIDE, BLOCK_K, DTYPE, "evict_first")
         tiles += [tile.reshape(BLOCK_N, WARPS, RUN).permute(1, 2, 0)]
         if norm_weight is not None:
             gains += [tl.load(norm_weight + start + k, start + k < DEPTH, 0.0)]
@@ -250,9 +250,9 @@ def _matmul(
     for start in range(0, DEPTH, BLOCK_K):
         k = start + tl.arange(0, BLOCK_K)[:, None]
         x = tl.load(inputs + m * DEPTH + k, (m < rows) & (k < DEPTH), 0.0)
-        y = tl.dot(load_tile(weight, steps, n, n_ok, start, STRIDE, BLOCK_K, "").to(x.dtype), x, y)
+        y = tl.dot(load_tile(weight, steps, n, n_ok, start, STRIDE, BLOCK_K, x.dtype, ""), x, y)
         if ACTIVATION == "swiglu":
-            w = load_tile(weight, steps, width + n, n_ok, start, STRIDE, BLOCK_K, "").to(x.dtype)
+            w = load_tile(weight, steps, width + n, n_ok, start, STRIDE, BLOCK_K, x.dtype, "")
             value = tl.dot(w, x, value)
     y = y * load_factors(scales, n, n_ok, 1.0)[:, None] + load_factors(bias, n, n_ok, 0.0)[:, None]
     if ACTIVATION == "swiglu":

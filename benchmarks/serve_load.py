@@ -28,9 +28,9 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import click
-import httpx
 import numpy as np
 import psutil
+import requests
 
 import tonearm
 from tonearm.audio.encode import FORMATS
@@ -155,16 +155,16 @@ def server(model, options, stand_in, songs):
 
 
 def make_songs(port, end):
-    times, order = [], {"duration": 180, "response_format": "wav"}
-    with httpx.Client(base_url=f"http://127.0.0.1:{port}/v1", trust_env=False) as client:
-        while (started := time.time()) < end:
-            job = client.post("/songs", json=order | {"caption": text()}).raise_for_status().json()
-            while job["status"] in ("queued", "in_progress"):
-                time.sleep(0.05)
-                job = client.get(f"/songs/{job['id']}").json()
-            if job["error"]:
-                raise RuntimeError(job["error"])
-            times.append(time.time() - started)
+    times, songs = [], f"http://127.0.0.1:{port}/v1/songs"
+    while (started := time.time()) < end:
+        order = {"caption": text(), "duration": 180, "response_format": "wav"}
+        job = requests.post(songs, json=order).json()
+        while job.get("status") in ("queued", "in_progress"):
+            time.sleep(0.05)
+            job = requests.get(f"{songs}/{job['id']}").json()
+        if job["error"]:
+            raise RuntimeError(job["error"])
+        times.append(time.time() - started)
     return times
 
 

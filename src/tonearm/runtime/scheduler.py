@@ -38,7 +38,7 @@ CROWD = 32
 FULL_LAUNCHES = 2  # Of one line in a round, that go before the loop whatever its deadline.
 CROWDED_LOOKAHEAD = 6  # A round's calls are queued while the device runs the loop.
 
-Action = Callable[[], None]
+Action = Callable[[], object]
 
 
 class Scheduler:
@@ -102,8 +102,7 @@ class Scheduler:
     def _turn(self) -> bool:
         """Launch the most urgent work and read old results. False if there was nothing to do."""
         self._admit()
-        self._prune()
-        if launch := self._choose():
+        if launch := self._choose(self._prune()):
             self._launches += 1
             launch()
         elif self._in_flight:
@@ -116,11 +115,16 @@ class Scheduler:
         while len(self._in_flight) > keep:
             self._in_flight.popleft()()
 
-    def _prune(self) -> None:
-        """Forget stages that nothing waits for, so that a closed model can be freed."""
+    def _prune(self) -> dict[Loop, Ints]:
+        """Forget stages that nothing waits for, so that a closed model can be freed.
+
+        Returns each loop's slots that are ready.
+        """
         self._lines = {pool: line for pool, line in self._lines.items() if line}
         self._calls = {key: calls for key, calls in self._calls.items() if calls}
-        self._loops = {loop: n for loop, n in self._loops.items() if len(loop.ready_slots())}
+        ready = {loop: slots for loop in self._loops if len(slots := loop.ready_slots())}
+        self._loops = {loop: self._loops[loop] for loop in ready}
+        return ready
 
     def _admit(self) -> None:
         for pool, line in list(self._lines.items()):
@@ -135,10 +139,9 @@ class Scheduler:
                 del line[job]
                 self._resume(job, slots)
 
-    def _choose(self) -> Action | None:
+    def _choose(self, ready: dict[Loop, Ints]) -> Action | None:
         """The nearest playback deadline goes first. On a tie, calls go before loops."""
         options: list[tuple[float, bool, int, Action]] = []
-        ready = {loop: loop.ready_slots() for loop in self._loops}
         is_crowded, is_behind = any(len(slots) >= CROWD for slots in ready.values()), False
         lookahead = self._lookahead * (CROWDED_LOOKAHEAD if is_crowded else 1)
         for (stage, length), calls in self._calls.items():

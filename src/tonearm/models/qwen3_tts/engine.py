@@ -2,9 +2,11 @@
 
 import re
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from tonearm.audio.clip import Audio, Samples
@@ -41,6 +43,7 @@ from tonearm.text.tokenizer import Tokenizer
 LEAST_SLICE, PREFILL_SLICE = 16, 256  # rows
 MIN_FRAMES = 2  # The end is banned before this, as in Qwen's own code.
 USUAL_POSITIONS = 320  # What a short sentence reserves.
+STREAMS_A_FRAME, MAX_OPENING = 128, 4  # of a stream's first chunk
 LIVE_IDS = 160  # The length assumed for text that is still arriving: room for 160 s.
 
 
@@ -167,6 +170,8 @@ class Engine:
         """Feed text to the frame loop as it comes, and decode and emit what the loop makes."""
         frames, reference = self._frames, len(script.prompt.casting.codes)
         sent, is_complete = 0, False
+        # With hundreds of streams a frame takes long, and a larger first chunk rides out a stall.
+        opening = min(self.pool.in_use // STREAMS_A_FRAME, MAX_OPENING) if take.piece.is_complete else 1
         while True:
             if not is_complete:
                 text, is_complete = self._read(take.piece)
@@ -180,7 +185,7 @@ class Engine:
                 # Padding may only follow the end of the text, so unfinished text holds frames back.
                 limit = final if is_complete else min(final, 1 + len(queue))
             # A chunk of at most all that came before is ready in time at twice the pace of speech.
-            length = min(power_of_two(sent), self._chunk) if take.is_streamed else self._chunk
+            length = min(power_of_two(sent or opening), self._chunk) if take.is_streamed else self._chunk
             goal = min(sent + length, limit)
             if frames.steps[slot] < goal and not frames.has_ended[slot]:
                 yield Reach(frames, slot, goal, limit)
@@ -208,9 +213,14 @@ class Engine:
         """The audio of `count` frames, cut short at the end code."""
         row = np.array([slot, position, count, first], np.int32)
         codes, samples = yield Call(self._decode, row, length)
-        ends = np.flatnonzero(codes[:count, 0] == self.config.ids.eos)
-        count = ends[0] if len(ends) else count
-        codes, samples = codes[:count].copy(), samples[: count * self.config.frame_samples].copy()
-        if (codes == NO_TOKEN).any() or not np.isfinite(samples).all():
+        firsts, end = codes[:count, 0].tolist(), self.config.ids.eos
+        count = firsts.index(end) if end in firsts else count
+        if NO_TOKEN in firsts[:count]:
             raise ModelError("The model produced values that are not finite, so there is no audio.")
-        return Audio(samples, self.config.rate, codes)
+        samples = samples[: count * self.config.frame_samples]
+        return Audio(_copied(samples), self.config.rate, _copied(codes[:count]))
+
+
+def _copied(array: NDArray[Any]) -> NDArray[Any]:
+    """NumPy's own copy lets go of the GIL, and a busy server is slow to give it back."""
+    return np.ndarray(array.shape, array.dtype, bytearray(array.data))

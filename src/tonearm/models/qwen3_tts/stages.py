@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from tonearm.kernels.ops import Draw, Ops, Span
+from tonearm.kernels.ops import NO_TOKEN, Draw, Ops, Span
 from tonearm.models.qwen3_tts.config import Config
 from tonearm.models.qwen3_tts.networks import Networks
 from tonearm.models.qwen3_tts.prompt import CODES, SPEAKER, TEXT
@@ -65,11 +65,18 @@ class Stages:
         return [self._draw_frame(x[:, 0], span, data) == self.config.ids.eos]
 
     def decode(self, span: Span, data: Tensor) -> Outputs:
-        """The codes and samples of the frames that start at the one that `data` names."""
+        """The codes and samples of the frames that start at the one that `data` names.
+
+        A frame that is not sound has NO_TOKEN for its first code, so the host reads only those.
+        """
         frames = data + torch.arange(span.length, device=data.device)
         codes = self.codes[span.slots[:, None], frames]
         tails = Tails(self.ops, self.tails, span)
-        return [codes, self.networks.decoder(self.ops, codes, self.codec_caches, tails)]
+        samples = self.networks.decoder(self.ops, codes, self.codec_caches, tails)
+        is_broken = samples.unflatten(1, (span.length, -1)).sum(2).isnan()
+        is_broken |= (codes == NO_TOKEN).any(2)
+        codes[..., 0].masked_fill_(is_broken & (codes[..., 0] != self.config.ids.eos), NO_TOKEN)
+        return [codes, samples]
 
     def _draw_frame(self, x: Tensor, span: Span, data: Tensor) -> Tensor:
         """Returns the frame's first code."""

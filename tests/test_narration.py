@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import av
 import numpy as np
+import psutil
 import pytest
 from support.books import StandIn, epub_members, picture, zipped
 
@@ -18,7 +19,7 @@ from tonearm.audio.loudness import levelled
 from tonearm.models import speech
 from tonearm.tasks import choice
 from tonearm.tasks import speech as speech_task
-from tonearm.tasks.narration import timeline
+from tonearm.tasks.narration import binding, timeline
 
 KEY = "We looked all morning, and the key was under the blue flowerpot."
 BOOK = f"# Rain\n\nIt cost $2 in the end.\n\n{KEY}\n\n# Sun\n\nWe walked home together. [pause 2]"
@@ -270,6 +271,22 @@ def test_pieces_that_were_stored_with_no_stamp_are_kept(narrate, voice, tmp_path
     unstamped, count = re.subn(r', "stamp": "\w+"', "", journal.read_text())
     journal.write_text(unstamped)
     assert (count, narrate().made) == (5, 0)
+
+
+@pytest.mark.parametrize("output", ["book.m4b", "book/"])
+def test_processes_encode_the_same_book_as_threads(narrate, tmp_path, monkeypatch, output):
+    monkeypatch.setattr(timeline, "SECTION_SIZE", 20)
+    monkeypatch.setattr(binding, "spare_cores", lambda: 0)
+    narrate(output=output)
+    encoded = {path: path.read_bytes() for path in tmp_path.rglob("*.encoded")}
+    for path in encoded:
+        path.unlink()
+    monkeypatch.setattr(binding, "spare_cores", lambda: 2)
+    monkeypatch.setattr(binding, "MAX_THREADS", 1)
+    monkeypatch.setattr(binding, "Encoder", None)  # Only in this process.
+    narrate(output=output)
+    assert len(encoded) > 1 and all(path.read_bytes() == data for path, data in encoded.items())
+    assert not any("tonearm.workers" in p.cmdline() for p in psutil.Process().children())
 
 
 def test_a_full_disk_is_an_error_that_keeps_the_pieces_and_the_old_book(

@@ -22,6 +22,7 @@ import tonearm
 from tonearm.audio.decode import read_audio
 from tonearm.audio.packing import MEDIA_TYPES, Packer, unpack
 from tonearm.errors import ModelError
+from tonearm.server import encoders
 from tonearm.server.casting import STOCK_VOICES
 
 FIXED = {"max_frames": 12, "seed": 5}
@@ -298,3 +299,17 @@ def test_the_socket_speaks_text_before_it_is_all_written(server):
         assert len(hear_text(socket)[0]) == 2 * 40 * 1920
         assert list(socket) == []
     eventually(server.is_idle)
+
+
+@pytest.mark.parametrize("format", ["mp3", "opus", "aac"])
+def test_a_process_packs_the_same_stream_and_is_replaced_if_it_dies(server, monkeypatch, format):
+    ask = partial(server.speech, input="Hello there.", response_format=format, **FIXED)
+    expected = ask().content
+    monkeypatch.setattr(encoders, "Packer", None)  # Only in this process.
+    with encoders.hired(1):
+        assert ask().content == expected
+        (worker,) = encoders._streams
+        worker._process.kill()
+        eventually(lambda: not worker.is_alive)
+        assert ask().content == expected
+        eventually(lambda: list(encoders._streams.values()) == [0])

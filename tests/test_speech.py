@@ -83,6 +83,14 @@ def test_a_stream_that_joins_a_crowd_equals_one_alone(any_runner, load, monkeypa
     assert_same(tts.speak(TEXT, **options), alone)
 
 
+def test_among_very_many_a_stream_opens_with_a_larger_chunk(tts, monkeypatch):
+    whole = tts.speak(TEXT, seed=1, max_frames=20)
+    monkeypatch.setattr(engine, "STREAMS_A_FRAME", 1 / 8)
+    chunks = list(tts.stream(TEXT, seed=1, max_frames=20))
+    assert [len(chunk.codes) for chunk in chunks] == [4, 4, 8, 4]
+    assert_same(Audio.join(chunks), whole)
+
+
 @pytest.mark.parametrize("family", ["qwen", "lfm"])
 def test_warming_up_meets_every_later_shape_and_disturbs_no_stream(
     family, checkpoint, lfm, monkeypatch

@@ -19,6 +19,7 @@ from tonearm.errors import Error
 from tonearm.server import (
     books,
     chat,
+    encoders,
     inventory,
     jobs,
     live_speech,
@@ -41,6 +42,7 @@ from tonearm.server.residents import ON_CPU
 from tonearm.server.service import Service
 from tonearm.server.threads import in_thread
 from tonearm.tasks.choice import uses_cuda
+from tonearm.workers import spare_cores
 
 log = logging.getLogger(__name__)
 PROTOCOLS = (
@@ -96,7 +98,9 @@ async def running(service: Service) -> AsyncIterator[None]:
     ]
     tasks = [asyncio.create_task(work) for work in (*works, service.models.unload_idle_models())]
     try:
-        yield
+        # Only a GPU makes speech faster than threads can encode it.
+        with encoders.hired(spare_cores() if uses_cuda(service.settings.device) else 0):
+            yield
     finally:
         for task in tasks:
             task.cancel()

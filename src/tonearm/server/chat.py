@@ -4,22 +4,20 @@ import io
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from functools import partial
 from typing import Any, BinaryIO, Literal
 
 from fastapi import APIRouter, Request, Response
 from pydantic import field_validator
 
-from tonearm.audio.packing import Packer
 from tonearm.server.bodies import Body, Recording, VoiceName, also, documented, exchange_of, read
 from tonearm.server.dialogue import Dialogue, Line, check_voice, limits, refuse_tools
 from tonearm.server.directory import Model
+from tonearm.server.encoders import packing
 from tonearm.server.errors import Refusal
 from tonearm.server.exchange import Exchange
 from tonearm.server.replies import Json, event_stream, json_reply, new_id, to_base64
 from tonearm.server.service import Service
 from tonearm.server.speech import RATE
-from tonearm.server.threads import ENCODERS, in_thread
 
 router = APIRouter(tags=["chat"])
 MAX_MESSAGES = 2000
@@ -177,17 +175,17 @@ class _Reply:
     async def _parts(self, file: BinaryIO | None = None) -> AsyncGenerator[Json, None]:
         """Audio comes in sixes of bytes: whole samples, whose base64 needs no padding."""
         held = b""
-        with Packer(self._format, RATE, file) as packer:
+        async with packing(self._format, RATE, file) as pack:
             async with aclosing(self._events) as events:
                 async for event in events:
                     if event.text:
                         yield {"transcript" if self._is_spoken else "content": event.text}
                     if event.audio:
-                        held += await in_thread(partial(packer.add, event.audio), pool=ENCODERS)
+                        held += await pack(event.audio)
                     if size := len(held) // 6 * 6:
                         yield {"data": to_base64(held[:size])}
                         held = held[size:]
-            if self._is_spoken and (held := held + await in_thread(packer.finish, pool=ENCODERS)):
+            if self._is_spoken and (held := held + await pack(None)):
                 yield {"data": to_base64(held)}
 
     async def _keep(self) -> int:

@@ -5,19 +5,18 @@ import tempfile
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, BinaryIO, Literal
 
 from fastapi import APIRouter, Request, Response
 from pydantic import Field
 
 from tonearm.audio.clip import Audio
-from tonearm.audio.packing import MEDIA_TYPES, Packer
+from tonearm.audio.packing import MEDIA_TYPES
 from tonearm.server.bodies import documented, exchange_of, read
 from tonearm.server.casting import Delivery, speak
+from tonearm.server.encoders import packing
 from tonearm.server.errors import too_large
 from tonearm.server.replies import Chunks, Json, Stream, event_stream, file_reply, to_base64
-from tonearm.server.threads import ENCODERS, in_thread
 
 router = APIRouter(tags=["speech"])
 RATE = 24_000  # Clients take this for granted, whatever the model's own rate.
@@ -58,18 +57,11 @@ async def create_speech(request: Request) -> Response:
 async def packed(
     chunks: AsyncGenerator[Audio, None], format: str, rate: int, file: BinaryIO | None = None
 ) -> Chunks:
-    is_plain = format == "pcm"  # That costs less than the way to a thread and back.
-    encode = partial(in_thread, pool=ENCODERS)
-    with Packer(format, rate, file) as packer:
-        async with aclosing(chunks):
-            async for chunk in chunks:
-                if (
-                    data := packer.add(chunk)
-                    if is_plain
-                    else await encode(partial(packer.add, chunk))
-                ):
-                    yield data
-        if data := packer.finish() if is_plain else await encode(packer.finish):
+    async with packing(format, rate, file) as pack, aclosing(chunks):
+        async for chunk in chunks:
+            if data := await pack(chunk):
+                yield data
+        if data := await pack(None):
             yield data
 
 

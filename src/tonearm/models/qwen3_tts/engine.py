@@ -171,7 +171,7 @@ class Engine:
         frames, reference = self._frames, len(script.prompt.casting.codes)
         sent, is_complete = 0, False
         # With hundreds of streams a frame takes long, and a larger first chunk rides out a stall.
-        opening = min(self.pool.in_use // STREAMS_A_FRAME, MAX_OPENING) if take.piece.is_complete else 1
+        opening = min(self.pool.in_use // STREAMS_A_FRAME, MAX_OPENING) * take.piece.is_complete
         while True:
             if not is_complete:
                 text, is_complete = self._read(take.piece)
@@ -185,7 +185,8 @@ class Engine:
                 # Padding may only follow the end of the text, so unfinished text holds frames back.
                 limit = final if is_complete else min(final, 1 + len(queue))
             # A chunk of at most all that came before is ready in time at twice the pace of speech.
-            length = min(power_of_two(sent or opening), self._chunk) if take.is_streamed else self._chunk
+            growing = min(power_of_two(sent or opening), self._chunk)
+            length = growing if take.is_streamed else self._chunk
             goal = min(sent + length, limit)
             if frames.steps[slot] < goal and not frames.has_ended[slot]:
                 yield Reach(frames, slot, goal, limit)

@@ -1,14 +1,16 @@
 """Encoding a book on every core while its later pieces are still being made.
 
-A part is what one thread encodes: a section of an m4b, whose packets are then only copied, or
+A part is encoded in one go: a section of an m4b, whose packets are then only copied, or
 else a whole file. Parts are kept by their contents, so after an edit most are not encoded again.
 """
 
 import os
 import shutil
+import threading
 from collections.abc import Container
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from tonearm.audio.encode import FORMATS, Encoder, Format, Tags, nearest_rate, splice
@@ -17,14 +19,15 @@ from tonearm.errors import Error, unknown
 from tonearm.files import PathLike, check_writable, user_path, write_atomically, write_errors
 from tonearm.tasks.narration.plan import digest
 from tonearm.tasks.narration.store import VERSION, Store
-from tonearm.tasks.narration.timeline import Timeline
+from tonearm.tasks.narration.timeline import Layout, Timeline
 from tonearm.text.books.outline import Book
+from tonearm.workers import Worker, spare_cores
 
 # The fast coder is twice as quick as the default one, and this rate is generous for speech.
 AAC = Format("mp4", "aac", 64_000, {"brand": "M4A ", "flush_packets": "0"}, {"aac_coder": "fast"})
 BOOK_FORMATS = FORMATS | {"m4b": AAC, "m4a": AAC, "mp3": Format("mp3", "libmp3lame", 192_000)}
 SHOP_MP3_RATE = 44_100
-MAX_THREADS = 8  # More would only queue for the interpreter's lock, which the scheduler needs.
+MAX_THREADS = 4  # More would only queue for the GIL, so processes take their place.
 
 
 @dataclass(frozen=True)
@@ -81,8 +84,10 @@ class Binder:
         self._futures: list[Future[Path]] = []
         self._unfinished: set[Future[Path]] = set()
         self._threads = ThreadPoolExecutor(min(usable_cores(), MAX_THREADS), "tonearm")
+        count = min(spare_cores(), len(self._parts))
+        self._workers = [Worker() for _ in range(count if count > MAX_THREADS else 0)]
         self._ready = 0  # Sections of the next part whose lines are all made.
-        self._is_stopped = False
+        self._stopped = threading.Event()
 
     @property
     def share(self) -> float:
@@ -96,7 +101,7 @@ class Binder:
                 break
             self._ready = (self._ready + 1) % len(part)
             if not self._ready:
-                self._futures.append(self._threads.submit(self._encode, len(self._futures)))
+                self._futures.append(self._start(len(self._futures)))
                 self._unfinished.add(self._futures[-1])
         done, self._unfinished = wait(self._unfinished, patience)
         for future in done:
@@ -117,27 +122,19 @@ class Binder:
                 outdated.unlink()
 
     def close(self) -> None:
-        self._is_stopped = True
+        self._stopped.set()
         self._threads.shutdown(cancel_futures=True)
+        for worker in self._workers:
+            worker.shutdown()
 
-    def _encode(self, index: int) -> Path:
+    def _start(self, index: int) -> Future[Path]:
         layouts = [self._timeline.lay_out(section) for section in self._parts[index]]
         tags = Tags() if self._is_spliced else self._tags(index)
         path = self._folder / f"{digest(VERSION, self._format, tags, layouts)}.encoded"
-        if path.exists():
-            return path
-        with write_errors(self._folder):
-            self._folder.mkdir(exist_ok=True)
-        with (
-            write_atomically(path, self._store.folder) as file,
-            Encoder(file, self._format, self._output.path, tags) as encoder,
-        ):
-            for layout in layouts:
-                for samples in layout.samples(self._store):
-                    if self._is_stopped:
-                        raise CancelledError
-                    encoder.write(samples, layout.rate)
-        return path
+        work = partial(_encode, path, layouts, self._format, tags, self._output)
+        if self._workers:
+            return self._workers[index % len(self._workers)].submit(work)
+        return self._threads.submit(work, self._stopped)
 
     def _tags(self, index: int) -> Tags:
         book, titles = self._book, self._timeline.titles
@@ -171,6 +168,31 @@ class Binder:
         for name in {entry.name for entry in listing.iterdir()}.difference(names):
             (path / name).unlink(missing_ok=True)
             (listing / name).unlink()
+
+
+def _encode(
+    path: Path,
+    layouts: list[Layout],
+    format: Format,
+    tags: Tags,
+    output: Output,
+    stopped: threading.Event | None = None,
+) -> Path:
+    if path.exists():
+        return path
+    store = Store(output.pieces)
+    with write_errors(path.parent):
+        path.parent.mkdir(exist_ok=True)
+    with (
+        write_atomically(path, store.folder) as file,
+        Encoder(file, format, output.path, tags) as encoder,
+    ):
+        for layout in layouts:
+            for samples in layout.samples(store):
+                if stopped and stopped.is_set():
+                    raise CancelledError
+                encoder.write(samples, layout.rate)
+    return path
 
 
 def _copy_whole(source: PathLike, target: PathLike, scratch: Path | None = None) -> None:

@@ -2,7 +2,7 @@
 
     python benchmarks/serve_load.py
 
-On a GPU that is Qwen3-TTS 1.7B with random weights, and it takes about three minutes. A folder given
+On a GPU that is Qwen3-TTS 1.7B with random weights, and it takes a few minutes. A folder given
 as --model is read as it is. Each format is measured twice: with --clients that ask again as soon as
 they have their audio, and with requests that arrive at random at --rate. The first is also done
 through the library alone. Each measurement follows a warm-up of half its length.

@@ -4,7 +4,7 @@
 
 The text is from Python's reference manual, and the recordings are that text in a Piper voice. The
 library and the server are warm; the command is a new process, with its files already on disk.
-With --large, which needs a GPU, the large families run on random weights instead.
+With --large, the large families run on random weights instead. All of them together need a GPU.
 """
 
 import argparse

@@ -40,7 +40,7 @@ def bench(
     ) as loaded:
         load_seconds = time.perf_counter() - started
         method, figures = task.measure(loaded, checkpoint.name, gpu, runs, **options)
-    memory = "what PyTorch reserved on the GPU" if gpu else "the process's resident peak"
+    memory = "the most that was held on the GPU" if gpu else "the process's resident peak"
     return {
         "model": checkpoint.name,
         "machine": _machine(gpu),

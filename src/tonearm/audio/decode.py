@@ -24,9 +24,8 @@ CONTAINERS = (
 )
 # These state their length. For others FFmpeg may only guess it from the file's size.
 STATED = {"wav", "aiff", "au", "flac", "ogg", "matroska", "mov"}
-OPEN_ENDED = (
-    2 * 10**9
-)  # A writer that cannot go back to its header puts more bytes than this there.
+# A writer that cannot go back to its header puts more bytes than this there.
+OPEN_ENDED = 2 * 10**9
 MAX_PIPED_BYTES = 4 * 10**9
 WHOLE_RATE = 192_000  # Audio that is held whole may be as long as its limit only up to this rate.
 CHUNK = 32_768  # samples

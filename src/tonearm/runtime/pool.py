@@ -15,7 +15,7 @@ from tonearm.runtime.stretch import Stretch, can_stretch
 
 PAGE = 64  # positions
 HEADROOM = 1.6e9  # Bytes that growth leaves free for the stages' own activations.
-READY_SHARE = 1 / 3
+READY_SHARE = 1 / 3  # Of the free memory, what warming up may take.
 ROOMY = 24e9  # With this much of a GPU free any model fits, so the others keep their graphs.
 
 _pools: dict[torch.device, WeakSet["Pool"]] = {}

@@ -43,7 +43,7 @@ from tonearm.text.tokenizer import Tokenizer
 LEAST_SLICE, PREFILL_SLICE = 16, 256  # rows
 MIN_FRAMES = 2  # The end is banned before this, as in Qwen's own code.
 USUAL_POSITIONS = 320  # What a short sentence reserves.
-STREAMS_A_FRAME, MAX_OPENING = 128, 4  # of a stream's first chunk
+STREAMS_A_FRAME, MAX_OPENING = 128, 4  # A first chunk gains a frame for so many, up to this.
 LIVE_IDS = 160  # The length assumed for text that is still arriving: room for 160 s.
 
 

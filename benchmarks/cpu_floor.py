@@ -15,7 +15,7 @@ import subprocess
 import sys
 import time
 from collections import defaultdict
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -108,6 +108,7 @@ def watch(request, is_counting):
 
     kinds = dict(linear=product, conv=product, mix=mix, attend=attend) if is_counting else {}
     ops = {name: counted(name, cost) for name, cost in kinds.items()}
+    ops["residual_unit"] = partial(cpu.residual_unit, conv=ops.get("conv", cpu.conv))
     repeats = (lambda *_: False) if is_counting else TapeRunner.repeats
     with (
         patch.dict(vars(cpu), ops),

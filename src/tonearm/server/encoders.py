@@ -2,18 +2,21 @@
 
 import asyncio
 import itertools
+import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 from typing import BinaryIO
 
 from tonearm.audio.clip import Audio
 from tonearm.audio.packing import Packer
-from tonearm.server.threads import ENCODERS, in_thread
+from tonearm.server.threads import in_thread
 from tonearm.workers import Worker
 
 Pack = Callable[[Audio | None], Awaitable[bytes]]  # None ends the stream.
 
+_threads = ThreadPoolExecutor(os.cpu_count(), "tonearm-encoder")
 _streams: dict[Worker, int] = {}  # that each has in hand
 _numbers = itertools.count()
 _packers: dict[int, Packer] = {}  # in a worker
@@ -41,7 +44,7 @@ async def packing(format: str, rate: int, file: BinaryIO | None = None) -> Async
     async def pack_here(chunk: Audio | None) -> bytes:
         step = partial(packer.add, chunk) if chunk else packer.finish
         # Plain samples cost less than the way to a thread and back.
-        return step() if format == "pcm" else await in_thread(step, pool=ENCODERS)
+        return step() if format == "pcm" else await in_thread(step, pool=_threads)
 
     with Packer(format, rate, file) as packer:
         yield pack_here

@@ -1,7 +1,6 @@
 """Calling the library's blocking functions from the event loop, and stopping them."""
 
 import asyncio
-import os
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -13,7 +12,6 @@ from tonearm.errors import Error
 T = TypeVar("T")
 # These mostly wait for a scheduler, and start only as needed. The request limits bound them.
 WAITERS = ThreadPoolExecutor(8192, "tonearm-request")
-ENCODERS = ThreadPoolExecutor(os.cpu_count(), "tonearm-encoder")
 
 
 class Brake:

@@ -284,6 +284,14 @@ def test_speech_ends_by_itself_or_is_an_error(assistant):
         assistant.speak("Hi")
 
 
+def test_speech_that_ends_far_too_soon_is_made_again(assistant):
+    text = "The key was under the blue flowerpot."
+    Script(engine_of(assistant), ends=[5, 30, 7, 6, 5, 4])
+    assert len(assistant.speak(text).codes) == 30
+    with pytest.raises(tonearm.RunawayError, match=r"stopped too soon.* in 4 attempts"):
+        assistant.speak(text)
+
+
 def test_a_closed_conversation_gives_up_its_place(assistant):
     with assistant.chat(**SIZES) as chat:
         list(chat.send("Hi"))

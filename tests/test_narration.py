@@ -182,7 +182,7 @@ def test_a_piece_that_always_runs_away_fails_the_book_and_the_rest_is_kept(
     narrate, voice, tmp_path
 ):
     voice.slip = lambda text, attempt: None if text == KEY else text
-    with pytest.raises(tonearm.RunawayError, match="did not stop speaking piece 3, 'We looked"):
+    with pytest.raises(tonearm.RunawayError, match="missing the end of piece 3, 'We looked"):
         narrate(check=False)
     assert not (tmp_path / "book.m4b").exists()
     assert narrate(BOOK.replace("morning", "day"), check=False).made == 1

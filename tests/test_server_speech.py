@@ -22,8 +22,10 @@ import tonearm
 from tonearm.audio.decode import read_audio
 from tonearm.audio.packing import MEDIA_TYPES, Packer, unpack
 from tonearm.errors import ModelError
+from tonearm.models import speech
 from tonearm.server import encoders
 from tonearm.server.casting import STOCK_VOICES
+from tonearm.tasks.takes import Performance
 
 FIXED = {"max_frames": 12, "seed": 5}
 LONG = {"input": "Many words. " * 250, "max_frames": 8000, "response_format": "pcm"}
@@ -91,6 +93,23 @@ def test_every_format_is_one_whole_stream_as_bytes_and_as_events(server, format)
         12,
         "[DONE]",
     )
+
+
+@pytest.mark.parametrize("asked", [{"stream": False}, {"response_format": "flac"}])
+def test_a_whole_file_is_made_in_one_batch_whose_takes_can_be_made_again(
+    server, monkeypatch, asked
+):
+    waves, start = [], Performance._start
+
+    def watched(performance, lines):
+        waves.append(len(lines))
+        start(performance, lines)
+
+    monkeypatch.setattr(Performance, "_start", watched)
+    monkeypatch.setattr(speech, "frame_cap", lambda _: 4)
+    reply = server.speech(input="One.\n\nTwo.\n\nThree.", max_frames=None, **asked)
+    assert "in 4 attempts" in reply.json()["error"]["message"]
+    assert waves == [3] * 4
 
 
 def test_a_streamed_wav_has_one_open_header_and_a_whole_file_has_its_length(server):

@@ -12,10 +12,11 @@ import numpy as np
 import pytest
 import torch
 from support import tiny
-from support.tools import engine_of, eventually, voiced
+from support.tools import engine_of, eventually, shared, voiced
 
 import tonearm
 from tonearm import Audio, Voice
+from tonearm.audio.decode import read_audio
 from tonearm.models import speech
 from tonearm.models.catalog import LoadOptions
 from tonearm.models.lfm3_audio import engine as lfm_engine
@@ -367,6 +368,24 @@ def test_a_runaway_is_made_again_with_a_new_seed(ends, monkeypatch, caplog, text
     with caplog.at_level(logging.INFO):
         audio = ends.speak(text, seed=int(np.argmax(lengths)))
     assert len(audio.codes) < cap and "trying a new seed" in caplog.text
+
+
+def test_a_take_too_short_for_its_text_is_made_again_and_is_never_a_success(ends):
+    lengths = [len(ends.speak(TEXT, seed=seed, max_frames=200).codes) for seed in range(20)]
+    least, seed = speech.least_seconds(TEXT), int(np.argmin(lengths))
+    assert min(lengths) * 0.08 < least
+    assert len(ends.speak(TEXT, seed=seed).codes) * 0.08 >= least
+    with pytest.raises(tonearm.RunawayError, match="stopped too soon to have said 'When the"):
+        list(ends.stream(TEXT, seed=seed))
+    assert_pools_are_free(ends)
+
+
+def test_no_real_reader_is_too_quick_for_the_text():
+    folder = shared("audio/speech")
+    rows = [line.split("\t") for line in (folder / "transcripts.tsv").read_text().splitlines()[1:]]
+    shares = [speech.least_seconds(t) / read_audio(folder / f, 999).duration for f, _, t in rows]
+    assert len(shares) > 50 and max(shares) < 0.75
+    assert speech.least_seconds("Noooooooooooooooo!!!") == speech.least_seconds("No")
 
 
 def test_a_runaway_is_never_a_success(tts, monkeypatch, tmp_path):

@@ -17,7 +17,7 @@ class ModelError(Error):
 
 
 class RunawayError(ModelError):
-    """The model kept speaking far longer than its text could take."""
+    """The model missed the end of its text: it spoke far too long for it, or far too briefly."""
 
 
 def check_usable(is_closed: bool, process: int) -> None:

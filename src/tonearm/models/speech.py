@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from itertools import groupby
 from typing import Any, Protocol
 
 from tonearm.audio.clip import Audio
@@ -17,6 +18,7 @@ from tonearm.text.words import check_text
 
 MAX_FRAMES = 8192
 FRAMES_PER_ID = 3  # About the pace of real speech, in frames of 80 ms.
+FASTEST = 28  # letters a second. Real readers have a median of 12, and the quickest 23.
 MAX_STYLE = 2000  # characters
 MAX_CAST = 100  # speakers
 FEEDS = ("whole", "streamed")
@@ -104,6 +106,12 @@ def frame_cap(text_ids: int) -> int:
     return 75 + 4 * FRAMES_PER_ID * text_ids
 
 
+def least_seconds(text: str) -> float:
+    """Nobody says it sooner. A letter that repeats is one sound, and a CJK syllable is two."""
+    letters = (letter for letter, _ in groupby(text) if letter.isalnum())
+    return sum(2 if "\u3040" <= letter <= "\ud7a3" else 1 for letter in letters) / FASTEST
+
+
 class Take(Job[Audio]):
     """One attempt at saying one piece."""
 
@@ -130,6 +138,11 @@ class Take(Job[Audio]):
 
     def runaway(self) -> RunawayError:
         return RunawayError(f"The model did not stop speaking {self.piece.excerpt}")
+
+    def check_ending(self) -> None:
+        """For a model that chooses when to stop, and has."""
+        if not self.max_frames and self.seconds < least_seconds(self.piece.text):
+            raise RunawayError(f"The model stopped too soon to have said {self.piece.excerpt}")
 
 
 @dataclass(frozen=True)

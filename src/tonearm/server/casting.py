@@ -81,7 +81,7 @@ class Delivery(Body):
 
 
 async def speak(
-    service: Service, delivery: Delivery, text: str | AsyncIterable[str]
+    service: Service, delivery: Delivery, text: str | AsyncIterable[str], is_streamed: bool = True
 ) -> AsyncGenerator[Audio, None]:
     """The request is checked before any weights are fetched or loaded."""
     sample = text if isinstance(text, str) else ""
@@ -89,7 +89,7 @@ async def speak(
     model, options = await cast(service, delivery, sample)
 
     async def start(speaker: Speaker) -> AsyncGenerator[Audio, None]:
-        begin = partial(speaker.astream, text, **options)
+        begin = partial(speaker.astream, text, eager=is_streamed, **options)
         return begin() if len(sample) <= SHORT_TEXT else await in_thread(begin)
 
     if not service.models.is_loaded(model):

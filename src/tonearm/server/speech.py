@@ -35,18 +35,23 @@ class Speech(Output):
     stream_format: Literal["audio", "sse"] | None = None
     stream: bool | None = None
 
+    @property
+    def is_streamed(self) -> bool:
+        if self.stream is None:  # Many readers fail on a FLAC with no length.
+            return self.response_format != "flac" or self.stream_format is not None
+        return self.stream or self.stream_format == "sse"
+
 
 @router.post("/v1/audio/speech", openapi_extra=documented(Speech))
 async def create_speech(request: Request) -> Response:
     """Audio as it is made, in bytes or in server-sent events."""
     exchange, body = exchange_of(request), await read(request, Speech)
-    chunks = speak(exchange.service, body, body.input)
+    chunks = speak(exchange.service, body, body.input, body.is_streamed)
     format, rate = body.response_format, body.sample_rate
     if body.stream_format == "sse":
         return event_stream(_events(chunks, body), exchange.id, "origin" in request.headers)
     media_type = MEDIA_TYPES[format] + (f";rate={rate}" if format == "pcm" and rate != RATE else "")
-    # Many readers fail on a FLAC with no length, so that format streams only when asked to.
-    if body.stream is False or (format == "flac" and not (body.stream or body.stream_format)):
+    if not body.is_streamed:
         file: Any = exchange.held.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         async for _ in packed(_Meter(MAX_WHOLE_SECONDS).over(chunks), format, rate, file):
             pass

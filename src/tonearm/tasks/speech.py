@@ -139,10 +139,18 @@ class Speaker(Closable):
         return _audio(self._utter(text, options).chunks(is_streamed=True, progress=progress))
 
     def astream(
-        self, text: Text | AsyncIterable[str], *, progress: Progress | None = None, **options: Any
+        self,
+        text: Text | AsyncIterable[str],
+        *,
+        eager: bool = True,
+        progress: Progress | None = None,
+        **options: Any,
     ) -> AsyncGenerator[Audio, None]:
-        """`stream` for an event loop. The text may also come from an async iterator."""
-        return self._utter(text, options, Iterable | AsyncIterable).async_chunks(progress)
+        """`stream` for an event loop. The text may also come from an async iterator.
+
+        If not `eager`, it works as `speak` does: the first chunk comes later, and the last sooner.
+        """
+        return self._utter(text, options, Iterable | AsyncIterable).async_chunks(eager, progress)
 
     def roles(self, request: SpeechRequest, sample: str = "") -> dict[str, Role]:
         """The narrator's, and each of the cast's, checked as far as can be without weights."""

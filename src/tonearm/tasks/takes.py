@@ -124,7 +124,7 @@ class Performance:
             if self._running:
                 return None
             if failed := [line for line in self._queue if self._can_retry(line)]:
-                log.info("The model did not stop speaking a piece; trying a new seed.")
+                log.info("The model missed the end of a piece; trying a new seed.")
                 return self._start(failed)
         # Stay one wave ahead of the caller, which bounds memory.
         if self._has_more and len(self._queue) <= self._wave_size and (wave := self._next_wave()):

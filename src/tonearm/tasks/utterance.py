@@ -105,7 +105,9 @@ class Utterance:
                     changed.wait()
                     changed.clear()
 
-    async def async_chunks(self, progress: Progress | None) -> AsyncGenerator[Audio, None]:
+    async def async_chunks(
+        self, is_streamed: bool, progress: Progress | None
+    ) -> AsyncGenerator[Audio, None]:
         loop = asyncio.get_running_loop()
         waker, changed = _waker_of(loop), loop.create_future()
 
@@ -113,7 +115,7 @@ class Utterance:
             waker.wake(changed)
 
         reader = await asyncio.to_thread(self._prepare) if self.may_block else self._prepare()
-        with closing(self._poll(reader, notify, is_streamed=True, progress=progress)) as results:
+        with closing(self._poll(reader, notify, is_streamed, progress)) as results:
             for result in results:
                 if result:
                     yield result[1]

@@ -155,5 +155,7 @@ def _speak(engine: Engine, request: SpeechRequest, take: Take) -> Steps:
     yield from engine.run(Context(len(opening) + len(turn) + frames), opening, turn, {}, reply)
     if reply.was_cut and not (take.max_frames or engine.is_random):
         raise take.runaway()
+    if not reply.was_cut:
+        take.check_ending()
     if not reply.frames:
         raise ModelError(f"The model made no sound for {take.piece.excerpt}.")

@@ -199,6 +199,7 @@ class Engine:
                         raise Error(
                             f"The model stopped while {take.piece.excerpt} was still arriving."
                         )
+                    take.check_ending()
                     return
                 sent += count
             elif sent < final:

@@ -86,7 +86,7 @@ class Recorder:
         if self._runaways:
             line = self._runaways[0]
             raise RunawayError(
-                f"The model did not stop speaking piece {line.number}, {line.piece.excerpt}; "
+                f"The model kept missing the end of piece {line.number}, {line.piece.excerpt}; "
                 "change its words and run again."
             )
 

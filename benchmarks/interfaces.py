@@ -3,8 +3,9 @@
     python benchmarks/interfaces.py [FEATURE ...] [--sentences 1 12 120] [--large]
 
 The text is from Python's reference manual, and the recordings are that text in a Piper voice. The
-library and the server are warm; the command is a new process, with its files already on disk.
-With --large, the large families run on random weights instead. All of them together need a GPU.
+library and the server are timed twice, since the first time may load a model or capture graphs.
+The command is a new process, with its files already on disk. With --large, the large families run
+on random weights instead, and books are not checked. All of them together need a GPU.
 """
 
 import argparse
@@ -18,7 +19,7 @@ import tempfile
 import threading
 import time
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -64,9 +65,9 @@ def server():
             process.terminate()
 
 
-def features(ask, folder, voice, recogniser):
+def features(ask, folder, voice, recogniser, is_checked):
     """For each feature, its three ways, as functions of a text file and a recording of it."""
-    model = cache(tonearm.load)
+    model, unchecked = cache(tonearm.load), [] if is_checked else ["--no-check"]
 
     def out(suffix):
         return folder / f"{next(names)}.{suffix}"
@@ -81,9 +82,12 @@ def features(ask, folder, voice, recogniser):
         ask(f"{job}/content", "GET")
         ask(job, "DELETE")
 
+    def serve_speech(text, _, **fields):
+        ask("audio/speech", json={"model": voice, "input": text.read_text()} | fields)
+
     def serve_book(text, _):
         book = "books/" + ask("books", files={"file": text.read_bytes()}).json()["id"]
-        ask(f"{book}/narrate", json={"model": voice})
+        ask(f"{book}/narrate", json={"model": voice, "check": is_checked})
         finish(book)
 
     def song(text):
@@ -114,9 +118,14 @@ def features(ask, folder, voice, recogniser):
 
     return {
         "speak": (
-            lambda text, _: model(voice).speak(text.read_text()).save(out("mp3")),
+            lambda text, _: model(voice).speak_to(out("mp3"), text.read_text()),
             lambda text, _: run("speak", "-f", text, "-m", voice, "-o", out("mp3")),
-            lambda text, _: ask("audio/speech", json={"model": voice, "input": text.read_text()}),
+            partial(serve_speech, stream=False),
+        ),
+        "stream": (
+            lambda text, _: list(model(voice).stream(text.read_text())),
+            lambda text, _: run("speak", "-f", text, "-m", voice, "-o", "-"),
+            partial(serve_speech, response_format="wav"),
         ),
         "transcribe": (
             lambda _, audio: model(recogniser).transcribe(audio).save(out("srt")),
@@ -130,9 +139,9 @@ def features(ask, folder, voice, recogniser):
         ),
         "narrate": (
             lambda text, _: tonearm.narrate(
-                text, out("m4b"), model=model(voice), check=model(recogniser)
+                text, out("m4b"), model=model(voice), check=is_checked and model(recogniser)
             ),
-            lambda text, _: run("narrate", text, "-m", voice, "-o", out("m4b")),
+            lambda text, _: run("narrate", text, "-m", voice, "-o", out("m4b"), *unchecked),
             serve_book,
         ),
         "compose": (compose, command_song, serve_song),
@@ -146,6 +155,12 @@ def seconds(way, *inputs):
     return time.perf_counter() - started
 
 
+def compare(ways, inputs):
+    library, command, served = ways
+    times = (seconds(way, *inputs) for way in (library, library, command, served, served))
+    return "library {:.2f} then {:.2f}, command {:.2f}, server {:.2f} then {:.2f}".format(*times)
+
+
 def main():
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("features", nargs="*")
@@ -153,12 +168,12 @@ def main():
     parser.add_argument("--large", action="store_true")
     given = parser.parse_args()
     voice, reader, recogniser = VOICE, "en_US-john-medium", RECOGNISER
-    usual = ["speak", "transcribe", "align", "narrate"]
+    usual = ["speak", "stream", "transcribe", "align", "narrate"]
     if given.large:
         random_weights.install()
         COMMAND[1:] = [random_weights.__file__]
         voice, reader, recogniser = "qwen3-tts", "qwen3-tts", "whisper-large-v3-turbo"
-        usual = ["speak", "transcribe", "compose", "chat"]
+        usual = ["speak", "stream", "transcribe", "narrate", "compose", "chat"]
     with tempfile.TemporaryDirectory() as name, server() as ask:
         inputs = [(Path(name, f"in{n}.txt"), Path(name, f"in{n}.mp3")) for n in given.sentences]
         for count, (text, audio) in zip(given.sentences, inputs, strict=True):
@@ -167,16 +182,10 @@ def main():
                 speech = tts.speak(prose(count), seed=count)
             speech.save(audio)
             print(f"{count} sentences: {len(speech.samples) / speech.rate:.0f} s of speech")
-        for feature, ways in features(ask, Path(name), voice, recogniser).items():
-            if feature not in (given.features or usual):
-                continue
+        table = features(ask, Path(name), voice, recogniser, not given.large)
+        for feature in given.features or usual:
             for count, pair in zip(given.sentences, inputs, strict=True):
-                if pair is inputs[0] or given.large:  # A GPU has other graphs for other sizes.
-                    for way in ways[::2]:
-                        way(*pair)
-                times = "library {:.2f}, command {:.2f}, server {:.2f}"
-                times = times.format(*(seconds(way, *pair) for way in ways))
-                print(f"{feature}, {count} sentences: {times}", flush=True)
+                print(f"{feature}, {count} sentences: {compare(table[feature], pair)}", flush=True)
 
 
 if __name__ == "__main__":

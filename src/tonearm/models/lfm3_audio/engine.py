@@ -40,6 +40,7 @@ from tonearm.runtime.stage import (
 )
 from tonearm.runtime.waits import Admit, Call, Ints, Loop, Reach, Steps, Work
 
+LEAST_SLICE = 16  # slots
 TOKENS_AT_ONCE = 8  # in a streamed reply
 OVERSHOOT = 2  # Positions that a step after the end of a run may name.
 
@@ -132,10 +133,10 @@ class Engine:
 
     def rehearse(self) -> Steps:
         self.pool.make_ready(ChatRequest.context)
-        for length in (16, 32, 64, HEAR_SLICE):
+        for length in sorted({_padded(count, HEAR_SLICE) for count in range(HEAR_SLICE)}):
             yield from self._hear.rehearse(_hearing_columns(length), length)
         for context in (0, LONG_CONTEXT):
-            for length in powers_of_two(16, READ_SLICE):
+            for length in powers_of_two(LEAST_SLICE, READ_SLICE):
                 yield from self._read.rehearse(length * self.stages.log.shape[2], length, context)
             for stage, rows in ((self._token, self._token_row), (self._frame, self._frame_row)):
                 yield from stage.rehearse(rows.shape[1] - SPAN_COLUMNS, context=context)
@@ -149,7 +150,7 @@ class Engine:
         for first in range(start, end, READ_SLICE):
             part = prompt[first : min(first + READ_SLICE, end)]
             yield from self._place(slot, part, clips)
-            length = max(16, power_of_two(len(part)))
+            length = _padded(len(part), READ_SLICE)
             yield Call(
                 self._read, span_row(slot, first, len(part), part, length * part.shape[1]), length
             )
@@ -176,7 +177,7 @@ class Engine:
             data = np.concatenate(
                 [[len(features)], features.view(np.int32).ravel()], dtype=np.int32
             )
-            length = min(max(16, power_of_two(count)), HEAR_SLICE)
+            length = _padded(count, HEAR_SLICE)
             row = span_row(slot, clip.start + first, count, data, _hearing_columns(length))
             yield Call(self._hear, row, length)
             parts.append(self.stages.heard[slot, :count].clone())
@@ -198,7 +199,7 @@ class Engine:
                 yield from self._run(slot, position, count, machine, reply)
             elif machine.mode == Mode.MIX_TEXT:  # The text is over, but its speech is not.
                 reply.was_cut, ending = True, self.prompts.slots(self._markers.text_end)
-                yield Call(self._read, self._again(slot, position, reply), 16)
+                yield Call(self._read, self._again(slot, position, reply), LEAST_SLICE)
                 self._put(slot, position, ending[0])
                 self._accept(ending, None, machine, reply)
                 reply.max_tokens = reply.tokens
@@ -210,7 +211,7 @@ class Engine:
     def _again(self, slot: int, position: int, reply: Reply) -> Ints:
         """A row that feeds the reply's last slot, which would otherwise be a step's input."""
         last = reply.slots[-1][-1:]
-        return span_row(slot, position - 1, 1, last, 16 * last.size)
+        return span_row(slot, position - 1, 1, last, LEAST_SLICE * last.size)
 
     def _run(self, slot: int, position: int, count: int, machine: Machine, reply: Reply) -> Steps:
         """Up to `count` slots of one mode. The loop runs on while finished ones are fetched."""
@@ -304,6 +305,10 @@ class Engine:
         order = modes.shuffle(self._seeds[slots], self._orders[slots] + steps, books)
         rows[:, SPAN_COLUMNS + ORDER :][:, :books] = order
         return rows
+
+
+def _padded(count: int, most: int) -> int:
+    return min(max(LEAST_SLICE, power_of_two(count)), most)
 
 
 def _hearing_columns(length: int) -> int:

@@ -2,7 +2,9 @@
 
 import logging
 import threading
+from collections import deque
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 import torch
@@ -56,18 +58,21 @@ class Listener:
             return self._network
 
     def hear(self, chunks: Iterable[Samples]) -> Iterator[NDArray[np.float32]]:
-        """Log-probabilities as [frames, labels], a window at a time."""
-        held, count, before = [np.zeros(0, np.float32)], 0, 0
-        for chunk in chunks:
-            held.append(chunk)
-            count += len(chunk)
-            while count >= (size := (before + STRIDE + MARGIN) * HOP + REACH):
-                samples = np.concatenate(held) if len(held) > 1 else held[0]
-                yield self.run(_levelled(samples[:size]))[before : before + STRIDE]
-                held, before = [samples[(before + STRIDE - MARGIN) * HOP :]], MARGIN
-                count = len(held[0])
-        if count >= REACH:
-            yield self.run(_levelled(np.concatenate(held)))[before:]
+        """Log-probabilities as [frames, labels], a window at a time.
+
+        One window runs while the next is read, and the caller works on the last.
+        """
+
+        def hear_one(samples: Samples, own: slice) -> NDArray[np.float32]:
+            return self.run(_levelled(samples))[own]
+
+        with ThreadPoolExecutor(1, "tonearm") as thread:
+            running: deque[Future[NDArray[np.float32]]] = deque()
+            for window in _windows(chunks):
+                running.append(thread.submit(hear_one, *window))
+                if len(running) > 1:
+                    yield running.popleft().result()
+            yield from (future.result() for future in running)
 
     def close(self) -> None:
         with self._lock:
@@ -83,6 +88,21 @@ class Listener:
             return (yield from network(self._ops, uploaded, Pause(self._device))).cpu().numpy()
 
         return self._jobs.run([work()])[0]
+
+
+def _windows(chunks: Iterable[Samples]) -> Iterator[tuple[Samples, slice]]:
+    """Each with the frames that are its own, and not its margins."""
+    held, count, before = [np.zeros(0, np.float32)], 0, 0
+    for chunk in chunks:
+        held.append(chunk)
+        count += len(chunk)
+        while count >= (size := (before + STRIDE + MARGIN) * HOP + REACH):
+            samples = np.concatenate(held) if len(held) > 1 else held[0]
+            yield samples[:size], slice(before, before + STRIDE)
+            held, before = [samples[(before + STRIDE - MARGIN) * HOP :]], MARGIN
+            count = len(held[0])
+    if count >= REACH:
+        yield np.concatenate(held), slice(before, None)
 
 
 def _levelled(samples: Samples) -> Samples:

@@ -37,7 +37,7 @@ class Trellis:
         self._blank, self._gap = blank, gap
         self._lengths = np.array([len(word) for word in words])
         self._owners = np.repeat(np.arange(len(words), dtype=np.int32), self._lengths)
-        self._labels = np.full(2 * len(self._owners) + 1, blank, np.int32)
+        self._labels = np.full(2 * len(self._owners) + 1, blank, np.uint32)
         self._labels[1::2] = [label for word in words for label in word]
         self._labels[np.append(0, 2 * self._lengths.cumsum())] = gap
         self._scores = np.full(min(BAND, len(self._labels)), -np.inf)
@@ -100,26 +100,33 @@ class Trellis:
 
 @numba.njit(cache=True, nogil=True)
 def _advance(
-    scores: Floats, labels: NDArray[np.int32], gap: int, emissions: Floats
+    scores: Floats, labels: NDArray[np.uint32], gap: int, emissions: Floats
 ) -> NDArray[np.int16]:
     """Update `scores` by each frame, and return the step that led to each state."""
-    steps = np.empty((len(emissions), len(scores)), np.int16)
+    size, (gaps,) = len(scores), np.nonzero(labels == gap)
+    steps, before = np.empty((len(emissions), size), np.int16), np.full(size + 2, -np.inf)
+    skips = np.full(size, -np.inf)
+    for state in range(3, size, 2):
+        if labels[state - 1] != gap and labels[state - 2] != labels[state]:
+            skips[state] = 0  # Unequal letters need no blank between them.
     for frame in range(len(emissions)):
-        one_back = two_back = jump = -np.inf
-        origin = 0
-        for state in range(len(scores)):
-            own, label = scores[state], labels[state]
-            best, step = (one_back, 1) if one_back > own else (own, 0)
-            jump -= JUMP_PER_STATE
-            if label == gap:
-                if jump > best:
-                    best, step = jump, state - origin
-                if own - JUMP > jump:
-                    jump, origin = own - JUMP, state
-            elif two_back > best and labels[state - 2] != label:
-                best, step = two_back, 2  # Unequal letters need no blank between them.
-            scores[state], steps[frame, state] = best + emissions[frame, label], step
-            one_back, two_back = own, (one_back if state % 2 == 0 and label != gap else -np.inf)
+        # Only jumps depend on each other, so the rest is in loops that can be vectorised.
+        for state in range(size):
+            before[state + 2] = scores[state]
+        for state in range(size):
+            own, one_back = before[state + 2], before[state + 1]
+            best, two_back = max(own, one_back), before[state] + skips[state]
+            scores[state] = max(best, two_back)
+            steps[frame, state] = 2 if two_back > best else one_back > own
+        start, origin = -np.inf, 0
+        for state in gaps:
+            jump = start - JUMP_PER_STATE * (state - origin)
+            if jump > scores[state]:
+                scores[state], steps[frame, state] = jump, state - origin
+            if before[state + 2] - JUMP > jump:
+                start, origin = before[state + 2] - JUMP, state
+        for state in range(size):
+            scores[state] += emissions[frame, labels[state]]
     return steps
 
 

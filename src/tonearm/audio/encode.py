@@ -173,6 +173,9 @@ class Encoder:
 
     def _add_stream(self, rate: int, layout: str) -> Any:
         codec, options = self._format.codec, dict(self._format.codec_options)
+        if (codec, layout) == ("libmp3lame", "mono"):
+            # Speech has bits to spare, so noise shaping would only take three times as long.
+            options["compression_level"] = "7"
         rate = nearest_rate(self._format, rate)
         stream: Any = self._container.add_stream(codec, rate, options, layout=layout)
         if self._format.bit_rate:

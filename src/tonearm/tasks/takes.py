@@ -18,6 +18,7 @@ from tonearm.text.pieces import Piece
 
 log = logging.getLogger(__name__)
 ATTEMPTS = 4
+WIDE = 16  # Only a GPU takes so many pieces at once, and they hardly slow the one being heard.
 BYTES_PER_SECOND = 15  # of speech, roughly
 
 
@@ -134,10 +135,10 @@ class Performance:
         return None
 
     def _next_wave(self) -> list[Line]:
-        # A stream starts with one piece and then doubles, so its first audio waits for nothing.
-        size = (
-            min(2 * self._wave_size or 1, self._max_wave) if self._is_streamed else self._max_wave
-        )
+        size = self._max_wave
+        if self._is_streamed:  # It starts with one piece, so its first audio waits for nothing.
+            growth = size if size >= WIDE else 2
+            size = min(growth * self._wave_size or 1, size)
         wave: list[Line] = []
         while len(wave) < size:
             try:

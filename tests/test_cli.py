@@ -62,6 +62,20 @@ def test_the_default_cpu_voice_speaks_without_torch(tmp_path):
 
 
 @slow
+def test_no_family_waits_for_torchs_compiler_to_import(checkpoint, ace, lfm, tmp_path):
+    speak = ["speak", "Hi.", "--max-frames", 1]
+    for command, model in (
+        (speak, checkpoint()),
+        (speak, lfm),
+        (["compose", "pop", "--duration", 10], ace),
+    ):
+        options = ["-m", model, "-o", tmp_path / "a.wav", *CPU]
+        run = run_cli(*command, *options, env={"PYTHONPROFILEIMPORTTIME": "1"})
+        assert run.returncode == 0 and "torch" in imports(run)
+        assert not imports(run) & {"sympy", "torch._dynamo"}, model
+
+
+@slow
 def test_an_argument_a_file_and_standard_input_give_one_wav(tmp_path):
     (tmp_path / "a.txt").write_bytes(f"\r\n{TEXT}\r\n".encode("utf-16"))
     options = ["--seed", 1, *CPU, "-o"]

@@ -422,7 +422,7 @@ def test_parts_take_turns_on_a_small_device_and_the_song_is_the_same(ace, music,
         loaded.clear()
         monkeypatch.setattr(residency, "free_bytes", lambda _: small._studio.parts.dit.size / 3)
         with pytest.raises(tonearm.Error, match="choose int8 weights, a smaller one"):
-            small._studio._residency.check(small._studio.parts.dit)
+            small._studio._residency.prepare(small._studio.parts.dit)
 
 
 def test_speech_goes_on_between_a_songs_slices(composer, tts):

@@ -26,7 +26,8 @@ class Part(Generic[P]):
     open: Callable[[], Source]
     build: Callable[[Weights], P]
     least_bits: int = 4  # for each weight
-    size: int = 0  # bytes, once it has been checked
+    size: int = 0  # bytes, once it has been opened
+    is_checked: bool = False
     users: int = 0
 
 
@@ -56,21 +57,23 @@ class Residency:
         self._changed = threading.Condition()
         self._is_cleared = False
 
-    def check(self, *parts: Part[Any]) -> None:
-        """Fail now if a part is damaged, or could not fit even alone."""
+    def prepare(self, *parts: Part[Any]) -> None:
+        """Fail now if a part is damaged, or could not fit even alone. Load those that fit."""
         with self._changed:
             for part in (part for part in parts if part not in self._loaded):
-                part.size = part.size or count_values(part) * self._bits(part) // 8
+                if not part.size:
+                    values = part.open().count() or count_values(part)
+                    part.size = values * self._bits(part) // 8
                 if part.size > self._room():
                     self._jobs.make_room()
                 if part.size > (room := self._room()):
                     raise self._too_large(part, room)
-
-    def preload(self, *parts: Part[Any]) -> None:
-        self.check(*parts)
-        for part in parts:
+        for part in (part for part in parts if not part.is_checked):
             if self._fits(part):
                 self.use(part, lambda _: None)
+            else:  # A last resort, since arithmetic on the meta device imports for seconds.
+                count_values(part)
+            part.is_checked = True
 
     def use(self, part: Part[P], work: Callable[[P], T]) -> T:
         """The part stays on the device while `work` runs, which must not keep it."""
@@ -125,9 +128,9 @@ class Residency:
                 self._changed.wait()
         if part not in self._loaded:
             with memory_errors(self._device):
-                weights = Weights(
-                    part.open(), self._device, self._precision.dtype, self._bits(part)
-                )
-                self._loaded[part] = part.build(weights)
+                source, dtype = part.open(), self._precision.dtype
+                built = part.build(Weights(source, self._device, dtype, self._bits(part)))
+            source.finish()
+            self._loaded[part] = built
             finish_uploads(self._device)
         self._loaded[part] = self._loaded.pop(part)

@@ -1,5 +1,6 @@
 """Sources of tensors that are stored in files, whatever their format."""
 
+import math
 import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -42,6 +43,9 @@ class StoredTensors(ABC):
 
     def has(self, name: str) -> bool:
         return name in self.shapes
+
+    def count(self) -> int:
+        return sum(map(math.prod, self.shapes.values()))
 
     def read(self, name: str, shape: Shape, device: torch.device) -> Tensor:
         if name not in self.shapes:

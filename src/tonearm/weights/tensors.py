@@ -18,6 +18,9 @@ Shape = tuple[int, ...]
 class Source(Protocol):
     def has(self, name: str) -> bool: ...
 
+    def count(self) -> int | None:
+        """Of all its values, if that is known before they are asked for."""
+
     def read(self, name: str, shape: Shape, device: torch.device) -> Tensor: ...
 
     def finish(self) -> None:
@@ -68,6 +71,9 @@ class View:
     def has(self, name: str) -> bool:
         return self.source.has(name)
 
+    def count(self) -> int | None:
+        return self.source.count()
+
     def read(self, name: str, shape: Shape, device: torch.device) -> Tensor:
         return self.source.read(name, shape, device)
 
@@ -95,6 +101,9 @@ class RandomTensors:
 
     def has(self, name: str) -> bool:
         return False
+
+    def count(self) -> None:
+        return None
 
     def read(self, name: str, shape: Shape, device: torch.device) -> Tensor:
         self._seed += 1

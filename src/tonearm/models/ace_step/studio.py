@@ -47,8 +47,7 @@ class Studio:
         self._is_announced = False
 
     def load(self) -> None:
-        self._check_parts(*self.parts.all)
-        self._residency.preload(*self.parts.all)
+        self._prepare(*self.parts.all)
 
     def close(self) -> None:
         self._jobs.close()
@@ -97,7 +96,7 @@ class Studio:
         if is_planned:
             Planning(self.parts.rules, request).check(plan)
         needed = self.parts.all[1:] if is_heard else ()
-        self._check_parts(*needed, *self.parts.all[:is_planned])
+        self._prepare(*needed, *self.parts.all[:is_planned])
 
     def plan(self, plan: Plan, requests: Sequence[SongRequest], progress: Progress) -> list[Plan]:
         """The takes run in one batch."""
@@ -116,7 +115,7 @@ class Studio:
     ) -> Plan:
         planning = Planning(self.parts.rules, request)
         prompt = planning.check_prompt(self.parts.prompts.chat(task, subject))
-        self._check_parts(self.parts.planner)
+        self._prepare(self.parts.planner)
         works = [lambda planner, _: planning.describe(planner, prompt, plan, has_lyrics)]
         described: Plan = self.run("writing", self.parts.planner, works, progress)[0]
         return described
@@ -136,7 +135,7 @@ class Studio:
     def hear(self, audio: Audio, seed: int) -> list[int]:
         """A recording's audio codes."""
         parts, generator = self.parts, torch.Generator().manual_seed(seed)
-        self._check_parts(parts.vae, parts.conditioner)
+        self._prepare(parts.vae, parts.conditioner)
         samples = Canvas(audio, []).model_samples()
         (latents,) = self.in_turn(
             "", parts.vae, [lambda vae: encode(self.ops, vae, samples, generator)]
@@ -213,9 +212,9 @@ class Studio:
         tell(1)
         return results
 
-    def _check_parts(self, *parts: Part[Any]) -> None:
+    def _prepare(self, *parts: Part[Any]) -> None:
         self._jobs.check_open()
-        self._residency.check(*parts)
+        self._residency.prepare(*parts)
         if self.parts.dit in parts:
             self.parts.silence  # noqa: B018 (read now, so that a damaged file fails early)
         if not self._is_announced:

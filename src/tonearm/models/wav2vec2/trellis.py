@@ -119,12 +119,12 @@ def _advance(
             scores[state] = max(best, two_back)
             steps[frame, state] = 2 if two_back > best else one_back > own
         start, origin = -np.inf, 0
-        for state in gaps:
-            jump = start - JUMP_PER_STATE * (state - origin)
-            if jump > scores[state]:
-                scores[state], steps[frame, state] = jump, state - origin
-            if before[state + 2] - JUMP > jump:
-                start, origin = before[state + 2] - JUMP, state
+        for place in gaps:
+            jump = start - JUMP_PER_STATE * (place - origin)
+            if jump > scores[place]:
+                scores[place], steps[frame, place] = jump, place - origin
+            if before[place + 2] - JUMP > jump:
+                start, origin = before[place + 2] - JUMP, int(place)
         for state in range(size):
             scores[state] += emissions[frame, labels[state]]
     return steps

@@ -304,3 +304,77 @@ def test_a_count_aloud_is_no_table_of_contents():
 
 def test_a_stated_english_is_believed_only_if_the_text_agrees():
     assert read_book(b"<html lang=en><p>Das ist nicht die Sprache, 3 mal.").language is None
+
+
+def prose(source, name):
+    return [text for _, texts in outline(read_book(source.encode(), name=name)) for text in texts]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["Chapter 1 tells of the sea.", "Chapter 2 turns to land.", "Chapter 3 ends in the air."],
+        ["1. Boil the water", "2. Add the tea", "3. Wait"],
+        ["There are three:", "Sea", "Land", "Air"],
+    ],
+)
+@pytest.mark.parametrize("opening", ["", "Contents\n\n- Sea\n- Land\n- Air\n\nIt begins.\n\n"])
+def test_prose_that_resembles_the_headings_is_no_table_of_contents(opening, lines):
+    label = "Chapter " if "Chapter" in lines[0] else ""
+    headings = [f"{label}{n}. {name}" for n, name in enumerate(["Sea", "Land", "Air"], 1)]
+    text = opening + "\n\n".join(lines) + "".join(f"\n\n# {name}\n\nGo." for name in headings)
+    found = prose(text, "a.md")
+    assert found[:-6] == ["It begins."] * bool(opening) + lines
+
+
+def test_a_titled_table_of_contents_needs_only_its_headings_numbers():
+    chapters = "".join(f"\n\nChapter {n}\n\nGo." for n in "123")
+    found = prose("Contents\n\nChapter 1. Sea\n\nChapter 2. Land" + chapters, "a.txt")
+    assert found == chapters.split("\n\n")[1:]
+
+
+@pytest.mark.parametrize(
+    "html",
+    [
+        "<p>One<del>no</p><p>two",
+        "<figure>One<figcaption>no</figure>two",
+        "<table><tr><td class=linenum>no<td>One<td hidden>no<tr><td>two</table>",
+        "<dl><dt hidden>no<dd>One</dl>two",
+        "<ul><li hidden>no<ul><li>no</ul>no<li>One</ul>two",
+        "<main>One<div hidden><p>no<div>no</div>no</div>two<nav>no</main>no",
+        "<aside class=sidebar>One</aside><p class=banner>two<div role=banner>no</div>",
+        "<math><mi>One</mi><mn>two</mn><annotation>no</annotation></math>",
+    ],
+)
+def test_only_what_is_not_read_out_is_left_out_of_html(html, caplog):
+    assert " ".join(prose(f"<body>{html}</body>", "a.html")) == "One two" and not caplog.text
+
+
+def test_the_loss_of_the_rest_of_a_page_is_told(caplog):
+    assert prose("<body>One<div hidden><p>two</body>", "a.html") == ["One"]
+    assert "<div> never ends" in caplog.text
+
+
+def test_every_volume_from_project_gutenberg_is_read_to_its_edges():
+    mark = "*** {} OF THE PROJECT GUTENBERG EBOOK\nROPE ***"
+    volume = f"Title: Rope\n{mark.format('START')}\nIt began.\n\nIt ended.\n{mark.format('END')}"
+    assert prose(f"{volume}\n\nThe licence.\n\n" * 2, "a.txt") == ["It began.", "It ended."] * 2
+
+
+@pytest.mark.parametrize(("page", "first"), [("One", 1), ("The boats lay still.", 0)])
+def test_an_epubs_page_of_contents_is_left_out_unless_it_has_prose(page, first):
+    guide = '<guide><reference type="toc" href="text/one.xhtml"/></guide></package>'
+    members = epub_members() | {"OPS/text/one.xhtml": f"<p>{page}</p>"}
+    members["OPS/book.opf"] = members["OPS/book.opf"].replace("</package>", guide)
+    titles = [chapter.title for chapter in read_book(zipped(members)).chapters]
+    assert titles == [title for title, _ in EPUB[first:]]
+
+
+@pytest.mark.parametrize(("first", "size"), [(1914, 2), (2, 50)], ids=["years", "chapters"])
+def test_other_lone_numbers_are_no_pages(first, size):
+    numbers = [str(first + n) for n in range(3)]
+    assert prose("".join(f"{n}\n\n{LONG * size}\n\n" for n in numbers), "a.txt")[::2] == numbers
+
+
+def test_a_speakers_name_on_its_own_line_is_no_heading():
+    assert len(read_book(b"ANN:\n\nWho is it?\n\nBOB:\n\nMe.").chapters) == 1

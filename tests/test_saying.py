@@ -141,6 +141,19 @@ def test_pronunciations_match_whole_words_and_phrases_before_any_rule():
         parse_pairs("a=b\na=c", "names")
 
 
+@pytest.mark.parametrize(
+    ("entry", "text", "expected"),
+    [
+        ("Don", "Don’t, Don's DON'T", "Don’t, X's DON'T"),
+        ("re", "they're re", "they're X"),
+        ("राम", "रामायण राम", "रामायण X"),
+        ("ＡＩ", "ＡＩ or AI", "X or X"),
+    ],
+)
+def test_a_pronunciation_matches_its_word_and_no_part_of_another(entry, text, expected):
+    assert said(text, pronunciations=Pronunciations({entry: "X"})) == expected
+
+
 def test_a_pause_that_the_text_asks_for_replaces_the_usual_one():
     text = (
         '[pause] Go.[PAUSE 250 ms]On <break time="2s"/>\n\n[pause: .5] and [pause it] up [pause 3]'

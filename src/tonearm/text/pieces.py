@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tonearm.errors import Error
 from tonearm.text.saying import USUAL, Diction, Said, Sayer
 from tonearm.text.script import NARRATOR, Script
-from tonearm.text.words import Gap, WordReader
+from tonearm.text.words import Gap, WordReader, has_words
 
 # Sizes are in UTF-8 bytes, which follow speaking time across scripts better than characters do.
 CLAUSE_SIZE = 400  # A sentence longer than this is cut at its next comma.
@@ -20,7 +20,6 @@ SENTENCE_END = re.compile(r"[.!?…。！？؟।]\W*$")
 _CLAUSE_END = re.compile(r"[,;:—–，；：、]\W*$")
 _PLAIN_END = re.compile(r"""(?:\b[a-z]+|\w{3})[.!?]["”’]?$""")  # Not that of a short abbreviation.
 _WORD = re.compile(r"( ?)([^ ]{1,130})")  # A longer one is cut, so that it fits in a piece.
-_SPEAKABLE = re.compile(r"[^\W_]")
 
 
 @dataclass(eq=False)
@@ -116,7 +115,7 @@ class Splitter:
             self._begin_piece(pause)
         self._piece.text += spaced if self._piece.text else word
         self._bytes += len(spaced.encode())
-        if not self._is_listed and _SPEAKABLE.search(word):
+        if not self._is_listed and has_words(word):
             self.pieces.append(self._piece)
             self._is_listed = True
 

@@ -6,12 +6,16 @@ from collections.abc import Mapping
 from itertools import islice
 
 from tonearm.errors import Error
-from tonearm.text.words import check_text
+from tonearm.text.words import check_text, plain_form
 
 MAX_ENTRIES, MAX_LENGTH = 20_000, 100  # and characters in either side of an entry
 UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # Thai, Lao, kana and Han
-# What an entry is matched by: whole words, or characters in scripts that have no spaces.
-ATOM = re.compile(rf"[^\W{UNSPACED}]+|\S")
+# The vowel signs and points of Indian scripts, Hebrew and Arabic, which `\w` leaves out.
+_MARKS = "".join(c for c in map(chr, range(0x300, 0xE00)) if unicodedata.category(c)[0] == "M")
+# What an entry is matched by: whole words, their endings, or characters in scripts with no spaces.
+ATOM = re.compile(
+    rf"(?:[^\W{UNSPACED}]+|[{_MARKS}])++(?:(?<=[nN])['’][tT]\b)?|['’](?:re|ve|ll|[dms])\b|\S"
+)
 
 
 class Pronunciations:
@@ -31,7 +35,7 @@ class Pronunciations:
                         "characters on each side."
                     )
                 check_text(side, "pronunciation")
-            atoms = _atoms(unicodedata.normalize("NFC", written))
+            atoms = _atoms(plain_form(written))
             self._entries[atoms] = " ".join(said.split())
             self._entries.setdefault(tuple(map(str.upper, atoms)), self._entries[atoms])
             self.lookahead = max(self.lookahead, len(written.split()) - 1)
@@ -61,7 +65,7 @@ def _atoms(text: str) -> tuple[str, ...]:
 def parse_pairs(text: str, name: str) -> dict[str, str]:
     """Lines of `left = right`, where a tab serves as `=` and `#` begins a comment."""
     pairs: dict[str, str] = {}
-    for number, line in enumerate(map(str.strip, text.splitlines()), 1):
+    for number, line in enumerate(map(str.strip, text.replace("\0", "").splitlines()), 1):
         if not line or line.startswith("#"):
             continue
         entry = re.split(r"\s#(?!\S)", line)[0]

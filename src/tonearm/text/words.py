@@ -51,6 +51,20 @@ class Gap(IntEnum):
     PARAGRAPH = 2
 
 
+def has_words(text: str) -> bool:
+    return any(map(str.isalnum, text))
+
+
+def letters(text: str) -> str:
+    """With the digits, and in one case, for comparing texts."""
+    return "".join(filter(str.isalnum, text.casefold()))
+
+
+def plain_form(text: str) -> str:
+    styleless = _STYLED.sub(lambda match: unicodedata.normalize("NFKC", match[0]), text)
+    return unicodedata.normalize("NFC", styleless)
+
+
 def check_text(text: str, name: str = "text", keeps_markers: bool = False) -> None:
     if not keeps_markers and (found := _CONTROL_TOKEN.search(text)):
         raise Error(f"The {name} contains the control token {found[0]}; remove it.")
@@ -110,6 +124,4 @@ class WordReader:
         if self._line_ends and _LIST_NUMBER.fullmatch(token):
             self._gap = Gap.PARAGRAPH
         token = _SEPARATOR.sub(" ", _UNSPOKEN.sub("", token))
-        token = _ENTITY.sub(lambda match: html.unescape(match[0]), token)
-        token = _STYLED.sub(lambda match: unicodedata.normalize("NFKC", match[0]), token)
-        return unicodedata.normalize("NFC", token.strip())
+        return plain_form(_ENTITY.sub(lambda match: html.unescape(match[0]), token).strip())

@@ -56,7 +56,7 @@ def _read(file: BinaryIO, name: str, encoding: str | None) -> Draft:
     is_markdown = suffix in (".md", ".markdown") and "<html" not in text[:1000].lower()
     is_html = _HTML.match(text) or (suffix in (".html", ".htm", ".xhtml") and "</" in text)
     if is_html and not is_markdown:
-        return markup.read_html(text)
+        return markup.Page(text).draft
     check_size(len(text), sum(map(text.count, "\n\f\u2029")) // 3)
     is_markdown |= bool(_MARKDOWN.search(text))
     return markup.read_markdown(text) if is_markdown else plain.read_plain(text)

@@ -21,7 +21,7 @@ from xml.etree.ElementTree import Element
 
 from tonearm.errors import Error
 from tonearm.text.books.markup import Page
-from tonearm.text.books.outline import CHAPTER, PART, Draft
+from tonearm.text.books.outline import CHAPTER, PART, Draft, is_prose
 from tonearm.text.reading import MAX_BYTES, read_text
 
 log = logging.getLogger(__name__)
@@ -85,15 +85,14 @@ class _Package:
         items = {item.get("id"): item for item in package.iterfind(".//{*}item")}
         paths = {key: _locate(path, item.get("href", ""))[0] for key, item in items.items()}
 
-        def having(attribute: str, value: str) -> list[str]:
-            return [
-                paths[k] for k, item in items.items() if value in item.get(attribute, "").split()
-            ]
+        def having(attribute: str, *values: str) -> list[str]:
+            listed = {key: set(item.get(attribute, "").split()) for key, item in items.items()}
+            return [paths[key] for key in items if listed[key].intersection(values)]
 
         guide = package.iterfind(".//{*}reference[@type='toc']")
         contents = [_locate(path, entry.get("href", "")) for entry in guide]
-        unspoken = {*having("properties", "nav"), *(page for page, at in contents if not at)}
-        unspoken.update(*(having("media-type", f"image/{kind}") for kind in ("jpeg", "png", "gif")))
+        listings = {*having("properties", "nav"), *(page for page, at in contents if not at)}
+        pictures = set(having("media-type", "image/jpeg", "image/png", "image/gif"))
         spine = [
             paths.get(key := entry.get("idref"), str(key))
             for entry in package.iterfind(".//{*}itemref")
@@ -101,9 +100,10 @@ class _Package:
         ]
         self._refuse_drm(spine)
         draft, anchors = Draft(facts=_facts(package)), {}
-        for member in dict.fromkeys(spine):
-            if member not in unspoken or len(spine) == 1:
-                page, start = Page(self._decode(member)), len(draft.blocks)
+        for member in (member for member in dict.fromkeys(spine) if member not in pictures):
+            page, start = Page(self._decode(member)), len(draft.blocks)
+            # The file that lists the contents may hold a preface too, or the whole book.
+            if member not in listings or any(map(is_prose, page.draft.blocks)):
                 anchors[member] = {id: start + at for id, at in (page.anchors | {"": 0}).items()}
                 for block in page.draft.blocks:
                     draft.add(block)

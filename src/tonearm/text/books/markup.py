@@ -1,12 +1,16 @@
 """HTML as browsers are given it, and Markdown by way of HTML."""
 
+import logging
 import re
+from collections import Counter
 from contextlib import suppress
 from html.parser import HTMLParser
 
 from tonearm.errors import Error
-from tonearm.text.books.outline import Block, Draft, check_size, has_words
+from tonearm.text.books.outline import Block, Draft, check_size
+from tonearm.text.words import has_words
 
+log = logging.getLogger(__name__)
 MAX_LEFT_OPEN = 100  # characters at the end of a page
 MAX_NESTING = 40  # in Markdown, where each list counts twice
 MAX_CELLS = 300_000  # in Markdown's tables, whose parser fills every short row
@@ -17,16 +21,18 @@ _BLOCKS = re.compile(
     "|main|body|center|address|aside|nav|figure|figcaption|details|summary"
 )
 _IN_BLOCK = ("p", "span", "a", "sup", "rt", "rp")  # If left open, these end with their block.
+# These need no end tag before one of their own kind.
+_KINDS = {"li": "item", "dt": "term", "dd": "term", "td": "cell", "th": "cell", "tr": "row"}
 _VOID = re.compile("area|base|br|col|embed|hr|img|input|link|meta|source|track|wbr")
 _UNSPOKEN = re.compile(
-    "script|style|template|noscript|nav|svg|math|rt|rp|button|select|textarea|iframe|audio|video"
-    "|figcaption|del"
+    "script|style|template|noscript|nav|svg|rt|rp|button|select|textarea|iframe|audio|video"
+    "|figcaption|del|annotation|annotation-xml"
 )
 # What a class, a role or an EPUB type calls the things that a reader passes over.
 _FURNITURE = re.compile(
     r"(?:doc-|x-ebookmaker-)?(?:page-?(?:break|num(?:ber)?|no|list)|(?:foot|end|rear)notes?"
-    r"|(?:note|fn|footnote)-?(?:ref|anchor)|toc|landmarks|linenum|navigation|contentinfo|banner"
-    r"|pg-boilerplate|mw-editsection|sidebar|breadcrumbs?)"
+    r"|(?:note|fn|footnote)-?(?:ref|anchor)|toc|landmarks|linenum|navigation|contentinfo"
+    r"|pg-boilerplate|mw-editsection|breadcrumbs?)"
 )
 _MARK = re.compile(r"[\[(]?(?:\d{1,4}|[*†‡§]{1,3})[\])]?|[\[(]\w[\])]|[↩↑¶#]\ufe0e?")
 _FRONT_MATTER = re.compile(r"-{3,} *\n(?:#.*\n|\n)*[\w-]+ *:")  # Otherwise, --- is a rule.
@@ -45,7 +51,7 @@ class Page(HTMLParser):
         self._text: list[str] = []
         self._level = self._linked = 0  # and characters within links to the book itself
         self._starts: dict[str, int] = {}  # Where in the text an open title, link or sup began.
-        self._skipped, self._depth = "", 0
+        self._skipped, self._inside = "", Counter[str]()  # and the tags that are open in it
         self._counts: list[int | None] = []  # The next number of each open list that has numbers.
         self._number = ""  # of the item whose text is still to come
         self._initial = ""  # A letter that was shown as a picture.
@@ -58,29 +64,33 @@ class Page(HTMLParser):
             raise Error("The book's HTML is too broken to read.") from error
         if len(self.rawdata) > MAX_LEFT_OPEN:
             raise Error(f"The book's HTML never closes {self.rawdata[:30]!r}.")
+        if self._skipped not in ("", *_IN_BLOCK):
+            log.warning("A <%s> never ends, so the rest of its page is left out.", self._skipped)
         self._end_block()
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         values = {name: value or "" for name, value in attrs}
-        if self._skipped == tag == "li" or (self._skipped in _IN_BLOCK and _BLOCKS.fullmatch(tag)):
+        if self._skipped and self._is_ended_by(tag):
             self._skipped = ""
         if _BLOCKS.fullmatch(tag) and not self._skipped:
             self._end_block()
         self.anchors.setdefault(values.get("id") or values.get("name", ""), len(self.draft.blocks))
         if self._skipped:
-            self._depth += tag == self._skipped
+            self._inside[tag] += 1
         elif not _VOID.fullmatch(tag) and self._is_unspoken(tag, values):
-            self._skipped, self._depth = tag, 1
+            self._skipped, self._inside = tag, Counter()
         else:
             self._open(tag, values)
 
     def handle_endtag(self, tag: str) -> None:
-        if self._skipped:
-            self._depth -= tag == self._skipped
-            is_outer = self._skipped in _IN_BLOCK and (tag == "ruby" or _BLOCKS.fullmatch(tag))
-            if not self._depth or is_outer or (self._skipped == "li" and tag in ("ol", "ul")):
-                self._skipped = ""
-        elif tag in self._starts:
+        if self._skipped and (self._inside[tag] > 0 or tag in ("body", "html")):
+            self._inside[tag] -= 1
+            return
+        # Any other end tag is the skipped element's own, or that of one around it.
+        was_skipped, self._skipped = tag == self._skipped, ""
+        if was_skipped:
+            return
+        if tag in self._starts:
             self._close_inline(tag, self._starts.pop(tag))
         elif _BLOCKS.fullmatch(tag):
             self._end_block(is_item_end=tag == "li")
@@ -94,10 +104,19 @@ class Page(HTMLParser):
         if not self._skipped:
             self._text.append(data if self._is_preformatted else re.sub(r"\s+", " ", data))
 
+    def _is_ended_by(self, tag: str) -> bool:
+        """Whether the skipped element ends where this one starts."""
+        if self._skipped in _IN_BLOCK:
+            return bool(_BLOCKS.fullmatch(tag))
+        is_nested = any(self._inside[holder] for holder in ("ol", "ul", "dl", "table"))
+        is_sibling = tag in _KINDS and _KINDS[tag] == _KINDS.get(self._skipped)
+        return not is_nested and (is_sibling or (tag == "tr" and self._skipped in ("td", "th")))
+
     def _is_unspoken(self, tag: str, values: dict[str, str]) -> bool:
         names = " ".join(values.get(name, "") for name in ("class", "role", "epub:type")).lower()
         is_hidden = "hidden" in values or re.search(r"display: ?none", values.get("style", ""))
-        is_furniture = is_hidden or any(map(_FURNITURE.fullmatch, names.split()))
+        is_furniture = bool(is_hidden) or any(map(_FURNITURE.fullmatch, names.split()))
+        is_furniture |= values.get("role") == "banner"
         return bool(_UNSPOKEN.fullmatch(tag) or (is_furniture and tag not in ("html", "body")))
 
     def _open(self, tag: str, values: dict[str, str]) -> None:
@@ -108,6 +127,8 @@ class Page(HTMLParser):
             self._level = _HEADINGS[tag]
         elif tag == "br":
             self._text.append("\n")
+        elif tag in ("mi", "mn", "mo", "mtext"):  # A formula is read as its symbols.
+            self._text.append(" ")
         elif tag in ("td", "th") and "".join(self._text[-2:]).strip():
             self._text.append(", ")
         elif tag in ("ol", "ul"):
@@ -157,10 +178,6 @@ class Page(HTMLParser):
                 self.draft.add(Block(words, self._level) if has_words(words) else Block(""))
 
 
-def read_html(html: str) -> Draft:
-    return Page(html).draft
-
-
 def _check_markdown(text: str) -> None:
     if any(line.count("[") > MAX_BRACKETS for line in text.splitlines()):
         raise Error(f"A line of the book has more than the limit of {MAX_BRACKETS:,} brackets.")
@@ -202,7 +219,7 @@ def read_markdown(text: str) -> Draft:
     tokens = parser.parse(text, notes)
     if any(t.level > MAX_NESTING for t in tokens if t.nesting):  # The parser skips all the rest.
         raise Error(f"The book is nested deeper than the limit of {MAX_NESTING} levels.")
-    draft = read_html(parser.renderer.render(tokens, parser.options, notes))
+    draft = Page(parser.renderer.render(tokens, parser.options, notes)).draft
     if tokens and tokens[0].type == "front_matter":
         with suppress(yaml.YAMLError, AttributeError, RecursionError):
             for fact, value in yaml.load(tokens[0].content, yaml.BaseLoader).items():

@@ -1,12 +1,13 @@
 """What every format is read into, and the way from there to chapters with only their text."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from tonearm.errors import Error
 from tonearm.text.languages import is_english, language_code
-from tonearm.text.pieces import MAX_CHARACTERS
+from tonearm.text.pieces import MAX_CHARACTERS, SENTENCE_END
+from tonearm.text.words import has_words, letters
 
 MAX_CHAPTERS, MAX_BLOCKS = 5000, 300_000
 MAX_TITLE = 200  # characters
@@ -35,8 +36,8 @@ _FURNITURE = re.compile(
     """,
     re.VERBOSE,
 )
-_GUTENBERG_START = re.compile(r"\*\*\* ?START OF TH\w+ PROJECT GUTENBERG")
-_GUTENBERG_END = re.compile(r"(?i)(?:\*\*\* ?)?END OF (?:TH\w+ )?PROJECT GUTENBERG")
+_GUTENBERG_START = re.compile(r"(?m)^\*\*\* ?START OF TH\w+ PROJECT GUTENBERG[^*]{0,300}\**")
+_GUTENBERG_END = re.compile(r"(?i)(?:^|\*\*\* ?)END OF (?:TH\w+ )?PROJECT GUTENBERG")
 _GUTENBERG_CREDIT = re.compile(r"(?:This e-?book was )?(?:Produced|E-?text prepared) by ", re.I)
 
 
@@ -85,12 +86,12 @@ class Book:
     cover: bytes | None = field(default=None, repr=False)
 
 
-def has_words(text: str) -> bool:
-    return any(map(str.isalnum, text))
+def is_prose(block: Block) -> bool:
+    return not block.level and bool(SENTENCE_END.search(block.text[-8:]))
 
 
 def finish(draft: Draft, name: str, stand_in_title: str) -> Book:
-    blocks = _without_gutenberg(draft.blocks, draft.facts)
+    blocks = list(_without_gutenberg(draft.blocks, draft.facts))
     blocks = _without_contents(_without_furniture(blocks))
     if not any(has_words(block.text) for block in blocks):
         raise Error(f"{name} has no text to read.")
@@ -120,17 +121,22 @@ def _language(blocks: list[Block], stated: str) -> str | None:
     return "en" if is_english(sample) else None
 
 
-def _without_gutenberg(blocks: list[Block], facts: dict[str, str]) -> list[Block]:
-    """Project Gutenberg wraps a book in its licence, which also names the title and author."""
-    first = next((i for i, b in enumerate(blocks) if _GUTENBERG_START.search(b.text)), None)
-    if first is not None:
-        header = "\n".join(block.text for block in blocks[: first + 1])
+def _without_gutenberg(blocks: list[Block], facts: dict[str, str]) -> Iterator[Block]:
+    """Project Gutenberg wraps each volume in its licence, which also names the title and author."""
+    is_inside, opening = not any(_GUTENBERG_START.search(b.text) for b in blocks), range(0)
+    for index, block in enumerate(blocks):
+        header, text = ("", block.text) if is_inside else (block.text, "")
+        if start := _GUTENBERG_START.search(block.text):
+            header, text = block.text[: start.start()], block.text[start.end() :]
+            is_inside, opening = True, range(index, index + 5)
         for fact, value in re.findall(r"(?m)^(Title|Author|Language): (.+)", header):
             if fact.lower() not in facts or "Gutenberg" in facts[fact.lower()]:
                 facts[fact.lower()] = value
-        blocks = blocks[first + 1 :]
-        blocks = [b for i, b in enumerate(blocks) if i > 3 or not _GUTENBERG_CREDIT.match(b.text)]
-    return blocks[: next((i for i, b in enumerate(blocks) if _GUTENBERG_END.match(b.text)), None)]
+        if end := _GUTENBERG_END.search(text):
+            is_inside, text = False, text[: end.start()]
+        is_credit = index in opening and _GUTENBERG_CREDIT.match(text.lstrip())
+        if (text or (is_inside and not start)) and not is_credit:
+            yield replace(block, text=text)
 
 
 def _without_furniture(blocks: list[Block]) -> list[Block]:
@@ -142,31 +148,36 @@ def _without_furniture(blocks: list[Block]) -> list[Block]:
     ]
 
 
-def _keys(line: str) -> set[str]:
-    """What a line of a table of contents has in common with its heading."""
+def _keys(line: str) -> tuple[set[str], set[str]]:
+    """What a line of a table of contents can share with its heading: its words, and its label."""
     line = re.sub(r"(?:\.\.|\. \.|\s\s)[. ]*\d+$", "", line.strip()[:MAX_TITLE])
-    label = _LABEL.match(line)
-    forms = (line, label[0], line[label.end() :]) if label else (line,)
-    return {"".join(filter(str.isalnum, form.casefold())) for form in forms} - {""}
+    label = found[0] if (found := _LABEL.match(line)) else ""
+    return {letters(line), letters(line[len(label) :])} - {""}, {letters(label)} - {""}
 
 
 def _without_contents(blocks: list[Block]) -> list[Block]:
     """Blank those that only list the headings to come."""
-    last = {key: index for index, b in enumerate(blocks) if b.level for key in _keys(b.text)}
+    headings = ((index, _keys(block.text)) for index, block in enumerate(blocks) if block.level)
+    last = {key: index for index, (words, label) in headings for key in words | label}
     dropped: set[int] = set()
     run: list[int] = []
-    seen: list[str] = []
+    seen: list[set[str]] = []
+    is_titled = is_introduced = False  # by "Contents", and by a sentence that leads into a list
     for index, block in enumerate([*blocks, Block("The end")]):
         lines = [line for line in block.text.splitlines() if has_words(line)]
-        listed = [line for line in lines if any(last.get(key, 0) > index for key in _keys(line))]
+        # Elsewhere, a line that only begins as a heading does is prose, or a numbered step.
+        keys = [words | label if is_titled else words for words, label in map(_keys, lines)]
+        listed = [own for own in keys if any(last.get(key, 0) > index for key in own)]
         is_dialogue = len(lines) == 1 and lines[0][0] in "\"'“‘«„—"  # such as a count aloud
         is_entry = 2 * len(listed) > len(lines) and not is_dialogue
-        if lines and (not is_entry or (seen and _keys(listed[0]) & _keys(seen[0]))):
-            if len(seen) >= 3 or (run and run[0] - 1 in dropped):
+        if lines and (not is_entry or (seen and listed[0] & seen[0])):
+            if run and (run[0] - 1 in dropped or (len(seen) >= 3 and not is_introduced)):
                 dropped.update(run)
-            run, seen = [], []
+            run, seen, is_introduced = [], [], block.text.endswith(":")
+            is_titled &= not is_prose(block) and not is_entry
         if _CONTENTS.fullmatch(block.text):
             dropped.add(index)
+            is_titled, is_introduced = True, False
         elif is_entry:
             run.append(index)
             seen += listed

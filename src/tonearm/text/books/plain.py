@@ -6,10 +6,11 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tonearm.text.books.outline import CHAPTER, NUMBER_WORDS, PART, Block, Draft, has_words
+from tonearm.text.books.outline import CHAPTER, NUMBER_WORDS, PART, Block, Draft
+from tonearm.text.words import has_words
 
 LONGEST_HEADING, LONGEST_WRAPPED = 80, 120  # characters in a line
-SHORTEST_PAGE = 200  # characters, on average
+SHORTEST_PAGE, LONGEST_PAGE = 200, 6000  # characters, on average
 _TITLED = r"(?:[.:]?|\s*[.:—–-]+\s*\S.*|\s+[^\sa-zà-ÿа-я].*)"
 _NAMED = "(?i:prologue|epilogue|preface|foreword|introduction|afterword|conclusion)"
 # From the surest to the least sure, which is also the order of their levels.
@@ -20,7 +21,7 @@ _HEADINGS = (
         r"(?:[IVXLC]+|\d{1,3})(?:\.(?: +[A-Z](?:.*[^.!?:,]|[^a-z]+))?)?"
         rf"|(?![a-z])(?i:(?:{NUMBER_WORDS})(?:-\w+)?)"
     ),
-    re.compile(r"[A-ZÀ-ÞА-Я][A-ZÀ-ÞА-Я\d ,'’:-]{3,}"),
+    re.compile(r"[A-ZÀ-ÞА-Я][A-ZÀ-ÞА-Я\d ,'’:-]{3,}(?<!:)"),
 )
 _PAGE_NUMBER = re.compile(r"(?i)page \d+(?: of \d+)?|[-–—] ?\d+ ?[-–—]")
 _ENDS_SENTENCE = re.compile(r"[.!?…:。！？][\"'”’」)_*]*$")
@@ -113,7 +114,7 @@ def _without_running_heads(text: str) -> list[str]:
 
 
 def _without_page_numbers(lines: list[str]) -> list[str]:
-    """Lone numbers that count up are pages, unless they may be chapters, sections or a count."""
+    """Lone numbers that count up are pages, unless they may be chapters, years or a count."""
     places = [i for i, line in enumerate(lines) if re.fullmatch(r"\s*\d{1,4}\s*", line)]
     numbers = [int(lines[place]) for place in places]
     steps = sum(b == a + 1 for a, b in itertools.pairwise(numbers))
@@ -121,7 +122,8 @@ def _without_page_numbers(lines: list[str]) -> list[str]:
     has_chapters = any(_level(line.strip()) == 2 for line in lines)
     are_pages = (
         2 * steps >= len(places) > 1
-        and sum(map(len, lines[places[0] : places[-1]])) >= SHORTEST_PAGE * steps
+        and SHORTEST_PAGE <= sum(map(len, lines[places[0] : places[-1]])) / steps <= LONGEST_PAGE
+        and min(numbers) < 1000
         and (breaks_sentence or numbers[0] > 1 or (has_chapters and numbers.count(1) == 1))
     )
     dropped = set(places if are_pages else ())

@@ -13,7 +13,7 @@ from tonearm.audio.decode import read_audio
 from tonearm.cli import cli
 from tonearm.models.wav2vec2 import trellis
 from tonearm.models.wav2vec2.trellis import Trellis
-from tonearm.tasks import alignment, checkpoints
+from tonearm.tasks import alignment, checkpoints, known_text
 
 RATE, BLANK, GAP, LABELS = 16_000, 0, 1, 28
 SILLY = "audio/speech/ls-1688-142285-0002.flac"
@@ -57,11 +57,27 @@ def test_unwritten_speech_and_unspoken_text_leave_the_other_words_in_place():
 
 def test_words_are_read_as_they_are_said():
     text = 'Chapter 2\r\n\r\n* * *\r\n"Dr. Zoë’s" well-\rworn hat — $2.4 million! Yes.'
-    heading, sentence, last = alignment._sentences(text)
+    heading, sentence, last = known_text.sentences_of(known_text.checked(text), "en")
     assert (heading, last) == (["Chapter", " 2"], ["Yes."])
     assert sentence == ['"Dr.', ' Zoë’s"', " well-", " worn", " hat —", " $2.4", " million!"]
     said = [" ".join(word.split()) for word in alignment._as_said(sentence)]
     assert said[0] == '" Doctor' and said[-2:] == ["two point four", "million dollars !"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1\r\n00:00:01,000 --> 00:00:02,000\r\n{\\an8}<i>Salt &\r\nRope</i>\r\n\r\n"
+        "2\r\n00:00:03,000 --> 00:00:04,000\r\n- 1984\r\n- Été là",
+        "\ufeffWEBVTT\nKind: captions\n\nNOTE a\nb\n\nfirst\n00:01.000 --> 00:02.000 line:0\n"
+        "<v Ann>Salt &amp; <00:01.500>Rope\n\n00:03.000 --> 00:04.000\n- 1984\n- Été là\n",
+        "Salt & Rope\n- 1984\n- Été\n  là",
+    ],
+    ids=["srt", "vtt", "lines"],
+)
+def test_subtitles_give_only_their_words(text):
+    sentences = known_text.sentences_of(known_text.checked(text), "fr")
+    assert list(map("".join, sentences)) == ["Salt & Rope", "- 1984", "- Été là"]
 
 
 def test_a_reading_sees_only_its_neighbourhood_of_a_line_with_no_spaces(monkeypatch):
@@ -143,6 +159,9 @@ def test_the_command_writes_subtitles_and_json(tmp_path):
     _, timing, *lines = (tmp_path / "a.srt").read_text("utf-8").strip().splitlines()
     assert timing.startswith("00:00:00,2") and len(lines) == 2
     assert " ".join(lines) == "You don’t mean that you thought me so silly?"
+    retimed = [*arguments[:2], str(tmp_path / "a.srt"), "--format", "vtt", "--width", "60"]
+    _, _, timing, line = CliRunner().invoke(cli, retimed).stdout.strip().splitlines()
+    assert timing.startswith("00:00:00.2") and line == " ".join(lines)
     document = json.loads(CliRunner().invoke(cli, arguments).stdout)
     assert document["confidence"] > 0.9 and len(document["segments"][0]["words"]) == 9
 
@@ -156,6 +175,24 @@ def test_another_language_goes_to_whisper():
 
 
 @slow
+@pytest.mark.parametrize("model", ["wav2vec2", "whisper-base"])
+def test_unwritten_speech_and_unspoken_text_are_passed_over(model, caplog):
+    rows = shared("audio/speech/transcripts.tsv").read_text("utf-8").splitlines()
+    texts = {name: text for name, _, text in (row.split("\t") for row in rows)}
+    names = [f"ls-1998-15444-000{n}.flac" for n in range(5)]
+    clips = [read_audio(shared(f"audio/speech/{name}"), 30).samples for name in names]
+    parts = [texts[name] for name in (names[1], "lj-LJ001-0001.flac", names[2], names[4])]
+    transcript = tonearm.align(np.concatenate(clips), "\n\n".join(parts), model=model)
+    first, unspoken, *others = transcript.segments
+    edges = np.cumsum([0, *(len(clip) / RATE for clip in clips)])
+    for clip, segment in zip([1, 2, 4], [first, *others], strict=True):
+        # A first word as short as "the" can be found in the unwritten speech before it.
+        assert 0 < segment.words[1].start - edges[clip] < 1 > edges[clip + 1] - segment.end > 0
+    assert not any(word.confidence for word in unspoken.words)
+    assert "27 words of the text were not heard" in caplog.text
+
+
+@slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -164,6 +201,7 @@ def test_another_language_goes_to_whisper():
         ("short.txt short.txt", "short.txt is not audio"),
         ("missing.wav short.txt", "missing.wav: No such file"),
         ("a.wav short.txt -o short.txt", "would overwrite"),
+        ("a.wav short.txt --width 30", "is for srt and vtt"),
         ("a.wav short.txt -o a.doc", "format of a.doc"),
         ("a.wav short.txt -m wav2vec2 --language de", "only English"),
         ("a.wav short.txt -m qwen3-tts", "cannot align"),

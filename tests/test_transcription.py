@@ -53,7 +53,7 @@ def test_windows_are_full_end_in_pauses_and_know_their_times():
     assert len(first.samples) > 26 * RATE and not first.is_voiced[-5:].any()
     assert second.time(np.argmax(second.is_voiced) * 0.032) == pytest.approx(7 * 500 * 0.032)
     join = (100 + PADDING) * 0.032
-    assert first.time(join, is_end=True) == pytest.approx(join) and first.time(join) > 15
+    assert first.span(join - 0.5, join)[1] == pytest.approx(join) and first.time(join) > 15
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import tonearm
-from tonearm.cli.console import load_options, pop_load_options
+from tonearm.cli.console import load_options, pop_given, pop_load_options
 from tonearm.files import user_path, write_errors
 
 if TYPE_CHECKING:
@@ -45,8 +45,6 @@ def chat(
     output: str | None,
     model: str,
     listen: bool | None,
-    pause: float | None,
-    barge_in: bool | None,
     **options: Any,
 ) -> None:
     """Talk with a model, hands-free or by typing. Given TEXT or --audio, reply and leave."""
@@ -55,8 +53,7 @@ def chat(
 
     given: list[Any] = [*map(Path, audio), *([] if text is None else [text])]
     is_interactive = not given and sys.stdin.isatty()
-    hearing: dict[str, Any] = dict(pause=pause, barge_in=barge_in)
-    hearing = {name: value for name, value in hearing.items() if value is not None}
+    hearing = pop_given(options, "pause", "barge_in")
     if (listen or hearing) and (listen is False or not is_interactive):
         raise tonearm.Error("--listen, --pause and --barge-in are for the microphone, at a prompt.")
     if output and not options["speech"]:

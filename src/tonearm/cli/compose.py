@@ -115,7 +115,7 @@ def compose(output: str, **options: Any) -> None:
     outputs = _numbered(output, takes) if takes and takes > 1 else [output]
     inputs = [options[name] for name in (*RECORDINGS, "lyrics", "plan") if name in options]
     inputs += [f"{options[name]}{SUFFIX}" for name in RECORDINGS if name in options]
-    for path in outputs[:100]:
+    for path in outputs:
         (check_writable if is_plan else check_output)(path)
         for written in [path] if is_plan else [path, f"{path}{SUFFIX}"]:
             refuse_overwriting(written, inputs)

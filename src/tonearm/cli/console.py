@@ -34,12 +34,21 @@ kv_cache_option = click.option(
     "--kv-cache", help="fp32 or bf16.  [default: bf16, unless the weights are fp32]"
 )
 load_options = together(device_option, weights_option, kv_cache_option)
+cue_options = together(
+    click.option("--width", type=int, help="Characters in a subtitle's line.  [default: 42]"),
+    click.option("--lines", type=int, help="Lines in a subtitle.  [default: 2]"),
+    click.option("--seconds", type=float, help="The longest that a subtitle stays.  [default: 7]"),
+)
+
+
+def pop_given(options: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: value for name in names if (value := options.pop(name, None)) is not None}
 
 
 def pop_load_options(options: dict[str, Any]) -> "LoadOptions":
     from tonearm.models.catalog import LoadOptions
 
-    return LoadOptions(**{n: options.pop(n, None) for n in ("device", "weights", "kv_cache")})
+    return LoadOptions(**pop_given(options, "device", "weights", "kv_cache"))
 
 
 class StandardErrorHandler(logging.Handler):

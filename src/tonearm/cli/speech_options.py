@@ -45,6 +45,8 @@ def resolve_options(options: dict[str, Any]) -> None:
     pairs = [entry.partition("=")[::2] for entry in options["cast"]]
     if not all(name.strip() and voice.strip() for name, voice in pairs):
         raise Error("Give each of the cast as NAME=VOICE.")
+    if len(dict(pairs)) < len(set(pairs)):
+        raise Error("A speaker in the cast has two voices.")
     options["cast"] = dict(pairs) or None
     clone, text = options.pop("clone"), options.pop("clone_text")
     if clone is None:

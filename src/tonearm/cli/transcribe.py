@@ -14,11 +14,17 @@ import click
 
 import tonearm
 from tonearm import Error
-from tonearm.cli.console import load_options, pop_load_options, progress_bars, refuse_overwriting
+from tonearm.cli.console import (
+    cue_options,
+    load_options,
+    pop_given,
+    pop_load_options,
+    progress_bars,
+    refuse_overwriting,
+)
 from tonearm.files import check_writable, user_path, write_errors
 
 log = logging.getLogger(__name__)
-CUE_OPTIONS = ("width", "lines", "seconds")
 MICROPHONE_RATE = 16_000
 
 
@@ -36,9 +42,7 @@ MICROPHONE_RATE = 16_000
 @click.option("--temperature", type=float, help="[default: 0, and higher where that fails]")
 @click.option("--seed", type=int, help="For temperatures above 0.  [default: 0]")
 @click.option("--no-vad", is_flag=True, help="Keep sound in which no voice is found, as for songs.")
-@click.option("--width", type=int, help="Characters in a subtitle's line.  [default: 42]")
-@click.option("--lines", type=int, help="Lines in a subtitle.  [default: 2]")
-@click.option("--seconds", type=float, help="The longest that a subtitle stays.  [default: 7]")
+@cue_options
 @load_options
 def transcribe(
     files: tuple[str, ...],
@@ -54,10 +58,9 @@ def transcribe(
     from tonearm.models.transcription import TranscriptionRequest
     from tonearm.tasks.loading import default_whisper
 
-    loading = pop_load_options(options)
+    loading, limits = pop_load_options(options), pop_given(options, "width", "lines", "seconds")
     options["vad"] = False if no_vad else None
     options = {name: value for name, value in options.items() if value is not None}
-    limits = {name: options.pop(name) for name in CUE_OPTIONS if name in options}
     request = TranscriptionRequest.parse(options)
     files = files or (() if live or sys.stdin.isatty() else ("-",))
     if files.count("-") > 1 or not (files or live):
@@ -70,17 +73,18 @@ def transcribe(
     family = resolve(model).family
     if family not in ("whisper", "lfm3_audio"):
         raise Error(f"{model} cannot transcribe; choose whisper or lfm3-audio.")
-    if family != "whisper" and (others := options.keys() - ({} if live else {"language", "vad"})):
+    others = options.keys() - ({"language"} if live else {"language", "vad"})
+    if family != "whisper" and others:
         raise Error(f"{model} has no {min(others)} setting; leave it out.")
     sources = [sys.stdin.buffer if file == "-" else file for file in files]
     with tonearm.load(model, **vars(loading)) as loaded:
         if live:
             return _listen(loaded, sources, options)
         with progress_bars() as bars:
+            options["progress"] = partial(bars, "transcribing")
             if family == "whisper":
                 options["words"] = request.words or outputs.format in ("srt", "vtt")
-                progress = partial(bars, "transcribing")
-                results = loaded.transcribe_each(sources, progress=progress, **options)
+                results = loaded.transcribe_each(sources, **options)
             else:
                 results = (_attempt(loaded.transcribe, source, **options) for source in sources)
             with closing(results):

@@ -5,7 +5,6 @@ import re
 import unicodedata
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -20,24 +19,19 @@ from tonearm.models.wav2vec2.listener import Listener
 from tonearm.models.wav2vec2.network import HOP, RATE
 from tonearm.models.wav2vec2.trellis import Trellis
 from tonearm.tasks.closable import Closable
-from tonearm.tasks.cues import one_line
-from tonearm.tasks.edges import fill_in, fit_to_sound
+from tonearm.tasks.cues import join
+from tonearm.tasks.edges import fit_to_sound
+from tonearm.tasks.known_text import checked, sentences_of, timed_segments
 from tonearm.tasks.loading import load
 from tonearm.tasks.transcript import Segment, Transcript, Word
-from tonearm.tasks.windows import Recording, Sound
-from tonearm.tasks.word_times import WORD
+from tonearm.tasks.windows import Recording, Sound, runs
 from tonearm.text import english
 from tonearm.text.languages import english_evidence, is_mostly_latin, language_code
-from tonearm.text.pieces import MAX_CHARACTERS
-from tonearm.text.words import check_text
 
 log = logging.getLogger(__name__)
 DOUBTFUL = 0.5  # A text whose confidence is lower is probably not what is said.
-LONGEST_SENTENCE = 400  # words
+UNHEARD = 5  # Words in a row. Fewer may be only a misreading.
 REACH = 160  # Characters that a reading sees on each side, or a line with no spaces would be slow.
-_LINE_END = re.compile(r"\r\n|[\r\x85\u2028\u2029]")
-# A line that the next one does not continue in lower case is a heading, a verse or a turn.
-_BREAK = re.compile(r"\n(?![ \t]*[a-z])")
 
 
 def align(
@@ -51,7 +45,7 @@ def align(
     progress: Callable[[float], None] | None = None,
 ) -> Transcript:
     """When each word of `text` is said. To align many, `load` a model and use its `align`."""
-    text = _checked(text)
+    text = checked(text)
     model = model or model_for(text, language)
     if resolve(model).family not in ("wav2vec2", "whisper"):
         raise Error(f"{model} cannot align a text; choose wav2vec2 or whisper.")
@@ -62,7 +56,20 @@ def align(
             "The text does not seem to be what is said: its confidence is only %.2f.",
             transcript.confidence or 0,
         )
+    else:
+        _tell_of_unheard(transcript.words)
     return transcript
+
+
+def _tell_of_unheard(words: list[Word]) -> None:
+    is_unheard = np.array([not word.confidence for word in words])
+    if unheard := [words[a:b] for a, b in runs(is_unheard) if b - a >= UNHEARD]:
+        log.warning(
+            "%d words of the text were not heard, so their times are made up: first %r, at %d s.",
+            sum(map(len, unheard)),
+            join(word.text for word in unheard[0][:UNHEARD]),
+            unheard[0][0].start,
+        )
 
 
 def model_for(text: str, language: str | None = None) -> str:
@@ -92,7 +99,7 @@ class Aligner(Closable):
         if _language(language) not in ("auto", "en"):
             raise Error(f"{self.name} aligns only English; choose whisper for {language}.")
         network, sound, meter = self._model.load(), Sound(audio), Meter()
-        sentences = list(_sentences(_checked(text)))
+        sentences = list(sentences_of(checked(text), "en"))
         owners, spellings = [], []  # of each word that is said; "$5" is two of them
         for owner, said in enumerate(said for words in sentences for said in _as_said(words)):
             for word in re.findall(r"[A-Z]+(?:'[A-Z]+)*", _plain_capitals(said)):
@@ -123,7 +130,7 @@ class Aligner(Closable):
         if progress:
             progress(1)
         segments = _segments(sentences, np.array(owners), trellis, meter.levels)
-        return Transcript(list(segments), "en", sound.duration)
+        return Transcript(segments, "en", sound.duration)
 
     def close(self) -> None:
         self._model.close()
@@ -131,28 +138,6 @@ class Aligner(Closable):
 
 def _language(name: str | None) -> str:
     return language_code(string("language", name or "auto"))
-
-
-def _checked(text: str) -> str:
-    if len(string("text", text)) > MAX_CHARACTERS:
-        raise Error(f"The text is longer than the limit of {MAX_CHARACTERS:,} characters.")
-    check_text(text, keeps_markers=True)
-    if not re.search(r"[^\W_]", text):
-        raise Error("The text has no words to align.")
-    return text.removeprefix("\ufeff")
-
-
-def _sentences(text: str) -> Iterator[list[str]]:
-    """Each as its words, which keep the space before them. Lines of symbols alone are left out."""
-    import sentencex
-
-    for paragraph in map(one_line, _BREAK.split(_LINE_END.sub("\n", text))):
-        for sentence in sentencex.segment("en", paragraph):
-            words = (match[0] for match in WORD.finditer(sentence.strip()))
-            while re.search(r"[^\W_]", sentence) and (
-                some := list(islice(words, LONGEST_SENTENCE))
-            ):
-                yield some
 
 
 def _as_said(words: list[str]) -> list[str]:
@@ -183,21 +168,12 @@ def _plain_capitals(text: str) -> str:
 
 def _segments(
     sentences: list[list[str]], owners: Any, trellis: Trellis, levels: Samples
-) -> Iterator[Segment]:
-    sizes = np.array([len(word) for words in sentences for word in words])
-    is_heard = trellis.starts >= 0
-    spans = np.tile([np.inf, -np.inf], (len(sizes), 1))
+) -> list[Segment]:
+    count, is_heard = sum(map(len, sentences)), trellis.starts >= 0
+    spans = np.tile([np.inf, -np.inf], (count, 1))
     np.minimum.at(spans[:, 0], owners[is_heard], trellis.starts[is_heard])
     np.maximum.at(spans[:, 1], owners[is_heard], trellis.ends[is_heard])
     is_placed = np.isfinite(spans[:, 0])
     spans[is_placed] = fit_to_sound(spans[is_placed].astype(int), levels)
-    fill_in(spans, is_placed, sizes, len(levels))
-    sums, counts = (np.bincount(owners, w, len(sizes)) for w in (trellis.confidences, None))
-    confidences = (sums / np.maximum(counts, 1)).tolist()
-    figures = zip((spans * HOP / RATE).round(3).tolist(), confidences, strict=True)
-    for texts in sentences:
-        words = tuple(
-            Word(start, end, text.strip(), confidence)
-            for text, ((start, end), confidence) in zip(texts, figures, strict=False)
-        )
-        yield Segment(words[0].start, words[-1].end, "".join(texts).strip(), words)
+    sums, counts = (np.bincount(owners, w, count) for w in (trellis.confidences, None))
+    return timed_segments(sentences, spans, sums / np.maximum(counts, 1), len(levels))

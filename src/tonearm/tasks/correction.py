@@ -11,6 +11,7 @@ from tonearm.models.options import Limits, number, string
 from tonearm.tasks.cues import one_line
 from tonearm.tasks.transcript import JSON_VERSION, Segment, Transcript, Word
 from tonearm.tasks.word_times import WORD
+from tonearm.text.words import letters
 
 MAX_SEGMENT = 10_000  # characters, or words; comparing two texts takes the product of their sizes
 _SECONDS: Limits = (float, 0, 10**6)
@@ -39,7 +40,7 @@ def correct(segment: Segment, text: str) -> Segment:
         return replace(segment, text=text)
     new = [word.strip() for word in WORD.findall(f" {text}")]
     words: list[Word] = []
-    changes = Levenshtein.opcodes([_key(word.text) for word in old], list(map(_key, new)))
+    changes = Levenshtein.opcodes([letters(word.text) for word in old], list(map(letters, new)))
     taken = 0  # of the old words
     for at, new_at, size in changes.as_matching_blocks():  # The last is empty, at both ends.
         before = words[-1].end if words else segment.start
@@ -52,13 +53,9 @@ def correct(segment: Segment, text: str) -> Segment:
 
 
 def _spread(texts: list[str], start: float, end: float) -> list[Word]:
-    letters = [0, *accumulate(map(len, texts))]
-    times = [start + (end - start) * count / (letters[-1] or 1) for count in letters]
+    edges = [0, *accumulate(map(len, texts))]
+    times = [start + (end - start) * edge / (edges[-1] or 1) for edge in edges]
     return list(map(Word, times, times[1:], texts))
-
-
-def _key(word: str) -> str:
-    return "".join(filter(str.isalnum, word.casefold()))
 
 
 def _unspaced(text: str) -> str:

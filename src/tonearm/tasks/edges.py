@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from tonearm.audio.clip import Samples
 from tonearm.tasks.windows import runs
 
+BLOCK_SECONDS = 0.02
 EARLIEST, LATEST = 10, 20  # how far sound can precede a word's first letter, and follow its last
 CLOSURE = 4  # A stop consonant is silent for this long, and the word goes on after it.
 LEAD = 2  # Where words run together, the next begins this long before its first letter.

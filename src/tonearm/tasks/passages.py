@@ -43,7 +43,7 @@ class Passage:
 
     def segments(self, tokenizer: Tokenizer) -> list[Segment]:
         """For the caller's thread: on the scheduler's, the device would wait for it."""
-        return [s for window, hearing in self.parts for s in segments(window, hearing, tokenizer)]
+        return [s for window, hearing in self.parts for s in _segments(window, hearing, tokenizer)]
 
 
 def order_for(window: Window, request: TranscriptionRequest, **known: Any) -> Order:
@@ -103,13 +103,10 @@ def _cuts(hearing: Hearing, window: Window, request: TranscriptionRequest) -> li
     return sorted(cuts)
 
 
-def segments(window: Window, hearing: Hearing, tokenizer: Tokenizer) -> Iterator[Segment]:
+def _segments(window: Window, hearing: Hearing, tokenizer: Tokenizer) -> Iterator[Segment]:
     """One for each sentence, or for each part of one that has a long pause in it."""
-    words, timed = timed_words(hearing, window, tokenizer), []
-    for spoken in words:  # By its length, so that no word spans sound that was cut out.
-        start = window.time(spoken.start)
-        edges = round(start, 3), round(start + spoken.end - spoken.start, 3)
-        timed.append(Word(*edges, spoken.text.strip(), spoken.confidence))
+    words = timed_words(hearing, window, tokenizer)
+    timed = [Word(*window.span(w.start, w.end), w.text.strip(), w.confidence) for w in words]
     draft, first = hearing.draft, 0
     figures = draft.temperature, draft.logprob, draft.compression, hearing.no_speech
     for stop, word in enumerate(timed, 1):

@@ -14,7 +14,7 @@ from tonearm.audio.clip import Audio
 from tonearm.audio.pauses import at_rate
 from tonearm.errors import Error
 from tonearm.models.catalog import Checkpoint, LoadOptions
-from tonearm.models.options import given, string
+from tonearm.models.options import given
 from tonearm.models.transcription import OPTIONS, TranscriptionRequest
 from tonearm.models.whisper.config import RATE
 from tonearm.models.whisper.recognizer import Recognizer
@@ -22,7 +22,7 @@ from tonearm.runtime.device import memory_errors
 from tonearm.runtime.handle import Job
 from tonearm.runtime.jobs import POLL_SECONDS
 from tonearm.runtime.waits import Steps
-from tonearm.tasks import known_text, live_transcription
+from tonearm.tasks import known_text, live_transcription, whisper_alignment
 from tonearm.tasks.closable import Closable
 from tonearm.tasks.passages import SURE, Passage, hear
 from tonearm.tasks.transcript import Segment, Transcript, Word
@@ -119,12 +119,10 @@ class Transcriber(Closable):
         progress: Progress | None = None,
     ) -> Transcript:
         """When each word of `text` is said. A wrong text has a low confidence."""
-        request, sound = self._request({"language": language}), Sound(audio)
-        text = string("text", text).encode(errors="ignore").decode()
-        found = list(known_text.align(self._model, sound, text, request, progress or _ignore))
-        spoken = Counter(segment.language for segment in found for _ in segment.words)
-        fitted = [_fitted(segment, sound.duration, has_words=True) for segment in found]
-        return Transcript(fitted, max(spoken, key=spoken.__getitem__), sound.duration)
+        request, text = self._request({"language": language}), known_text.checked(text)
+        return whisper_alignment.align(
+            self._model, Sound(audio), text, request, progress or _ignore
+        )
 
     def close(self) -> None:
         self._model.close()

@@ -57,12 +57,14 @@ class Window:
         level = float(np.sqrt(np.square(voiced).mean())) if len(voiced) else LEVEL
         return self.samples * (LEVEL / max(level, SILENCE / 10))
 
-    def time(self, seconds: float, is_end: bool = False) -> float:
-        """In the recording, of a time in the window. An end on a join stays before the join."""
-        frame = min(
-            max(int(seconds / FRAME_SECONDS + (-1e-6 if is_end else 1e-6)), 0), len(self) - 1
-        )
+    def time(self, seconds: float) -> float:
+        """In the recording, of a time in the window."""
+        frame = min(max(int(seconds / FRAME_SECONDS + 1e-6), 0), len(self) - 1)
         return seconds + int(self.places[frame] - frame) * FRAME_SECONDS
+
+    def span(self, start: float, end: float) -> tuple[float, float]:
+        """The same of a word. It keeps its length, so that it spans no sound that was cut out."""
+        return round(self.time(start), 3), round(self.time(start) + end - start, 3)
 
     def best_cut(self, first: int, last: int) -> int:
         """The frame between these that lies deepest in a pause, or failing that, is quietest."""

@@ -57,7 +57,7 @@ class Splitter:
         self._stops = ("…", "...", "。", "！", "？") if is_sentence_wise else ()
 
     def add(self, fragment: str, is_last: bool = False) -> None:
-        self._characters = _checked_length(fragment, self._characters)
+        self._characters = checked_length(fragment, self._characters)
         self._read(fragment, is_last)
         if is_last and self.pieces and not self._is_listed and self._piece.is_pause_given:
             self.pieces[-1].rest = self._piece.pause
@@ -141,7 +141,7 @@ class Splitter:
         self._bytes, self._is_listed = 0, False
 
 
-def _checked_length(text: object, earlier: int = 0) -> int:
+def checked_length(text: object, earlier: int = 0) -> int:
     if not isinstance(text, str):
         raise Error(f"The text must be a string, not {type(text).__name__}.")
     if earlier + len(text) > MAX_CHARACTERS:
@@ -165,7 +165,7 @@ def split(
 ) -> list[Piece]:
     """No pieces means that the text has only symbols."""
     splitter = Splitter(size, language, diction)
-    if script and _checked_length(text):
+    if script and checked_length(text):
         for speaker, turn in script.turns(text):
             splitter.begin(speaker, TURN_PAUSE)
             splitter.add(turn)

@@ -103,6 +103,7 @@ def test_a_saved_voice_gives_what_the_library_gives(checkpoint, load, tmp_path):
         (["Hi", "--clone-text", "Ah."], "needs the recording"),
         (["Hi", "--clone", "me.wav", "-o", "./me.wav"], "would overwrite the input"),
         (["Hi", "-m", "qwen3-tts-1.7b-customvoice", "-o", "no/out.wav"], "Cannot write no/out.wav"),
+        (["Hi", "--cast", "Ann=ryan", "--cast", "Ann=eric"], "two voices"),
         (["Hi", "--speed", "9"], "from 0.25 to 4"),
     ],
 )

@@ -60,3 +60,8 @@ def test_every_package_that_is_imported_is_declared():
 
 def test_every_public_name_can_be_found():
     assert all(getattr(tonearm, name) and name in dir(tonearm) for name in tonearm.__all__)
+
+
+def test_type_checkers_see_the_same_public_names():
+    named = [name[1:] for name in imports(SOURCE / "__init__.py") if name[0] == "tonearm"]
+    assert {name: ".".join(module) for *module, name in named} == tonearm._HOMES

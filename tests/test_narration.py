@@ -287,6 +287,13 @@ def test_processes_encode_the_same_book_as_threads(narrate, tmp_path, monkeypatc
     narrate(output=output)
     assert len(encoded) > 1 and all(path.read_bytes() == data for path, data in encoded.items())
     assert not any("tonearm.workers" in p.cmdline() for p in psutil.Process().children())
+    monkeypatch.setattr(binding, "Worker", None)  # Parts that are kept need no process.
+    assert narrate(output=output).made == 0
+
+
+def test_a_folders_name_may_have_a_full_stop(narrate, tmp_path):
+    narrate(output="Mr. Oak")
+    assert sorted(path.name for path in (tmp_path / "Mr. Oak").iterdir()) == ["01.mp3", "02.mp3"]
 
 
 def test_a_full_disk_is_an_error_that_keeps_the_pieces_and_the_old_book(

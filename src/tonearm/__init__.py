@@ -1,96 +1,69 @@
 """One fast Python engine for open audio models. Start with `tonearm.load`."""
 
 import os
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
-
-from tonearm.errors import Error, LimitError, ModelError, RunawayError
-
-if TYPE_CHECKING:
-    from tonearm.audio.clip import Audio
-    from tonearm.models.chat import Event
-    from tonearm.models.plan import Plan
-    from tonearm.tasks import voices
-    from tonearm.tasks.alignment import Aligner, align
-    from tonearm.tasks.assistant import Assistant, Chat
-    from tonearm.tasks.cloning import Voice
-    from tonearm.tasks.loading import load
-    from tonearm.tasks.music import Composer
-    from tonearm.tasks.narration.narrator import Narration, narrate
-    from tonearm.tasks.song import Recipe, Song
-    from tonearm.tasks.speech import Speaker
-    from tonearm.tasks.talk import Talk
-    from tonearm.tasks.transcript import Segment, Transcript, Word
-    from tonearm.tasks.transcription import Transcriber
-    from tonearm.text.books import read_book
+from typing import TYPE_CHECKING
 
 # ONNX Runtime otherwise keeps a device id and reports each session to Microsoft. It reads this when
 # it is imported, and its API switch comes too late for the first report.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __version__ = "0.1.0"
-__all__ = [
-    "Aligner",
-    "Assistant",
-    "Audio",
-    "Chat",
-    "Composer",
-    "Error",
-    "Event",
-    "LimitError",
-    "ModelError",
-    "Narration",
-    "Plan",
-    "Recipe",
-    "RunawayError",
-    "Segment",
-    "Song",
-    "Speaker",
-    "Talk",
-    "Transcriber",
-    "Transcript",
-    "Voice",
-    "Word",
-    "align",
-    "load",
-    "narrate",
-    "read_book",
-    "voices",
-]
 
-# Imported on first use, so that `tonearm --help` answers at once.
-_HOMES = {
-    "Audio": "audio.clip",
-    "Voice": "tasks.cloning",
-    "Aligner": "tasks.alignment",
-    "align": "tasks.alignment",
-    "Talk": "tasks.talk",
-    "Speaker": "tasks.speech",
-    "Transcriber": "tasks.transcription",
-    "Assistant": "tasks.assistant",
-    "Chat": "tasks.assistant",
-    "Transcript": "tasks.transcript",
-    "Segment": "tasks.transcript",
-    "Word": "tasks.transcript",
-    "Event": "models.chat",
-    "Plan": "models.plan",
-    "Composer": "tasks.music",
-    "Recipe": "tasks.song",
-    "Song": "tasks.song",
-    "load": "tasks.loading",
-    "Narration": "tasks.narration.narrator",
-    "narrate": "tasks.narration.narrator",
-    "read_book": "text.books",
-}
+if TYPE_CHECKING:
+    from tonearm.audio.clip import Audio as Audio
+    from tonearm.errors import Error as Error
+    from tonearm.errors import LimitError as LimitError
+    from tonearm.errors import ModelError as ModelError
+    from tonearm.errors import RunawayError as RunawayError
+    from tonearm.models.chat import Event as Event
+    from tonearm.models.plan import Plan as Plan
+    from tonearm.tasks import voices as voices
+    from tonearm.tasks.alignment import Aligner as Aligner
+    from tonearm.tasks.alignment import align as align
+    from tonearm.tasks.assistant import Assistant as Assistant
+    from tonearm.tasks.assistant import Chat as Chat
+    from tonearm.tasks.cloning import Voice as Voice
+    from tonearm.tasks.loading import load as load
+    from tonearm.tasks.music import Composer as Composer
+    from tonearm.tasks.narration.narrator import Narration as Narration
+    from tonearm.tasks.narration.narrator import narrate as narrate
+    from tonearm.tasks.song import Recipe as Recipe
+    from tonearm.tasks.song import Song as Song
+    from tonearm.tasks.speech import Speaker as Speaker
+    from tonearm.tasks.talk import Talk as Talk
+    from tonearm.tasks.transcript import Segment as Segment
+    from tonearm.tasks.transcript import Transcript as Transcript
+    from tonearm.tasks.transcript import Word as Word
+    from tonearm.tasks.transcription import Transcriber as Transcriber
+    from tonearm.text.books import read_book as read_book
+else:  # The same names, imported on first use so that `tonearm --help` answers at once.
+    _NAMES = {
+        "audio.clip": ["Audio"],
+        "errors": ["Error", "LimitError", "ModelError", "RunawayError"],
+        "models.chat": ["Event"],
+        "models.plan": ["Plan"],
+        "tasks": ["voices"],
+        "tasks.alignment": ["Aligner", "align"],
+        "tasks.assistant": ["Assistant", "Chat"],
+        "tasks.cloning": ["Voice"],
+        "tasks.loading": ["load"],
+        "tasks.music": ["Composer"],
+        "tasks.narration.narrator": ["Narration", "narrate"],
+        "tasks.song": ["Recipe", "Song"],
+        "tasks.speech": ["Speaker"],
+        "tasks.talk": ["Talk"],
+        "tasks.transcript": ["Segment", "Transcript", "Word"],
+        "tasks.transcription": ["Transcriber"],
+        "text.books": ["read_book"],
+    }
+    _HOMES = {name: module for module, names in _NAMES.items() for name in names}
+    __all__ = sorted(_HOMES)
 
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'tonearm' has no attribute {name!r}")
+        # Unlike `import_module`, this also finds a name that is itself a module.
+        return getattr(__import__(f"tonearm.{_HOMES[name]}", fromlist=[name]), name)
 
-def __getattr__(name: str) -> Any:
-    if name == "voices":
-        return import_module("tonearm.tasks.voices")
-    if name not in _HOMES:
-        raise AttributeError(f"module 'tonearm' has no attribute {name!r}")
-    return getattr(import_module(f"tonearm.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -63,8 +63,7 @@ def is_silent(samples: Samples) -> bool:
 
 def loudness(samples: Samples) -> Samples:
     """Of each block, about its own mean."""
-    blocks = np.pad(samples, (0, -len(samples) % BLOCK), "edge").reshape(-1, BLOCK)
-    return row_loudness(blocks)
+    return row_loudness(np.pad(samples, (0, -len(samples) % BLOCK), "edge").reshape(-1, BLOCK))
 
 
 def row_loudness(blocks: Samples) -> Samples:

@@ -84,8 +84,7 @@ class Assistant(Speaker):
 
     def encode(self, audio: Recording) -> NDArray[np.int32]:
         """The codec's codes for up to a minute of speech, as [frames, codebooks]."""
-        samples = np.concatenate([np.zeros(0, np.float32), *_samples(audio, 60, 24_000)])
-        return np.asarray(self._model.encode(Audio(samples, 24_000)))
+        return np.asarray(self._model.encode(Audio(_samples(audio, 60, 24_000), 24_000)))
 
 
 class Chat(Closable):
@@ -151,15 +150,15 @@ def _parts(said: Recording | list[Recording]) -> list[str | Samples]:
         if isinstance(part, str):
             parts += filter(None, [chat_text("text", part)])
             continue
-        samples = np.concatenate([np.zeros(0, np.float32), *_samples(part, MAX_TURN_SECONDS)])
-        if is_silent(samples):
+        if is_silent(samples := _samples(part, MAX_TURN_SECONDS)):
             raise Error(f"{name_of(part)} is silent, so there is nothing to reply to.")
         parts.append(samples)
     return parts
 
 
-def _samples(audio: Recording, max_seconds: float, rate: int = RATE) -> Iterator[Samples]:
-    return at_rate([audio] if isinstance(audio, Audio) else read_chunks(audio, max_seconds), rate)
+def _samples(audio: Recording, max_seconds: float, rate: int = RATE) -> Samples:
+    chunks = [audio] if isinstance(audio, Audio) else read_chunks(audio, max_seconds)
+    return np.concatenate([np.zeros(0, np.float32), *at_rate(chunks, rate)])
 
 
 def _unbroken(packed: Iterable[Window]) -> Iterator[Window]:

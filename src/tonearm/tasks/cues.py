@@ -7,19 +7,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from tonearm.text.pieces import SENTENCE_END
+from tonearm.text.languages import UNSPACED
+from tonearm.text.pieces import CLAUSE_END, SENTENCE_END
 
 LONG_GAP = 1.0  # seconds of silence, which no cue spans
 SHORTEST = 1.0  # A cue stays this long, if the next one leaves it the time.
 TICK = 0.001
 
-# Scripts that put no space between words: Thai, Lao, Burmese, Khmer, Chinese and Japanese.
-UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3000-\u30ff\u3400-\u9fff\uff01-\uff65"
 _JOINT = re.compile(f"[{UNSPACED}]{{2}}")
 _UNIT = re.compile(rf" ?(?:[（「『“]*[{UNSPACED}](?:[^\w\s（「『“]|ー)*|[^ {UNSPACED}]+)")
 _BLANK = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")
-_TITLE = re.compile(r" ?(?:[A-Z]|Mr|Mrs|Ms|Dr|St|Prof)\.")
-_CLAUSE_END = re.compile(r"[,;:—–，；：、،]\W*$")
+_TITLE = re.compile(r"\b(?:[A-Z]|Mr|Mrs|Ms|Dr|St|Prof)\.$")
 # English phrases begin with these words, so a break suits the place before one and not after it.
 _OPENER = re.compile(
     " ?(?:a|an|the|and|but|or|so|because|that|which|who|when|while|if|as|than"
@@ -48,6 +46,10 @@ class Limits(NamedTuple):
 
 def one_line(text: str) -> str:
     return _BLANK.sub(" ", text).strip()
+
+
+def ends_sentence(word: str) -> bool:
+    return bool(SENTENCE_END.search(word)) and not _TITLE.search(word)
 
 
 def join(texts: Iterable[str]) -> str:
@@ -96,11 +98,11 @@ def _units(timed: Timed, limits: Limits) -> Iterator[Timed]:
 
 def _awkwardness(before: Timed, after: Timed) -> float:
     """Of a break between two units, where a cue more costs 1."""
-    if _TITLE.fullmatch(before.text):
+    if _TITLE.search(before.text):
         return 3
     if SENTENCE_END.search(before.text):
         return -0.6
-    if _CLAUSE_END.search(before.text) or after.start - before.end > 0.3:
+    if CLAUSE_END.search(before.text) or after.start - before.end > 0.3:
         return 0.1
     if _OPENER.fullmatch(before.text):
         return 2.5

@@ -1,6 +1,5 @@
 """Hearing a window as segments, and hearing again any speech that the model passed over."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -12,18 +11,16 @@ from tonearm.models.transcription import TranscriptionRequest
 from tonearm.models.whisper.engine import MAX_NO_SPEECH, MIN_LOGPROB, Hearing, Order
 from tonearm.models.whisper.recognizer import Recognizer
 from tonearm.runtime.waits import Work
-from tonearm.tasks.cues import LONG_GAP
+from tonearm.tasks.cues import LONG_GAP, ends_sentence
 from tonearm.tasks.transcript import Segment, Word
 from tonearm.tasks.windows import FRAME_SECONDS, Window
 from tonearm.tasks.word_times import STEP, timed_words
-from tonearm.text.pieces import SENTENCE_END
 from tonearm.text.tokenizer import Tokenizer
 
 MAX_UNHEARD = 1.8  # Seconds of speech. Up to 1.7 pass between tokens when none is missing.
 MAX_DEPTH = 3
 DOUBTED_SPEECH = 0.2
 SURE = 0.8  # The odds of a language that leave little doubt.
-_SENTENCE_END = re.compile(rf"(?<!\b[A-Z])(?<!\b[DM][rs])(?<!\bSt)(?<!\bMrs){SENTENCE_END.pattern}")
 
 
 @dataclass(frozen=True)
@@ -111,7 +108,7 @@ def _segments(window: Window, hearing: Hearing, tokenizer: Tokenizer) -> Iterato
     figures = draft.temperature, draft.logprob, draft.compression, hearing.no_speech
     for stop, word in enumerate(timed, 1):
         is_last = stop == len(timed) or timed[stop].start - word.end > LONG_GAP
-        if is_last or (_SENTENCE_END.search(word.text) and not timed[stop].text[0].islower()):
+        if is_last or (ends_sentence(word.text) and not timed[stop].text[0].islower()):
             text = "".join(word.text for word in words[first:stop]).strip()
             own = tuple(timed[first:stop])
             yield WhisperSegment(own[0].start, word.end, text, own, hearing.language, *figures)

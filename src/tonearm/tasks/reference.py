@@ -18,11 +18,11 @@ from tonearm.audio.pauses import BLOCK, loudness
 from tonearm.errors import Error
 from tonearm.models.silero import FRAME, RATE, Scorer
 from tonearm.models.voice import MIN_SECONDS, checked_transcript
+from tonearm.tasks.cues import ends_sentence
 from tonearm.tasks.transcript import Word
 from tonearm.tasks.transcription import Transcriber
 from tonearm.tasks.windows import MAX_SECONDS
 from tonearm.tasks.word_times import WORD
-from tonearm.text.pieces import SENTENCE_END
 
 log = logging.getLogger(__name__)
 STEP = BLOCK / RATE
@@ -138,7 +138,7 @@ def _cuts(
         high = round(min(after.start + PAUSE, (after.start + after.end) / 2) / STEP)
         place = low + int(sums[low : max(high, low) + 1].argmin()) if low < len(sums) else low
         is_pause = is_quiet[max(place - pause // 2, 0) : place + pause // 2].all()
-        harm = 0.6 * (not is_pause) + 0.2 * (not SENTENCE_END.search(before.text))
+        harm = 0.6 * (not is_pause) + 0.2 * (not ends_sentence(before.text))
         harm += 0.2 * before.text[-1:].isalnum()  # Within a phrase, quiet may be a soft consonant.
         cuts.append(Cut(place * STEP, harm))
     start, end = round(words[0].start / STEP) - margin, round(words[-1].end / STEP) + margin

@@ -69,35 +69,13 @@ class Transcriber(Closable):
         """Each recording's transcript or error, in order, as soon as it is known."""
         if isinstance(audios, str | bytes):
             raise Error("Give a list of recordings, or call transcribe for one.")
-        batch = _Batch(self._model, list(audios), self._request(options), progress)
-
-        def results() -> Generator[Transcript | Error, None, None]:
-            found: list[Segment] = []
-            with closing(batch.run()) as events:
-                for event in events:
-                    if isinstance(event, Segment):
-                        found.append(event)
-                    else:
-                        yield event.error or Transcript(found, event.language, event.sound.duration)
-                        found = []
-
-        return results()
+        return _Batch(self._model, list(audios), self._request(options), progress).transcripts()
 
     def segments(
         self, audio: Recording, *, progress: Progress | None = None, **options: Any
     ) -> Generator[Segment, None, None]:
         """A transcript's segments as they are made. Closing the generator stops the work."""
-        batch = _Batch(self._model, [audio], self._request(options), progress)
-
-        def results() -> Generator[Segment, None, None]:
-            with closing(batch.run()) as events:
-                for event in events:
-                    if isinstance(event, Segment):
-                        yield event
-                    elif event.error:
-                        raise event.error
-
-        return results()
+        return _Batch(self._model, [audio], self._request(options), progress).segments()
 
     def listen(
         self, chunks: Iterable[Audio | NDArray[Any]], **options: Any
@@ -171,7 +149,25 @@ class _Batch:
         self._flights: deque[_Flight] = deque()
         self._changed = threading.Event()
 
-    def run(self) -> Generator[Segment | _File, None, None]:
+    def transcripts(self) -> Generator[Transcript | Error, None, None]:
+        found: list[Segment] = []
+        with closing(self._run()) as events:
+            for event in events:
+                if isinstance(event, Segment):
+                    found.append(event)
+                else:
+                    yield event.error or Transcript(found, event.language, event.sound.duration)
+                    found = []
+
+    def segments(self) -> Generator[Segment, None, None]:
+        with closing(self._run()) as events:
+            for event in events:
+                if isinstance(event, Segment):
+                    yield event
+                elif event.error:
+                    raise event.error
+
+    def _run(self) -> Generator[Segment | _File, None, None]:
         """Each file's segments, and then the file."""
         flights, depth = self._flights, 2 * self._model.max_batch + LOOKAHEAD
         try:
@@ -189,21 +185,20 @@ class _Batch:
     def _take_off(self) -> Iterator[_Flight]:
         for index, audio in enumerate(self._audios):
             file = _File(index, Sound(audio))
-            for window in pack(self._read(file), WINDOW_SECONDS):
+            for window in pack(self._reported(self._read(file)), WINDOW_SECONDS):
                 yield _Flight(file, window, self._start(window, self._request))
             yield _Flight(file)
 
     def _read(self, file: _File) -> Iterator[Window]:
-        blocks = scored(file.sound.samples(), self._request.vad)
-        while True:
-            try:
-                block = next(blocks)
-            except StopIteration:
-                return
-            except Error as error:
-                file.error = error
-                return
-            self._progress(self._share)  # Outside the `try`: its errors are not the file's.
+        try:
+            yield from scored(file.sound.samples(), self._request.vad)
+        except Error as error:
+            file.error = error
+
+    def _reported(self, blocks: Iterable[Window]) -> Iterator[Window]:
+        """Apart from `_read`, because what `progress` raises is not the file's error."""
+        for block in blocks:
+            self._progress(self._share)
             yield block
 
     def _start(self, window: Window, request: TranscriptionRequest) -> Job[Passage]:

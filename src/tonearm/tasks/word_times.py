@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from tonearm.audio.pauses import Meter
 from tonearm.models.whisper.config import POSITION_SAMPLES, RATE
 from tonearm.models.whisper.engine import Floats, Hearing
-from tonearm.tasks.cues import UNSPACED
 from tonearm.tasks.edges import DIGITAL_SILENCE, UNDER_PEAK
 from tonearm.tasks.windows import FRAME_SECONDS, Window, runs
+from tonearm.text.languages import UNSPACED
 from tonearm.text.tokenizer import Tokenizer
 
 STEP = POSITION_SAMPLES / RATE  # seconds

@@ -327,11 +327,7 @@ def _version(match: Match) -> str:
 
 @rule(r"911|999|112|\d{5}")
 def _dialled_or_postal(match: Match) -> str | None:
-    cue = (
-        "[A-Z]{2}"
-        if len(match[0]) == 5
-        else "(?i)call|calls|called|calling|dial|dialled|dialed|rang"
-    )
+    cue = "[A-Z]{2}" if len(match[0]) == 5 else "(?i)call(?:s|ed|ing)?|dial(?:l?ed)?|rang"
     return digits(match[0]) if re.fullmatch(cue, _before(match)) else None
 
 
@@ -405,13 +401,7 @@ def _initials(match: Match) -> str | None:
     letters, after = re.findall(r"\w", match[0]), _after(match)
     if len(letters) > 1:
         return ".".join(letters) + _stop(match)
-    is_letter = letters == ["I"] or _before(match).lower() in (
-        "a",
-        "an",
-        "vitamin",
-        "plan",
-        "grade",
-    )
+    is_letter = letters == ["I"] or re.fullmatch("(?i)an?|vitamin|plan|grade", _before(match))
     return letters[0] if after[:1].isupper() and not _stop(match) and not is_letter else None
 
 

@@ -3,6 +3,8 @@
 import re
 
 LAST_LATIN = "\u024f"
+# Scripts that put no space between words: Thai, Lao, Burmese, Khmer, Chinese and Japanese.
+UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3000-\u30ff\u3400-\u9fff\uff01-\uff65"
 NAMES = {
     "ar": "arabic",
     "da": "danish",
@@ -59,11 +61,8 @@ def is_mostly_latin(text: str) -> bool:
 
 
 def is_common_english(word: str) -> bool:
-    return (
-        word.lower() in _ENGLISH
-        or word.lower() in _SHARED
-        or word.lower() in ("a", "i", "in", "no")
-    )
+    word = word.lower()
+    return word in _ENGLISH or word in _SHARED or word in ("a", "i", "in", "no")
 
 
 def english_evidence(word: str) -> int:

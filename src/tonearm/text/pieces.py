@@ -17,7 +17,7 @@ MAX_CHARACTERS = 5_000_000  # in a whole text
 SENTENCE_PAUSE, TURN_PAUSE, PARAGRAPH_PAUSE = 0.2, 0.4, 0.6  # seconds
 
 SENTENCE_END = re.compile(r"[.!?…。！？؟।]\W*$")
-_CLAUSE_END = re.compile(r"[,;:—–，；：、]\W*$")
+CLAUSE_END = re.compile(r"[,;:—–，；：、،]\W*$")
 _PLAIN_END = re.compile(r"""(?:\b[a-z]+|\w{3})[.!?]["”’]?$""")  # Not that of a short abbreviation.
 _WORD = re.compile(r"( ?)([^ ]{1,130})")  # A longer one is cut, so that it fits in a piece.
 
@@ -128,7 +128,7 @@ class Splitter:
             return SENTENCE_PAUSE
         if self._bytes >= self._size and _ends_sentence(text[-80:], word, self._language):
             return SENTENCE_PAUSE
-        is_clause_end = self._bytes >= CLAUSE_SIZE and _CLAUSE_END.search(text[-8:])
+        is_clause_end = self._bytes >= CLAUSE_SIZE and CLAUSE_END.search(text[-8:])
         return 0.0 if is_clause_end or self._bytes + len(word.encode()) > MAX_SIZE else None
 
     def _begin_piece(self, pause: float) -> None:

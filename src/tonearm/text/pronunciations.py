@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from itertools import islice
 
 from tonearm.errors import Error
+from tonearm.text.languages import UNSPACED
 from tonearm.text.words import check_text, plain_form
 
 MAX_ENTRIES, MAX_LENGTH = 20_000, 100  # and characters in either side of an entry
-UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # Thai, Lao, kana and Han
 # The vowel signs and points of Indian scripts, Hebrew and Arabic, which `\w` leaves out.
 _MARKS = "".join(c for c in map(chr, range(0x300, 0xE00)) if unicodedata.category(c)[0] == "M")
 # What an entry is matched by: whole words, their endings, or characters in scripts with no spaces.

@@ -7,6 +7,7 @@ else a whole file. Parts are kept by their contents, so after an edit most are n
 import os
 import shutil
 import threading
+from collections import deque
 from collections.abc import Container
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
@@ -40,7 +41,9 @@ class Output:
     def parse(output: PathLike, format: str | None) -> "Output":
         path = Path(os.path.realpath(user_path(output)))
         suffix = Path(output).suffix[1:].lower()
-        is_folder = path.is_dir() or not suffix or os.fspath(output).endswith(("/", os.sep))
+        is_folder = (
+            path.is_dir() or not suffix.isalnum() or os.fspath(output).endswith(("/", os.sep))
+        )
         extension = str(format or ("mp3" if is_folder else suffix)).lower()
         if extension not in BOOK_FORMATS:
             raise unknown("format", extension, BOOK_FORMATS)
@@ -85,7 +88,7 @@ class Binder:
         self._unfinished: set[Future[Path]] = set()
         self._threads = ThreadPoolExecutor(min(usable_cores(), MAX_THREADS), "tonearm")
         count = min(spare_cores(), len(self._parts))
-        self._workers = [Worker() for _ in range(count if count > MAX_THREADS else 0)]
+        self._most_workers, self._workers = count if count > MAX_THREADS else 0, deque[Worker]()
         self._ready = 0  # Sections of the next part whose lines are all made.
         self._stopped = threading.Event()
 
@@ -132,14 +135,17 @@ class Binder:
         tags = Tags() if self._is_spliced else self._tags(index)
         path = self._folder / f"{digest(VERSION, self._format, tags, layouts)}.encoded"
         work = partial(_encode, path, layouts, self._format, tags, self._output)
-        if self._workers:
-            return self._workers[index % len(self._workers)].submit(work)
-        return self._threads.submit(work, self._stopped)
+        if path.exists() or not self._most_workers:
+            return self._threads.submit(work, self._stopped)
+        has_room = len(self._workers) < self._most_workers
+        self._workers.append(Worker() if has_room else self._workers.popleft())
+        return self._workers[-1].submit(work)
 
     def _tags(self, index: int) -> Tags:
         book, titles = self._book, self._timeline.titles
         names = {"title": book.title, "album": book.title, "genre": "Audiobook"}
-        names |= dict.fromkeys(("artist", "album_artist") if book.author else (), book.author or "")
+        if book.author:
+            names |= {"artist": book.author, "album_artist": book.author}
         if self._format is AAC:
             names["media_type"] = "2"  # Apple's number for an audiobook.
         if self._output.is_folder:

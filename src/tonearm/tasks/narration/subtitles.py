@@ -27,12 +27,11 @@ class Subtitles:
 
     def write(self, report: Report) -> None:
         if not self._is_beside:
-            return _save(report.chapters, self._wish)
-        paths = self._output.files(len(report.chapters))
+            _save(report.chapters, self._wish)
+            return
         groups = [[c] for c in report.chapters] if self._output.is_folder else [report.chapters]
-        for chapters, path in zip(groups, paths, strict=True):
+        for chapters, path in zip(groups, self._output.files(len(groups)), strict=True):
             _save(chapters, path.with_suffix(f".{self._wish.lower()}"))
-        return None
 
 
 def _save(chapters: Sequence[ChapterReport], path: PathLike) -> None:

@@ -378,3 +378,9 @@ def test_other_lone_numbers_are_no_pages(first, size):
 
 def test_a_speakers_name_on_its_own_line_is_no_heading():
     assert len(read_book(b"ANN:\n\nWho is it?\n\nBOB:\n\nMe.").chapters) == 1
+
+
+def test_a_line_that_only_happens_to_top_several_pages_is_no_running_head():
+    tops = ["Yes." if index % 4 == 0 else f"{letter}!" for index, letter in enumerate("abcdefghij")]
+    text = "\f".join(f"{top}\n\nROPE {number}\n" for number, top in enumerate(tops))
+    assert prose(text, "a.txt") == tops

@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tonearm
+from tonearm.tasks.cues import ends_sentence
 from tonearm.tasks.transcript import Segment, Transcript, Word
 
 PASSAGE = (
@@ -112,3 +113,8 @@ def test_cues_keep_their_limits_and_their_text_whatever_the_input(segments):
     assert all(a.end <= b.start for a, b in pairwise(cues))
     written = "".join(text for *_, text in segments)
     assert "".join("".join(cue.text for cue in cues).split()) == "".join(written.split())
+
+
+def test_a_title_or_an_initial_ends_no_sentence():
+    words = ["Prof.", "“Mr.", "J.", "U.S.", "I?", "go.”", "走。", "go,"]
+    assert list(filter(ends_sentence, words)) == ["I?", "go.”", "走。"]

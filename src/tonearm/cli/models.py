@@ -5,7 +5,7 @@ from functools import partial
 import click
 
 from tonearm import Error
-from tonearm.cli.console import device_option, progress_bars
+from tonearm.cli.console import device_option, print_table, progress_bars
 
 
 @click.group()
@@ -23,9 +23,7 @@ def list_() -> None:
         (c.name, f"{c.megabytes} MB", "yes" if c.is_here else "no", c.licence, c.about)
         for c in CATALOG
     ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+    print_table(rows)
 
 
 @models.command()

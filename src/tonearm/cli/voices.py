@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import tonearm
-from tonearm.cli.console import device_option, pop_load_options, weights_option
+from tonearm.cli.console import device_option, pop_load_options, print_table, weights_option
 
 replace_option = click.option("--replace", is_flag=True, help="If the name is taken.")
 language_option = click.option("--language", help="A code or name, such as en or German.")
@@ -26,10 +26,8 @@ def list_() -> None:
         about = _shown(saved.description or saved.voice.text or "")
         about = about if len(about) <= 60 else f"{about[:59]}…"
         added = f"{saved.created.astimezone():%Y-%m-%d}"
-        rows.append((saved.name, f"{saved.voice.audio.duration:.1f}", added, about))
-    width = max(len(row[0]) for row in rows)
-    for name, seconds, added, about in rows:
-        click.echo(f"{name:{width}}  {seconds:>7}  {added:10}  {about}")
+        rows.append((saved.name, f"{saved.voice.audio.duration:7.1f}", added, about))
+    print_table(rows)
 
 
 @voices.command()

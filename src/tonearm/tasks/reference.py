@@ -3,7 +3,6 @@
 import logging
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Sequence
 from difflib import SequenceMatcher
 from itertools import accumulate, combinations, pairwise
@@ -11,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from rapidfuzz.fuzz import partial_ratio_alignment
 
 from tonearm.audio.clip import Audio, Samples
 from tonearm.audio.decode import Encoded, name_of, read_chunks
@@ -191,11 +191,8 @@ def _passage(text: str, heard: str) -> str:
     words = [match[0] for match in WORD.finditer(text)]
     spellings, said = [_letters(word) for word in words], _letters(heard)
     written, edges = "".join(spellings), np.array([0, *accumulate(map(len, spellings))])
-    # Each run of four letters votes for a start. A longest match takes the product of the sizes.
-    places = {said[at : at + 4]: at for at in range(len(said) - 3)}
-    runs = ((at, written[at : at + 4]) for at in range(len(written)))
-    votes = Counter(at - places[run] for at, run in runs if run in places)
-    start = max(votes, key=votes.__getitem__, default=0)
+    found = partial_ratio_alignment(said, written)
+    start = found.dest_start if found else 0
     near = max(start - 3 * MOST_MISSING, 0)
     nearby = written[near : start + len(said) + 3 * MOST_MISSING]
     blocks = SequenceMatcher(None, nearby, said, autojunk=False).get_matching_blocks()

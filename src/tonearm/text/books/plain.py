@@ -99,14 +99,16 @@ def _begins_paragraph(paragraph: list[str], line: str, following: str, follows_b
 
 
 def _without_running_heads(text: str) -> list[str]:
-    """Form feeds part pages. A line that recurs at their edges, give or take a number, goes."""
+    """Form feeds part pages. A line that recurs at the edges of near ones, bar a number, goes."""
     pages = [page.strip("\n").split("\n") for page in text.split("\f")]
     edges = [{i: re.sub(r"\d+", "", page[i]).strip() for i in (0, len(page) - 1)} for page in pages]
     counts = Counter(line for edge in edges for line in edge.values())
     lines = []
-    for page, edge in zip(pages, edges, strict=True):
+    for number, (page, edge) in enumerate(zip(pages, edges, strict=True)):
+        others = edges[max(number - 2, 0) : number] + edges[number + 1 : number + 3]
+        near = {line for other in others for line in other.values()}
         for index, line in enumerate(page):
-            recurs = len(pages) > 1 and index in edge and counts[edge[index]] >= min(3, len(pages))
+            recurs = edge.get(index) in near and counts[edge[index]] >= min(3, len(pages))
             if not recurs or re.match(CHAPTER, line.strip()):
                 lines.append(line)
         lines.append("")

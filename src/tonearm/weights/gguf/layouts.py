@@ -81,14 +81,14 @@ def _bundle(file: GgufFile) -> Package:
         prefix, _, own = name.rpartition("/")
         tensors.setdefault(_AUDIO_CPP_FILES.get(prefix, prefix), {})[own] = tensor
 
-    key, texts = f"{kind}.embedded_files", dict[str, Callable[[], bytes]]()
+    key = f"{kind}.embedded_files"
     names = file.get(f"{key}.names", [])
     if (data := file.get(f"{key}.data")) is None:
         contents = [text.encode for text in file.get(f"{key}.contents", [])]
     else:
         offsets = file[f"{key}.offsets"][: len(names) + 1]
         contents = [data[start:end].tobytes for start, end in pairwise(offsets)]
-    texts.update(zip(names, contents, strict=True))
+    texts = dict(zip(names, contents, strict=True))
     return Package("tonearm" if kind == OURS else "audio.cpp", [file.path], texts, tensors)
 
 

@@ -290,3 +290,12 @@ def test_a_pipe_gets_utf8_whatever_the_system_s_code_page(checkpoint):
     arguments = ["speak", "雨停了。", "-m", checkpoint(), "--dry-run"]
     run = run_cli(*arguments, env={"PYTHONIOENCODING": "cp1252"}, check=True)
     assert run.stdout.decode().strip() == "雨停了。"
+
+
+@slow
+@pytest.mark.parametrize("options", [[], ["--live"]])
+def test_lfm3_audio_is_told_the_language_to_transcribe(lfm, tmp_path, options):
+    Audio(voiced(1, 16_000), 16_000).save(path := tmp_path / "a.wav")
+    command = ["transcribe", str(path), "-m", str(lfm), *options, "--language"]
+    assert CliRunner().invoke(cli, [*command, "en"], catch_exceptions=False).exit_code == 0
+    assert isinstance(CliRunner().invoke(cli, [*command, "tlh"]).exception, Error)

@@ -117,6 +117,7 @@ def test_a_saved_voice_gives_what_the_library_gives(checkpoint, load, tmp_path):
         (["Hi", "--clone-text", "Ah."], "needs the recording"),
         (["Hi", "--clone", "me.wav", "-o", "./me.wav"], "would overwrite the input"),
         (["Hi", "-m", "qwen3-tts-1.7b-customvoice", "-o", "no/out.wav"], "Cannot write no/out.wav"),
+        (["Hi", "--cast", "Ann=ryan", "--cast", "Ann=eric"], "two voices"),
         (["Hi", "--speed", "9"], "from 0.25 to 4"),
     ],
 )
@@ -303,3 +304,12 @@ def test_a_pipe_gets_utf8_whatever_the_system_s_code_page(checkpoint):
     arguments = ["speak", "雨停了。", "-m", checkpoint(), "--dry-run"]
     run = run_cli(*arguments, env={"PYTHONIOENCODING": "cp1252"}, check=True)
     assert run.stdout.decode().strip() == "雨停了。"
+
+
+@slow
+@pytest.mark.parametrize("options", [[], ["--live"]])
+def test_lfm3_audio_is_told_the_language_to_transcribe(lfm, tmp_path, options):
+    Audio(voiced(1, 16_000), 16_000).save(path := tmp_path / "a.wav")
+    command = ["transcribe", str(path), "-m", str(lfm), *options, "--language"]
+    assert CliRunner().invoke(cli, [*command, "en"], catch_exceptions=False).exit_code == 0
+    assert isinstance(CliRunner().invoke(cli, [*command, "tlh"]).exception, Error)

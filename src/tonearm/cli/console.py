@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
@@ -34,12 +34,21 @@ kv_cache_option = click.option(
     "--kv-cache", help="fp32 or bf16.  [default: bf16, unless the weights are fp32]"
 )
 load_options = together(device_option, weights_option, kv_cache_option)
+cue_options = together(
+    click.option("--width", type=int, help="Characters in a subtitle's line.  [default: 42]"),
+    click.option("--lines", type=int, help="Lines in a subtitle.  [default: 2]"),
+    click.option("--seconds", type=float, help="The longest that a subtitle stays.  [default: 7]"),
+)
+
+
+def pop_given(options: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: value for name in names if (value := options.pop(name, None)) is not None}
 
 
 def pop_load_options(options: dict[str, Any]) -> "LoadOptions":
     from tonearm.models.catalog import LoadOptions
 
-    return LoadOptions(**{n: options.pop(n, None) for n in ("device", "weights", "kv_cache")})
+    return LoadOptions(**pop_given(options, "device", "weights", "kv_cache"))
 
 
 class StandardErrorHandler(logging.Handler):
@@ -74,6 +83,12 @@ def progress_bars() -> Iterator[Callable[[str, float], None]]:
 
     with ExitStack() as stack:
         yield update
+
+
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
 def refuse_overwriting(output: str, inputs: Iterable[str | None]) -> None:

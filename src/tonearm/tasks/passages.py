@@ -1,6 +1,5 @@
 """Hearing a window as segments, and hearing again any speech that the model passed over."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -12,18 +11,16 @@ from tonearm.models.transcription import TranscriptionRequest
 from tonearm.models.whisper.engine import MAX_NO_SPEECH, MIN_LOGPROB, Hearing, Order
 from tonearm.models.whisper.recognizer import Recognizer
 from tonearm.runtime.waits import Work
-from tonearm.tasks.cues import LONG_GAP
+from tonearm.tasks.cues import LONG_GAP, ends_sentence
 from tonearm.tasks.transcript import Segment, Word
 from tonearm.tasks.windows import FRAME_SECONDS, Window
 from tonearm.tasks.word_times import STEP, timed_words
-from tonearm.text.pieces import SENTENCE_END
 from tonearm.text.tokenizer import Tokenizer
 
 MAX_UNHEARD = 1.8  # Seconds of speech. Up to 1.7 pass between tokens when none is missing.
 MAX_DEPTH = 3
 DOUBTED_SPEECH = 0.2
 SURE = 0.8  # The odds of a language that leave little doubt.
-_SENTENCE_END = re.compile(rf"(?<!\b[A-Z])(?<!\b[DM][rs])(?<!\bSt)(?<!\bMrs){SENTENCE_END.pattern}")
 
 
 @dataclass(frozen=True)
@@ -43,7 +40,7 @@ class Passage:
 
     def segments(self, tokenizer: Tokenizer) -> list[Segment]:
         """For the caller's thread: on the scheduler's, the device would wait for it."""
-        return [s for window, hearing in self.parts for s in segments(window, hearing, tokenizer)]
+        return [s for window, hearing in self.parts for s in _segments(window, hearing, tokenizer)]
 
 
 def order_for(window: Window, request: TranscriptionRequest, **known: Any) -> Order:
@@ -103,18 +100,15 @@ def _cuts(hearing: Hearing, window: Window, request: TranscriptionRequest) -> li
     return sorted(cuts)
 
 
-def segments(window: Window, hearing: Hearing, tokenizer: Tokenizer) -> Iterator[Segment]:
+def _segments(window: Window, hearing: Hearing, tokenizer: Tokenizer) -> Iterator[Segment]:
     """One for each sentence, or for each part of one that has a long pause in it."""
-    words, timed = timed_words(hearing, window, tokenizer), []
-    for spoken in words:  # By its length, so that no word spans sound that was cut out.
-        start = window.time(spoken.start)
-        edges = round(start, 3), round(start + spoken.end - spoken.start, 3)
-        timed.append(Word(*edges, spoken.text.strip(), spoken.confidence))
+    words = timed_words(hearing, window, tokenizer)
+    timed = [Word(*window.span(w.start, w.end), w.text.strip(), w.confidence) for w in words]
     draft, first = hearing.draft, 0
     figures = draft.temperature, draft.logprob, draft.compression, hearing.no_speech
     for stop, word in enumerate(timed, 1):
         is_last = stop == len(timed) or timed[stop].start - word.end > LONG_GAP
-        if is_last or (_SENTENCE_END.search(word.text) and not timed[stop].text[0].islower()):
+        if is_last or (ends_sentence(word.text) and not timed[stop].text[0].islower()):
             text = "".join(word.text for word in words[first:stop]).strip()
             own = tuple(timed[first:stop])
             yield WhisperSegment(own[0].start, word.end, text, own, hearing.language, *figures)

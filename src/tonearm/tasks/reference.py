@@ -3,7 +3,6 @@
 import logging
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Sequence
 from difflib import SequenceMatcher
 from itertools import accumulate, combinations, pairwise
@@ -11,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from rapidfuzz.fuzz import partial_ratio_alignment
 
 from tonearm.audio.clip import Audio, Samples
 from tonearm.audio.decode import Encoded, name_of, read_chunks
@@ -18,11 +18,11 @@ from tonearm.audio.pauses import BLOCK, loudness
 from tonearm.errors import Error
 from tonearm.models.silero import FRAME, RATE, Scorer
 from tonearm.models.voice import MIN_SECONDS, checked_transcript
+from tonearm.tasks.cues import ends_sentence
 from tonearm.tasks.transcript import Word
 from tonearm.tasks.transcription import Transcriber
 from tonearm.tasks.windows import MAX_SECONDS
 from tonearm.tasks.word_times import WORD
-from tonearm.text.pieces import SENTENCE_END
 
 log = logging.getLogger(__name__)
 STEP = BLOCK / RATE
@@ -138,7 +138,7 @@ def _cuts(
         high = round(min(after.start + PAUSE, (after.start + after.end) / 2) / STEP)
         place = low + int(sums[low : max(high, low) + 1].argmin()) if low < len(sums) else low
         is_pause = is_quiet[max(place - pause // 2, 0) : place + pause // 2].all()
-        harm = 0.6 * (not is_pause) + 0.2 * (not SENTENCE_END.search(before.text))
+        harm = 0.6 * (not is_pause) + 0.2 * (not ends_sentence(before.text))
         harm += 0.2 * before.text[-1:].isalnum()  # Within a phrase, quiet may be a soft consonant.
         cuts.append(Cut(place * STEP, harm))
     start, end = round(words[0].start / STEP) - margin, round(words[-1].end / STEP) + margin
@@ -191,11 +191,8 @@ def _passage(text: str, heard: str) -> str:
     words = [match[0] for match in WORD.finditer(text)]
     spellings, said = [_letters(word) for word in words], _letters(heard)
     written, edges = "".join(spellings), np.array([0, *accumulate(map(len, spellings))])
-    # Each run of four letters votes for a start. A longest match takes the product of the sizes.
-    places = {said[at : at + 4]: at for at in range(len(said) - 3)}
-    runs = ((at, written[at : at + 4]) for at in range(len(written)))
-    votes = Counter(at - places[run] for at, run in runs if run in places)
-    start = max(votes, key=votes.__getitem__, default=0)
+    found = partial_ratio_alignment(said, written)
+    start = found.dest_start if found else 0
     near = max(start - 3 * MOST_MISSING, 0)
     nearby = written[near : start + len(said) + 3 * MOST_MISSING]
     blocks = SequenceMatcher(None, nearby, said, autojunk=False).get_matching_blocks()

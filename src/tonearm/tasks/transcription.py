@@ -14,7 +14,7 @@ from tonearm.audio.clip import Audio
 from tonearm.audio.pauses import at_rate
 from tonearm.errors import Error
 from tonearm.models.catalog import Checkpoint, LoadOptions
-from tonearm.models.options import given, string
+from tonearm.models.options import given
 from tonearm.models.transcription import OPTIONS, TranscriptionRequest
 from tonearm.models.whisper.config import RATE
 from tonearm.models.whisper.recognizer import Recognizer
@@ -22,7 +22,7 @@ from tonearm.runtime.device import memory_errors
 from tonearm.runtime.handle import Job
 from tonearm.runtime.jobs import POLL_SECONDS
 from tonearm.runtime.waits import Steps
-from tonearm.tasks import known_text, live_transcription
+from tonearm.tasks import known_text, live_transcription, whisper_alignment
 from tonearm.tasks.closable import Closable
 from tonearm.tasks.passages import SURE, Passage, hear
 from tonearm.tasks.transcript import Segment, Transcript, Word
@@ -69,35 +69,13 @@ class Transcriber(Closable):
         """Each recording's transcript or error, in order, as soon as it is known."""
         if isinstance(audios, str | bytes):
             raise Error("Give a list of recordings, or call transcribe for one.")
-        batch = _Batch(self._model, list(audios), self._request(options), progress)
-
-        def results() -> Generator[Transcript | Error, None, None]:
-            found: list[Segment] = []
-            with closing(batch.run()) as events:
-                for event in events:
-                    if isinstance(event, Segment):
-                        found.append(event)
-                    else:
-                        yield event.error or Transcript(found, event.language, event.sound.duration)
-                        found = []
-
-        return results()
+        return _Batch(self._model, list(audios), self._request(options), progress).transcripts()
 
     def segments(
         self, audio: Recording, *, progress: Progress | None = None, **options: Any
     ) -> Generator[Segment, None, None]:
         """A transcript's segments as they are made. Closing the generator stops the work."""
-        batch = _Batch(self._model, [audio], self._request(options), progress)
-
-        def results() -> Generator[Segment, None, None]:
-            with closing(batch.run()) as events:
-                for event in events:
-                    if isinstance(event, Segment):
-                        yield event
-                    elif event.error:
-                        raise event.error
-
-        return results()
+        return _Batch(self._model, [audio], self._request(options), progress).segments()
 
     def listen(
         self, chunks: Iterable[Audio | NDArray[Any]], **options: Any
@@ -119,12 +97,10 @@ class Transcriber(Closable):
         progress: Progress | None = None,
     ) -> Transcript:
         """When each word of `text` is said. A wrong text has a low confidence."""
-        request, sound = self._request({"language": language}), Sound(audio)
-        text = string("text", text).encode(errors="ignore").decode()
-        found = list(known_text.align(self._model, sound, text, request, progress or _ignore))
-        spoken = Counter(segment.language for segment in found for _ in segment.words)
-        fitted = [_fitted(segment, sound.duration, has_words=True) for segment in found]
-        return Transcript(fitted, max(spoken, key=spoken.__getitem__), sound.duration)
+        request, text = self._request({"language": language}), known_text.checked(text)
+        return whisper_alignment.align(
+            self._model, Sound(audio), text, request, progress or _ignore
+        )
 
     def close(self) -> None:
         self._model.close()
@@ -173,7 +149,25 @@ class _Batch:
         self._flights: deque[_Flight] = deque()
         self._changed = threading.Event()
 
-    def run(self) -> Generator[Segment | _File, None, None]:
+    def transcripts(self) -> Generator[Transcript | Error, None, None]:
+        found: list[Segment] = []
+        with closing(self._run()) as events:
+            for event in events:
+                if isinstance(event, Segment):
+                    found.append(event)
+                else:
+                    yield event.error or Transcript(found, event.language, event.sound.duration)
+                    found = []
+
+    def segments(self) -> Generator[Segment, None, None]:
+        with closing(self._run()) as events:
+            for event in events:
+                if isinstance(event, Segment):
+                    yield event
+                elif event.error:
+                    raise event.error
+
+    def _run(self) -> Generator[Segment | _File, None, None]:
         """Each file's segments, and then the file."""
         flights, depth = self._flights, 2 * self._model.max_batch + LOOKAHEAD
         try:
@@ -191,21 +185,20 @@ class _Batch:
     def _take_off(self) -> Iterator[_Flight]:
         for index, audio in enumerate(self._audios):
             file = _File(index, Sound(audio))
-            for window in pack(self._read(file), WINDOW_SECONDS):
+            for window in pack(self._reported(self._read(file)), WINDOW_SECONDS):
                 yield _Flight(file, window, self._start(window, self._request))
             yield _Flight(file)
 
     def _read(self, file: _File) -> Iterator[Window]:
-        blocks = scored(file.sound.samples(), self._request.vad)
-        while True:
-            try:
-                block = next(blocks)
-            except StopIteration:
-                return
-            except Error as error:
-                file.error = error
-                return
-            self._progress(self._share)  # Outside the `try`: its errors are not the file's.
+        try:
+            yield from scored(file.sound.samples(), self._request.vad)
+        except Error as error:
+            file.error = error
+
+    def _reported(self, blocks: Iterable[Window]) -> Iterator[Window]:
+        """Apart from `_read`, because what `progress` raises is not the file's error."""
+        for block in blocks:
+            self._progress(self._share)
             yield block
 
     def _start(self, window: Window, request: TranscriptionRequest) -> Job[Passage]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tonearm.errors import Error
 from tonearm.text.saying import USUAL, Diction, Said, Sayer
 from tonearm.text.script import NARRATOR, Script
-from tonearm.text.words import Gap, WordReader
+from tonearm.text.words import Gap, WordReader, has_words
 
 # Sizes are in UTF-8 bytes, which follow speaking time across scripts better than characters do.
 CLAUSE_SIZE = 400  # A sentence longer than this is cut at its next comma.
@@ -17,10 +17,9 @@ MAX_CHARACTERS = 5_000_000  # in a whole text
 SENTENCE_PAUSE, TURN_PAUSE, PARAGRAPH_PAUSE = 0.2, 0.4, 0.6  # seconds
 
 SENTENCE_END = re.compile(r"[.!?…。！？؟।]\W*$")
-_CLAUSE_END = re.compile(r"[,;:—–，；：、]\W*$")
+CLAUSE_END = re.compile(r"[,;:—–，；：、،]\W*$")
 _PLAIN_END = re.compile(r"""(?:\b[a-z]+|\w{3})[.!?]["”’]?$""")  # Not that of a short abbreviation.
 _WORD = re.compile(r"( ?)([^ ]{1,130})")  # A longer one is cut, so that it fits in a piece.
-_SPEAKABLE = re.compile(r"[^\W_]")
 
 
 @dataclass(eq=False)
@@ -58,7 +57,7 @@ class Splitter:
         self._stops = ("…", "...", "。", "！", "？") if is_sentence_wise else ()
 
     def add(self, fragment: str, is_last: bool = False) -> None:
-        self._characters = _checked_length(fragment, self._characters)
+        self._characters = checked_length(fragment, self._characters)
         self._read(fragment, is_last)
         if is_last and self.pieces and not self._is_listed and self._piece.is_pause_given:
             self.pieces[-1].rest = self._piece.pause
@@ -116,7 +115,7 @@ class Splitter:
             self._begin_piece(pause)
         self._piece.text += spaced if self._piece.text else word
         self._bytes += len(spaced.encode())
-        if not self._is_listed and _SPEAKABLE.search(word):
+        if not self._is_listed and has_words(word):
             self.pieces.append(self._piece)
             self._is_listed = True
 
@@ -129,7 +128,7 @@ class Splitter:
             return SENTENCE_PAUSE
         if self._bytes >= self._size and _ends_sentence(text[-80:], word, self._language):
             return SENTENCE_PAUSE
-        is_clause_end = self._bytes >= CLAUSE_SIZE and _CLAUSE_END.search(text[-8:])
+        is_clause_end = self._bytes >= CLAUSE_SIZE and CLAUSE_END.search(text[-8:])
         return 0.0 if is_clause_end or self._bytes + len(word.encode()) > MAX_SIZE else None
 
     def _begin_piece(self, pause: float) -> None:
@@ -142,7 +141,7 @@ class Splitter:
         self._bytes, self._is_listed = 0, False
 
 
-def _checked_length(text: object, earlier: int = 0) -> int:
+def checked_length(text: object, earlier: int = 0) -> int:
     if not isinstance(text, str):
         raise Error(f"The text must be a string, not {type(text).__name__}.")
     if earlier + len(text) > MAX_CHARACTERS:
@@ -166,7 +165,7 @@ def split(
 ) -> list[Piece]:
     """No pieces means that the text has only symbols."""
     splitter = Splitter(size, language, diction)
-    if script and _checked_length(text):
+    if script and checked_length(text):
         for speaker, turn in script.turns(text):
             splitter.begin(speaker, TURN_PAUSE)
             splitter.add(turn)

@@ -17,7 +17,7 @@ import numpy as np
 
 import tonearm
 from tonearm.audio.decode import read_audio
-from tonearm.tasks.activity import speech_spans
+from tonearm.tasks.activity import Detector
 
 RATE, STEP = 16_000, 160
 
@@ -28,8 +28,8 @@ def sound_edges(samples):
     filtered = np.fft.irfft(spectrum, len(samples))
     levels = filtered[: len(samples) // STEP * STEP].reshape(-1, STEP).std(1)
     is_loud = levels > max(levels.max() * 10**-1.5, np.quantile(levels, 0.05) * 10**0.5)
-    spans = list(speech_spans([samples], padding=0.1))
-    is_loud[: spans[0][0] // STEP] = is_loud[spans[-1][1] // STEP :] = False
+    edges = Detector(padding=0.1).add(samples, is_last=True)
+    is_loud[: edges[0].at // STEP] = is_loud[edges[-1].at // STEP :] = False
     starts = np.flatnonzero(np.convolve(is_loud, np.ones(3), "valid") == 3)
     return np.array([starts[0], starts[-1] + 3]) * STEP / RATE
 

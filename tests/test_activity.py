@@ -8,7 +8,14 @@ from support.tools import shared, voiced
 import tonearm
 from tonearm.audio.decode import read_audio
 from tonearm.models.silero import RATE, Scorer
-from tonearm.tasks.activity import Detector, speech_spans
+from tonearm.tasks.activity import Detector
+
+
+def speech_spans(chunks, **settings):
+    detector = Detector(**settings)
+    edges = [edge.at for chunk in chunks for edge in detector.add(chunk)]
+    edges += [edge.at for edge in detector.add(np.zeros(0, "f4"), is_last=True)]
+    return list(zip(edges[::2], edges[1::2], strict=True))
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +57,7 @@ def test_spans_in_a_real_room_equal_the_oracles(oracle, threshold, silence, padd
     for size in (800, len(samples)):
         settings = dict(threshold=threshold, silence=silence / 1000, padding=padding / 1000)
         spans = speech_spans(cut(samples, size), **settings)
-        assert list(spans) == [(span["start"], span["end"]) for span in expected]
+        assert spans == [(span["start"], span["end"]) for span in expected]
 
 
 def test_live_edges_come_promptly_and_never_precede_what_was_settled():
@@ -65,7 +72,7 @@ def test_live_edges_come_promptly_and_never_precede_what_was_settled():
 
 
 def test_silence_has_no_spans_and_bad_settings_are_refused():
-    assert list(speech_spans([np.zeros(RATE, "f4")])) == list(speech_spans([])) == []
+    assert speech_spans([np.zeros(RATE, "f4")]) == speech_spans([]) == []
     with pytest.raises(tonearm.Error, match="threshold"):
         Detector(threshold=2)
     with pytest.raises(tonearm.Error, match="silence"):

@@ -39,6 +39,7 @@ at 7 a.m. sharp, 9:30 P.M. Then | at seven AM sharp, nine thirty PM. Then
 a 10 kg bag, 2-3 ft. high | a ten kilogram bag, two to three feet high
 1/2, 2 3/4, 1½ and 24/7 | one half, two and three quarters, one and a half and twenty-four seven
 pp. 10–12 of 1914-18 | pages ten to twelve of nineteen fourteen to eighteen
+he lived 980-1037 | he lived nine hundred eighty to ten thirty-seven
 call 555-0142 | call five five five, zero one four two
 version 3.11.2, #1, 16:9 | version three point eleven point two, number one, sixteen to nine
 221B Baker St. It was No. 5 | two hundred twenty-one B Baker Street. It was number five

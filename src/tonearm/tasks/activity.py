@@ -3,10 +3,7 @@
 Audio is mono at `RATE`, and places are counts of samples from the start of the stream.
 """
 
-from collections.abc import Iterable, Iterator
 from typing import NamedTuple
-
-import numpy as np
 
 from tonearm.audio.clip import Samples
 from tonearm.models.options import number
@@ -81,16 +78,3 @@ class Detector:
             return []
         self._last_end = min(place + self._padding, self._judged)
         return [Edge(False, self._last_end)]
-
-
-def speech_spans(chunks: Iterable[Samples], **settings: float) -> Iterator[tuple[int, int]]:
-    """The start and end of each stretch of speech, by a `Detector` with these settings."""
-    detector = Detector(**settings)
-
-    def places() -> Iterator[int]:
-        for chunk in chunks:
-            yield from (edge.at for edge in detector.add(chunk))
-        yield from (edge.at for edge in detector.add(np.zeros(0, np.float32), is_last=True))
-
-    edges = places()
-    return zip(edges, edges, strict=True)

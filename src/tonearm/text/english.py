@@ -307,7 +307,8 @@ def _fraction(match: Match) -> str:
     return f"{cardinal(whole)} and {re.sub('^one (?!e)', 'a ', part)}" if whole else part
 
 
-@rule(r"(?:\+?\d{1,3}[ -])?(?:\(\d{3}\) ?|\d{3}[-.])\d{3}[-.]\d{4}|\d{3}-(?!\d\d00)\d{4}")
+@rule(r"(?:\+?\d{1,3}[ -])?(?:\(\d{3}\) ?|\d{3}[-.])\d{3}[-.]\d{4}")
+@rule(r"(?!9\d\d-10)\d{3}-(?!\d\d00)\d{4}")  # but not the years of a life, or a round range
 @rule(r"\d+(?:-\d+){2,}|(?:\+\d{1,3}(?: \d{1,4})?|0\d{2,4})(?: \d{3,6}){1,3}")
 def _code(match: Match) -> str:
     return ", ".join(map(digits, re.findall(r"\d+", match[0])))

@@ -172,6 +172,7 @@ def test_another_language_goes_to_whisper():
     name, _, text = next(row.split("\t") for row in rows if row.startswith("fleurs-de"))
     transcript = tonearm.align(shared(f"audio/speech/{name}"), text, device="cpu")
     assert transcript.language == "de" and transcript.text == text and transcript.confidence > 0.3
+    assert {segment.language for segment in transcript.segments} == {"de"}
 
 
 @slow

@@ -8,7 +8,7 @@ import pickle
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from itertools import groupby, islice, pairwise
+from itertools import accumulate, groupby, islice, pairwise
 from tempfile import TemporaryFile
 from typing import NamedTuple, TypeVar
 
@@ -75,6 +75,7 @@ def align(
         sentences = list(sentences_of(text, language))
         words = [word for sentence in sentences for word in [f" {sentence[0]}", *sentence[1:]]]
         spans, confidences = np.full((len(words), 2), np.nan), np.zeros(len(words))
+        languages = np.full(len(words), language, object)
         kept.seek(0)
         windows = (pickle.load(kept) for _ in range(count))
         for stretches in _batches(_stretches(model, words, heard, windows, request), model):
@@ -87,12 +88,15 @@ def align(
                     own = [timed[at] for at in ends.searchsorted(sizes.cumsum() - sizes / 2)]
                     spans[which] = [window.span(word.start, word.end) for word in own]
                     confidences[which] = [word.confidence for word in own]
+                    languages[which] = hearing.language
             progress(FIRST_PASS + (1 - FIRST_PASS) * which.stop / len(words))
     progress(1)
     length, is_placed = int(sound.duration / BLOCK_SECONDS), np.isfinite(spans)
     spans[is_placed] = np.maximum.accumulate(spans[is_placed] / BLOCK_SECONDS).clip(max=length)
     segments = timed_segments(sentences, spans, confidences, length)
-    return Transcript(segments, language, sound.duration)
+    firsts = accumulate(map(len, sentences), initial=0)
+    labelled = [replace(s, language=languages[at]) for s, at in zip(segments, firsts, strict=False)]
+    return Transcript(labelled, language, sound.duration)
 
 
 def _batches(items: Iterator[T], model: Recognizer) -> Iterator[list[T]]:

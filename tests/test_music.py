@@ -21,6 +21,7 @@ from tonearm.audio.decode import read_audio
 from tonearm.cli import cli
 from tonearm.models.ace_step import rendering
 from tonearm.models.ace_step.rendering import Rendering
+from tonearm.models.catalog import LoadOptions, resolve
 from tonearm.nn.conv import SnakeStack
 from tonearm.runtime import residency
 from tonearm.runtime.precision import choose_precision
@@ -437,3 +438,17 @@ def test_speech_goes_on_between_a_songs_slices(composer, tts):
     options = dict(duration=60, use_planner=False, steps=200, progress=speak_meanwhile)
     composer("base").compose("pop", **options)
     assert heard[1] < 1
+
+
+def test_a_small_device_reads_each_part_once_for_a_song(ace, music, monkeypatch):
+    read, bring_in = [], residency.Residency._bring_in
+
+    def noting(self, part):
+        read.extend([part.name] * (part not in self._loaded))
+        return bring_in(self, part)
+
+    monkeypatch.setattr(residency.Residency, "_bring_in", noting)
+    monkeypatch.setattr(residency.Residency, "_fits", lambda self, _: len(self._loaded) < 2)
+    with tonearm.Composer(resolve(ace), LoadOptions(weights="fp32")) as small:
+        small.compose(PLAN, seed=1)
+    assert read == [part.name for part in music._studio.parts.all]

@@ -2,6 +2,7 @@
 
 import math
 import threading
+from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -53,23 +54,26 @@ class Residency:
 
     def __init__(self, device: torch.device, precision: Precision, jobs: Jobs) -> None:
         self._device, self._precision, self._jobs = device, precision, jobs
-        self._loaded: dict[Part[Any], Any] = {}  # least recently used first
+        self._loaded: OrderedDict[Part[Any], Any] = OrderedDict()  # least recently used first
         self._changed = threading.Condition()
         self._is_cleared = False
 
     def prepare(self, *parts: Part[Any]) -> None:
-        """Fail now if a part is damaged, or could not fit even alone. Load those that fit."""
-        with self._changed:
-            for part in (part for part in parts if part not in self._loaded):
-                if not part.size:
-                    values = part.open().count() or count_values(part)
-                    part.size = values * self._bits(part) // 8
+        """Fail now if a part is damaged, or could not fit even alone.
+
+        They are loaded while they fit, so give them in the order of their use.
+        """
+        for part in (part for part in parts if part not in self._loaded):
+            if not part.size:  # Opening it may be a download, which must not hold the lock.
+                part.size = (part.open().count() or count_values(part)) * self._bits(part) // 8
+            with self._changed:
                 if part.size > self._room():
                     self._jobs.make_room()
                 if part.size > (room := self._room()):
                     raise self._too_large(part, room)
+        has_room = True
         for part in (part for part in parts if not part.is_checked):
-            if self._fits(part):
+            if has_room := has_room and self._fits(part):
                 self.use(part, lambda _: None)
             else:  # A last resort, since arithmetic on the meta device imports for seconds.
                 count_values(part)
@@ -126,6 +130,7 @@ class Residency:
                 release_memory(self._device)
             else:
                 self._changed.wait()
+                self._jobs.check_open()
         if part not in self._loaded:
             with memory_errors(self._device):
                 source, dtype = part.open(), self._precision.dtype
@@ -133,4 +138,4 @@ class Residency:
             source.finish()
             self._loaded[part] = built
             finish_uploads(self._device)
-        self._loaded[part] = self._loaded.pop(part)
+        self._loaded.move_to_end(part)

@@ -18,6 +18,7 @@ import tonearm
 from tonearm.models.catalog import CATALOG, LoadOptions, resolve
 from tonearm.models.qwen3_tts import checks, synthesizer
 from tonearm.models.qwen3_tts.config import published, read_config
+from tonearm.models.qwen3_tts.engine import Engine
 from tonearm.models.speech import SpeechRequest, Take
 from tonearm.tasks import checkpoints, choice
 from tonearm.text.tokenizer import QwenTokenizer, StandInTokenizer
@@ -213,6 +214,22 @@ def test_a_designed_voice_is_cloned_to_stay_one_person(offline_hub, monkeypatch)
         expected = tts.speak("One here.\n\nTwo here.", voice=voice, seed=1)
     assert len(audio.codes) == 16
     np.testing.assert_array_equal(audio.codes, expected.codes)
+
+
+def test_a_designed_voices_sample_is_not_rewritten_twice(offline_hub, monkeypatch):
+    said, speak = [], Engine.speak
+
+    def noting(engine, take, script):
+        said.append((take.piece.text, script.prompt.casting.transcript))
+        take.max_frames = 8
+        return speak(engine, take, script)
+
+    monkeypatch.setattr(Engine, "speak", noting)
+    options = dict(style="low", cast={"Ann": "ryan"}, pronunciations={"Who": "Doctor Who"})
+    with tonearm.load("qwen3-tts", weights="fp32") as tts:
+        tts.speak("Narrator: Warning: Who is here.\n\nRun.", **options)
+    sample = "Warning: Doctor Who is here. Run."
+    assert said == [(sample, ""), ("Warning: Doctor Who is here.", sample), ("Run.", sample)]
 
 
 @pytest.mark.parametrize(

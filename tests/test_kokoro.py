@@ -17,6 +17,7 @@ from tonearm.models.speech import SpeechRequest
 from tonearm.tasks import choice
 
 pytestmark = pytest.mark.slow
+SPANISH = "Me has dado 3 libros."  # Two of its words are English too.
 
 
 @pytest.fixture(scope="module")
@@ -58,6 +59,12 @@ def test_the_named_voices_are_the_published_ones(folder, kokoro):
     assert choice.default_for(SpeechRequest(voice="bf_emma"), LoadOptions(), "") == KOKORO
 
 
+def test_text_is_read_in_the_language_of_its_voice(kokoro):
+    assert kokoro.preview(SPANISH, voice="ef_dora")[0].text == SPANISH
+    assert kokoro.preview("7.")[0].text == "seven."
+    assert kokoro.preview("Ana: Tengo 3.", cast={"Ana": "ef_dora"})[0].text == "Tengo 3."
+
+
 def test_phonemes_are_spelt_as_in_training():
     assert respell("ðə bˈɜːd tʃˈoʊz maɪ wˈɔːɾɚ", "en-us") == "ðə bˈɜɹd ʧˈOz mI wˈɔTəɹ"
     assert respell("ðˈeə ðeɪ ɡˈəʊ", "en") == "ðˈɛː ðA ɡˈQ"
@@ -83,7 +90,8 @@ def test_a_sentence_with_too_many_phonemes_loses_none(kokoro, monkeypatch):
         ("Hi.", dict(language="de"), "choose from auto, en, es"),
         ("Hi.", dict(voice="af_heart", language="fr"), "choose from ff_siwis"),
         ("Hi.", dict(temperature=1), "has no temperature"),
-        ("你好，世界。", {}, "cannot read the script"),
+        ("你好，世界。", dict(voice="ff_siwis"), "cannot read the script"),
+        ("Le train part à dix heures, et il arrive dans la nuit.", {}, "not seem to be in English"),
     ],
 )
 def test_what_kokoro_cannot_do_is_refused(kokoro, text, options, message):

@@ -96,7 +96,7 @@ class StandIn:
         self.speaker._synthesizer = lambda checkpoint: self
 
     def check(self, request):
-        pass
+        return self.language if request.language == "auto" else request.language
 
     def prepare(self, request, is_live):
         return Reader(self.rate, 4, False, lambda takes: [self._say(take) for take in takes])

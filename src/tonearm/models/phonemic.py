@@ -78,10 +78,11 @@ class PhonemicSynthesizer(ABC):
     def warm_up(self) -> None:
         self.load()
 
-    def check(self, request: SpeechRequest) -> None:
+    def check(self, request: SpeechRequest) -> str:
         if isinstance(request.voice, Voice):
             raise Error(f"{self._checkpoint.name} cannot clone a voice; choose qwen3-tts.")
         request.refuse(self._checkpoint.name, *UNSUPPORTED)
+        return self.language
 
     def prepare(self, request: SpeechRequest, is_live: bool) -> Reader:
         say = self._sayer(request)

@@ -170,8 +170,11 @@ class Synthesizer(Protocol):
     def warm_up(self) -> None:
         """Load, and do now whatever else would hold up a listener later."""
 
-    def check(self, request: SpeechRequest) -> None:
-        """Refuse what the model cannot do, as far as that is known without its weights."""
+    def check(self, request: SpeechRequest) -> str:
+        """Refuse what the model cannot do, as far as that is known without its weights.
+
+        Returns the language that the request or its voice names, or "auto".
+        """
 
     def prepare(self, request: SpeechRequest, is_live: bool) -> Reader: ...
 

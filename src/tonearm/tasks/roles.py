@@ -9,6 +9,7 @@ from tonearm.models.speech import Reader, SpeechRequest, Synthesizer, Take
 from tonearm.models.voice import Voice
 from tonearm.text.languages import is_foreign
 from tonearm.text.saying import Diction
+from tonearm.text.script import NARRATOR
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class Role:
     options: LoadOptions
     synthesizer: Synthesizer
     request: SpeechRequest
+    language: str  # The request's, or else its voice's, or else "auto".
 
     @property
     def is_designed(self) -> bool:
@@ -34,18 +36,25 @@ class Role:
         """Whether a new seed says a piece differently."""
         return self.request.temperature != 0 and self.checkpoint.family != "kokoro"
 
+    def check_language(self, text: str) -> None:
+        """An English voice would make gibberish of another language, unless it is told to try."""
+        is_assumed = (self.language, self.request.language) == ("en", "auto")
+        # A script's speakers may each have their own.
+        if is_assumed and not self.request.cast and is_foreign(text):
+            raise Error(
+                "The text does not seem to be in English, and this voice speaks only English; "
+                "name the text's language."
+            )
+
 
 def language_of(synthesizer: Synthesizer, request: SpeechRequest) -> str:
     return synthesizer.language if request.language == "auto" else request.language
 
 
-def check_language(synthesizer: Synthesizer, request: SpeechRequest, sample: str) -> None:
-    """An English voice would make gibberish of another language, unless it is told to try."""
-    if (synthesizer.language, request.language) == ("en", "auto") and is_foreign(sample):
-        raise Error(
-            "The text does not seem to be in English, and this voice speaks only English; "
-            "name the text's language."
-        )
+def shared_language(roles: Mapping[str, Role]) -> str:
+    """The narrator's, unless another speaker has another."""
+    languages = {role.language for role in roles.values()} - {"auto"}
+    return roles[NARRATOR].language if len(languages) < 2 else "auto"
 
 
 def diction_of(request: SpeechRequest, synthesizers: Sequence[Synthesizer]) -> Diction:

@@ -6,6 +6,7 @@ import threading
 from collections.abc import AsyncGenerator, AsyncIterable, Generator, Iterable
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import Any, BinaryIO
 from weakref import WeakSet
 
@@ -18,8 +19,8 @@ from tonearm.models.options import refuse
 from tonearm.models.speech import SpeechRequest, Synthesizer
 from tonearm.tasks import choice, voices
 from tonearm.tasks.closable import Closable
-from tonearm.tasks.designed_voice import DesignedVoice
-from tonearm.tasks.roles import Role, check_language
+from tonearm.tasks.designed_voice import prepare_designed
+from tonearm.tasks.roles import Role
 from tonearm.tasks.utterance import Progress, Utterance
 from tonearm.text.pieces import Piece
 from tonearm.text.script import NARRATOR
@@ -154,18 +155,8 @@ class Speaker(Closable):
 
     def roles(self, request: SpeechRequest, sample: str = "") -> dict[str, Role]:
         """The narrator's, and each of the cast's, checked as far as can be without weights."""
-        wishes = {NARRATOR: request}
-        for speaker, voice in (request.cast or {}).items():
-            style = request.style if speaker == NARRATOR else None
-            wishes[speaker] = replace(request, voice=voice, style=style)
-        roles = {}
-        for speaker, named in wishes.items():
-            wish = replace(named, voice=voices.resolve(named.voice))
-            checkpoint = self._checkpoint_for(wish, sample)
-            roles[speaker] = Role(checkpoint, self._options, self._synthesizer(checkpoint), wish)
-            roles[speaker].synthesizer.check(wish)
-        if not request.cast:  # Its speakers may each have their own language.
-            check_language(roles[NARRATOR].synthesizer, request, sample)
+        roles = self._roles(request, sample)
+        roles[NARRATOR].check_language(sample)
         return roles
 
     def close(self) -> None:
@@ -176,6 +167,19 @@ class Speaker(Closable):
                 utterance.abort(Error("The model is closed."))
             while self._synthesizers:
                 self._synthesizers.popitem()[1].close()
+
+    def _roles(self, request: SpeechRequest, sample: str) -> dict[str, Role]:
+        wishes = {NARRATOR: request}
+        for speaker, voice in (request.cast or {}).items():
+            style = request.style if speaker == NARRATOR else None
+            wishes[speaker] = replace(request, voice=voice, style=style)
+        roles = {}
+        for speaker, named in wishes.items():
+            wish = replace(named, voice=voices.resolve(named.voice))
+            checkpoint = self._checkpoint_for(wish, sample)
+            model = self._synthesizer(checkpoint)
+            roles[speaker] = Role(checkpoint, self._options, model, wish, model.check(wish))
+        return roles
 
     def _utter(self, text: Any, options: dict[str, Any], iterators: Any = Iterable) -> Utterance:
         if isinstance(text, iterators) and not isinstance(text, str | bytes):
@@ -188,11 +192,9 @@ class Speaker(Closable):
         if request.cast and "fragments" in how:
             raise Error("A cast needs the whole script at once, not text that is still arriving.")
         sample = " ".join(text[:10_000] for text in texts[:100] if isinstance(text, str))
-        others = self.roles(request, sample)
-        narrator = others.pop(NARRATOR)
-        checkpoint, synthesizer = narrator.checkpoint, narrator.synthesizer
-        utterance = Utterance(synthesizer, narrator.request, texts, others=others, **how)
-        utterance.may_block = bool(others) or not (self._is_loaded and narrator.is_built_in)
+        roles = self._roles(request, sample)
+        utterance, narrator = Utterance(roles, texts, **how), roles[NARRATOR]
+        utterance.may_block = len(roles) > 1 or not (self._is_loaded and narrator.is_built_in)
         is_designed = narrator.is_designed and not request.max_frames
         if is_designed and (len(pieces := utterance.pieces) > 1 or "fragments" in how):
             if self._checkpoint:
@@ -200,8 +202,9 @@ class Speaker(Closable):
                     "This checkpoint designs each paragraph's voice anew; qwen3-tts keeps one."
                 )
             else:
-                cloner = self._synthesizer(resolve(checkpoint.name.replace("voicedesign", "base")))
-                utterance.prepare = DesignedVoice(synthesizer, cloner, pieces).prepare
+                base = resolve(narrator.checkpoint.name.replace("voicedesign", "base"))
+                cloner = self._synthesizer(base)
+                utterance.prepare = partial(prepare_designed, narrator, cloner, pieces)
         with self._lock:
             self._utterances.add(utterance)
         return utterance

@@ -10,10 +10,10 @@ from typing import Any
 
 from tonearm.audio.clip import Audio
 from tonearm.errors import Error
-from tonearm.models.speech import Reader, SpeechRequest, Synthesizer
+from tonearm.models.speech import Reader
 from tonearm.tasks.joining import Joiner
 from tonearm.tasks.live_text import LiveText
-from tonearm.tasks.roles import Role, check_language, diction_of, ensemble, language_of
+from tonearm.tasks.roles import Role, diction_of, ensemble, shared_language
 from tonearm.tasks.takes import Line, Performance
 from tonearm.text.pieces import Piece, split
 from tonearm.text.script import NARRATOR, Script
@@ -52,28 +52,24 @@ class Utterance:
     """Checks the texts when it is made, and does the slow work when it is iterated.
 
     There may be one iterator of fragments, or any number of strings. With `keeps_going`, a text
-    that fails leaves its error in `errors` and the others carry on. `others` are the speakers
-    of a script, besides its narrator.
+    that fails leaves its error in `errors` and the others carry on.
     """
 
     def __init__(
         self,
-        synthesizer: Synthesizer,
-        request: SpeechRequest,
+        roles: Mapping[str, Role],
         texts: list[Any],
         fragments: Iterable[str] | AsyncIterable[str] | None = None,
         keeps_going: bool = False,
-        others: Mapping[str, Role] | None = None,
     ) -> None:
-        self._synthesizer, self._request = synthesizer, request
+        self._roles, self._narrator, self._request = roles, roles[NARRATOR], roles[NARRATOR].request
         self._fragments, self._keeps_going = fragments, keeps_going
-        self.prepare = synthesizer.prepare
+        self.prepare = self._narrator.synthesizer.prepare
         self.may_block = True  # Whether `prepare` may take too long for an event loop.
-        self._others = others or {}
-        synthesizers = [synthesizer, *(role.synthesizer for role in self._others.values())]
+        synthesizers = [role.synthesizer for role in roles.values()]
         self._size = min(model.piece_size for model in synthesizers)
-        self._language = language_of(synthesizer, request)
-        self._diction = diction_of(request, synthesizers)
+        self._language = shared_language(roles)
+        self._diction = diction_of(self._request, synthesizers)
         self._live: LiveText | None = None
         self._count = len(texts) if fragments is None else 1
         self.errors: dict[int, Error] = {}
@@ -126,7 +122,9 @@ class Utterance:
     def _split(self, index: int, text: str) -> list[Piece]:
         try:
             script = Script(self._request.cast) if self._request.cast else None
-            return split(text, self._size, self._language, self._diction, script)
+            pieces = split(text, self._size, self._language, self._diction, script)
+            self._narrator.check_language(text)
+            return pieces
         except Error as error:
             self._fail(index, error)
             return []
@@ -143,7 +141,8 @@ class Utterance:
         reader = self.prepare(self._request, self._fragments is not None)
         others = {
             speaker: role.synthesizer.prepare(role.request, is_live=False)
-            for speaker, role in self._others.items()
+            for speaker, role in self._roles.items()
+            if speaker != NARRATOR
         }
         return ensemble({NARRATOR: reader} | others) if others else reader
 
@@ -158,7 +157,7 @@ class Utterance:
         request, wave = self._request, reader.wave_size
         live = None
         if self._fragments is not None:
-            size = self._synthesizer.piece_size if reader.follows_live_text else None
+            size = self._size if reader.follows_live_text else None
             self._live = LiveText(self._fragments, size, self._language, self._diction, notify)
             live, wave = self._live, 1
         elif is_streamed:
@@ -181,7 +180,7 @@ class Utterance:
                     continue
                 line, result = event
                 if live and not line.piece.index:  # The voice was chosen before any text came.
-                    check_language(self._synthesizer, request, line.piece.text)
+                    self._narrator.check_language(line.piece.text)
                 if isinstance(result, Audio):
                     for chunk in joiners[line.text].add(line.piece, result):
                         yield line.text, chunk

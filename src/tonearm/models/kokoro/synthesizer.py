@@ -43,11 +43,11 @@ class Synthesizer(PhonemicSynthesizer):
     def voices(self) -> list[str]:
         return voices.available(self._checkpoint)
 
-    def check(self, request: SpeechRequest) -> None:
+    def check(self, request: SpeechRequest) -> str:
         super().check(request)
         if request.temperature:
             request.refuse(self._checkpoint.name, "temperature")
-        self._name(request)
+        return voices.language_of(self._name(request))
 
     def _name(self, request: SpeechRequest) -> str:
         names, language = self.voices, request.language

@@ -101,11 +101,12 @@ class Synthesizer:
             self._engine = None
         release_memory(self.device)
 
-    def check(self, request: SpeechRequest) -> None:
+    def check(self, request: SpeechRequest) -> str:
         if isinstance(request.voice, Voice):
             raise Error(f"{NAME} cannot clone a voice; choose qwen3-tts.")
         request.refuse(NAME, "style", "feed", *(f"predictor_{name}" for name in SAMPLING))
-        _voice(request)
+        voice = _voice(request)
+        return VOICES[voice] if request.voice else request.language
 
     def prepare(self, request: SpeechRequest, is_live: bool) -> Reader:
         self.load()

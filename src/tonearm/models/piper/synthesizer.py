@@ -33,7 +33,7 @@ class Synthesizer(PhonemicSynthesizer):
         self.voices = list(self.config.speaker_id_map) or [checkpoint.name]
         self._phonemiser = phonemiser(self.config)
 
-    def check(self, request: SpeechRequest) -> None:
+    def check(self, request: SpeechRequest) -> str:
         super().check(request)
         if request.language not in ("auto", self.language):
             raise unknown("language", request.language, ["auto", self.language])
@@ -41,6 +41,7 @@ class Synthesizer(PhonemicSynthesizer):
             name = self._checkpoint.name
             raise Error(f"{name} takes a temperature of at most {MAX_TEMPERATURE}.")
         self._speaker_id(request)
+        return self.language
 
     def _open(self, graph: Path) -> Session:
         return open_session(graph)

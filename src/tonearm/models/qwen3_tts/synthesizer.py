@@ -89,7 +89,7 @@ class Synthesizer:
         log.info("Using %s on %s.", self._checkpoint.name, self.device)
         return Engine(config, networks, tokenizer, ops, self._max_batch, not folder, cache)
 
-    def check(self, request: SpeechRequest) -> None:
+    def check(self, request: SpeechRequest) -> str:
         config, voice = self.config, request.voice
         languages = [code for code, name in NAMES.items() if name in config.languages]
         if request.language not in ("auto", *languages):
@@ -106,6 +106,7 @@ class Synthesizer:
                 raise Error(f"{config.title} needs a style that describes the voice.")
         elif voice is not None and voice.lower() not in config.speakers:
             raise unknown("voice", voice, config.speakers)
+        return request.language
 
     def prepare(self, request: SpeechRequest, is_live: bool) -> Reader:
         engine = self.load()

@@ -26,8 +26,9 @@ from support.tools import relative_error, run_cli, shared
 import tonearm
 from tonearm import Error
 from tonearm.cli import cli
-from tonearm.models.catalog import ACE_PLANNERS, resolve, resolve_planner
+from tonearm.models.catalog import resolve, resolve_planner
 from tonearm.models.lfm3_audio.config import PUBLISHED, read_config
+from tonearm.models.published import ACE_PLANNERS
 from tonearm.tasks import checkpoints
 from tonearm.tasks.conversion import convert
 from tonearm.text.tokenizer import MarkedTokenizer

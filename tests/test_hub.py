@@ -10,8 +10,9 @@ import pytest
 from huggingface_hub import constants, file_download
 
 import tonearm
-from tonearm.models.catalog import CATALOG, KOKORO, resolve
+from tonearm.models.catalog import CATALOG, resolve
 from tonearm.models.kokoro import voices
+from tonearm.models.published import KOKORO
 from tonearm.tasks import checkpoints, choice
 from tonearm.weights import hub
 

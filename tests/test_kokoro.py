@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 
 import tonearm
-from tonearm.models.catalog import KOKORO, LoadOptions
+from tonearm.models.catalog import LoadOptions
 from tonearm.models.kokoro import voices
 from tonearm.models.kokoro.spelling import respell
 from tonearm.models.kokoro.synthesizer import Synthesizer
+from tonearm.models.published import KOKORO
 from tonearm.models.speech import SpeechRequest
 from tonearm.tasks import choice
 

@@ -1,5 +1,6 @@
 """Parts that take turns on a device, with stand-ins that have only a size."""
 
+import random
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -33,11 +34,14 @@ def part(name, open=lambda: RandomTensors(torch.float32), built=None):
 
 
 def test_threads_share_a_part(home, monkeypatch):
-    # Each look-up gives way to another thread, as any may.
-    monkeypatch.setattr(Part, "__hash__", lambda self: time.sleep(0) or id(self))
+    def slow_hash(self):  # Any look-up may give way to another thread.
+        time.sleep(random.random() ** 8 / 1000)
+        return id(self)
+
+    monkeypatch.setattr(Part, "__hash__", slow_hash)
     shared = part("shared")
     with ThreadPoolExecutor(8) as threads:
-        assert sum(threads.map(lambda _: home.use(shared, len), range(2000))) == 8000
+        assert sum(threads.map(lambda _: home.use(shared, len), range(500))) == 2000
 
 
 def test_a_download_holds_up_no_other_part(home):

@@ -49,7 +49,7 @@ def oracle_for(folder):
 
 
 def features_of(model, samples, frames=3000):
-    encoder = model._model.engines[1500].stages.encoder
+    encoder = model._model.load()[1500].stages.encoder
     return encoder.features(torch.tensor(samples, device=encoder.hann.device), frames).T[None].cpu()
 
 
@@ -185,7 +185,7 @@ def test_stopping_frees_every_slot(model):
         if engine.texts.in_use:
             raise KeyboardInterrupt
 
-    engine, long = model._model.engines[1500], np.tile(SOUND, 100)
+    engine, long = model._model.load()[1500], np.tile(SOUND, 100)
     with pytest.raises(KeyboardInterrupt):
         model.transcribe(long, vad=False, beam_size=2, progress=stop)
     eventually(lambda: not engine.texts.in_use and not engine.windows.in_use)

@@ -31,16 +31,8 @@ from tonearm.weights import hub
 from tonearm.weights.configs import read_json
 from tonearm.weights.gguf.file import is_gguf
 
-__all__ = [
-    "ACE_PLANNERS",
-    "CATALOG",
-    "DEFAULT_PIPER",
-    "KOKORO",
-    "PIPER_NAME",
-    "QWEN_FAMILIES",
-    "WAV2VEC2",
-]
-__all__ += ["Checkpoint", "LoadOptions", "resolve", "resolve_planner"]
+__all__ = ["CATALOG", "DEFAULT_PIPER", "PIPER_NAME", "QWEN_FAMILIES", "WAV2VEC2", "Checkpoint"]
+__all__ += ["LoadOptions", "resolve", "resolve_planner"]
 MAX_BATCH = 4096
 HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]*/[A-Za-z0-9][\w.-]*")
 # The families that a config's `model_type` can name, and their files.

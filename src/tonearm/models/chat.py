@@ -10,7 +10,6 @@ from tonearm.text.words import check_text
 
 MAX_CONTEXT = 32_768  # slots: a token, or 80 ms of audio
 MAX_CHARACTERS = 200_000  # in a turn or a system prompt; more than any context holds
-SETTINGS = (*SAMPLING, "repetition_penalty")
 _LIMITS: dict[str, Limits] = {
     **SAMPLING,
     "repetition_penalty": (float, 0.01, 100),
@@ -60,19 +59,12 @@ class ChatRequest:
                 values[name] = chat_text("system prompt", value)
             elif not isinstance(value, bool):
                 raise Error(f"The {name} must be True or False, not {value!r}.")
+        if values.get("text_top_k") or "text_top_p" in values:
+            values.setdefault("text_temperature", 1.0)  # Text is greedy, which would ignore them.
         request = cls(**values)
         if not request.speech:
-            refuse(request, "A conversation in text", "max_frames", *SETTINGS)
+            refuse(request, "A conversation in text", "max_frames", *SAMPLING, "repetition_penalty")
         return request
-
-    def audio_sampling(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in SETTINGS}
-
-    def text_sampling(self) -> dict[str, Any]:
-        values = {name: getattr(self, f"text_{name}") for name in SETTINGS}
-        if values["temperature"] is None and (values["top_k"] or values["top_p"] is not None):
-            values["temperature"] = 1.0  # Text is greedy by default, which would ignore them.
-        return values
 
 
 def chat_text(name: str, value: Any) -> str:

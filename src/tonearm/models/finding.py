@@ -1,9 +1,11 @@
-"""One comparison that `tonearm models check` makes."""
+"""What `tonearm models check` and `inspect` find."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+WHOLE = {"tensors": "all present, with the right shapes and none left over"}
 
 
 @dataclass(frozen=True)

@@ -78,11 +78,10 @@ class PhonemicSynthesizer(ABC):
     def warm_up(self) -> None:
         self.load()
 
-    def check(self, request: SpeechRequest) -> str:
+    def _refuse_unsupported(self, request: SpeechRequest) -> None:
         if isinstance(request.voice, Voice):
             raise Error(f"{self._checkpoint.name} cannot clone a voice; choose qwen3-tts.")
         request.refuse(self._checkpoint.name, *UNSUPPORTED)
-        return self.language
 
     def prepare(self, request: SpeechRequest, is_live: bool) -> Reader:
         say = self._sayer(request)

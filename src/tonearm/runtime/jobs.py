@@ -28,7 +28,7 @@ class Jobs:
     def check_open(self) -> None:
         check_usable(self._is_closed, self._process)
 
-    def submit(self, jobs: Sequence[tuple[Job[Any], Steps]]) -> None:
+    def submit(self, jobs: Sequence[tuple[Job[Any], Work[Any]]]) -> None:
         with self._lock:
             self.check_open()
             self._jobs.update(job for job, _ in jobs)
@@ -60,12 +60,7 @@ class Jobs:
 
     def make_room(self) -> None:
         """Before loading weights: have every idle pool on the device give back what it grew."""
-
-        def shrink() -> Steps:
-            shrink_idle_pools(self._device)
-            yield from ()
-
-        self.run([shrink()])
+        scheduler_for(self._device).drain(partial(shrink_idle_pools, self._device))
 
     def settle(self) -> None:
         """Return once the scheduler holds nothing of the jobs that have ended."""

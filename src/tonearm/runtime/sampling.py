@@ -17,8 +17,9 @@ class Sampling:
     repetition_penalty: float = 1
     window: int = NEVER  # Steps for which a token stays under the penalty.
 
-    def changed(self, values: dict[str, Any]) -> "Sampling":
-        """With those of a user's settings that are not None."""
+    def changed(self, settings: dict[str, Any], prefix: str = "") -> "Sampling":
+        """With those of the settings that name its fields, after the prefix, and are not None."""
+        values = {name: settings.get(prefix + name) for name in vars(self)}
         return replace(self, **{name: value for name, value in values.items() if value is not None})
 
     def row(self, seed: int) -> Ints:

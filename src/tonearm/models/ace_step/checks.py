@@ -23,7 +23,7 @@ from tonearm.models.ace_step.rendering import Slices
 from tonearm.models.ace_step.studio import Studio
 from tonearm.models.ace_step.vae import Vae
 from tonearm.models.catalog import Checkpoint, LoadOptions
-from tonearm.models.finding import Finding
+from tonearm.models.finding import WHOLE, Finding
 from tonearm.models.plan import MAX_BPM, MIN_BPM, Plan
 from tonearm.runtime.device import choose_device
 from tonearm.runtime.residency import Part, count_values
@@ -63,7 +63,7 @@ def inspect(checkpoint: Checkpoint) -> dict[str, str]:
         facts = {"model": "ACE-Step 1.5 planner"}
         parts = [Part("planner", lambda: open_tensors(path), lambda w: LanguageModel(w, config, 1))]
     facts |= {part.name: f"{count_values(part):,} parameters" for part in parts}
-    return facts | {"tensors": "all present, with the right shapes and none left over"}
+    return facts | WHOLE
 
 
 def check(checkpoint: Checkpoint, options: LoadOptions) -> Iterator[Finding]:

@@ -95,8 +95,8 @@ class Studio:
         writer.lyrics(fullest)
         if is_planned:
             Planning(self.parts.rules, request).check(plan)
-        planner, *others = self.parts.all
-        self._prepare(*[planner] * is_planned, *others * is_heard)
+        needed = self.parts.all[1:] if is_heard else ()
+        self._prepare(*self.parts.all[:is_planned], *needed)
 
     def plan(self, plan: Plan, requests: Sequence[SongRequest], progress: Progress) -> list[Plan]:
         """The takes run in one batch."""

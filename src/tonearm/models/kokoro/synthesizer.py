@@ -44,7 +44,7 @@ class Synthesizer(PhonemicSynthesizer):
         return voices.available(self._checkpoint)
 
     def check(self, request: SpeechRequest) -> str:
-        super().check(request)
+        self._refuse_unsupported(request)
         if request.temperature:
             request.refuse(self._checkpoint.name, "temperature")
         return voices.language_of(self._name(request))

@@ -10,7 +10,7 @@ from dataclasses import astuple
 import torch
 
 from tonearm.models.catalog import Checkpoint, LoadOptions
-from tonearm.models.finding import Finding
+from tonearm.models.finding import WHOLE, Finding
 from tonearm.models.lfm3_audio.config import read_config
 from tonearm.models.lfm3_audio.context import Context
 from tonearm.models.lfm3_audio.engine import Reply
@@ -42,7 +42,7 @@ def inspect(checkpoint: Checkpoint) -> dict[str, str]:
         "backbone": f"{config.backbone.layers} layers of width {config.backbone.width}",
         "voices": ", ".join(VOICES),
         "licence": checkpoint.notice,
-        "tensors": "all present, with the right shapes and none left over",
+        **WHOLE,
     }
 
 

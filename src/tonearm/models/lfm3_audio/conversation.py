@@ -19,7 +19,7 @@ from tonearm.models.lfm3_audio.features import Clip
 from tonearm.models.lfm3_audio.prompts import INTERLEAVE, Prompts
 from tonearm.models.lfm3_audio.synthesizer import Synthesizer
 from tonearm.runtime.handle import Job
-from tonearm.runtime.waits import Ints, Steps
+from tonearm.runtime.waits import Ints
 
 MAX_TOKENS, MAX_FRAMES = 512, 2048  # In a reply. A token takes about 3.4 frames to say.
 USUAL_TOKENS, USUAL_FRAMES = 86, 290  # For random weights, which never end: a real reply's sizes.
@@ -176,10 +176,9 @@ class Conversation:
     def _start(self, job: Replying, turns: list[Turn], turn: Turn) -> Reply:
         self._check_open()
         engine, request, marks = self._model.load(), self._request, self._writer.markers
-        text, audio = engine.config.text_sampling, engine.config.audio_sampling
         reply = Reply(
-            text.changed(request.text_sampling()),
-            audio.changed(request.audio_sampling()),
+            engine.config.text_sampling.changed(vars(request), "text_"),
+            engine.config.audio_sampling.changed(vars(request)),
             (self._seed + (self._count << 32)) % 2**64,
             self._max_tokens,
             self._max_frames,
@@ -190,11 +189,7 @@ class Conversation:
         history = self._writer.slots(self._opening, *(other.slots(self._writer) for other in turns))
         clips = {number: clip for other in (*turns, turn) for number, clip in other.clips.items()}
         work = engine.run(self.context, history, turn.prompt, clips, reply)
-
-        def steps() -> Steps:
-            yield from work
-
-        self._model.jobs.submit([(job, steps())])
+        self._model.jobs.submit([(job, work)])
         self._count += 1
         return reply
 

@@ -1,7 +1,5 @@
 """LFM3-Audio on a device: loading it, speaking with it, and starting its replies."""
 
-import logging
-import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -13,6 +11,7 @@ from tonearm import kernels
 from tonearm.audio.clip import Audio
 from tonearm.errors import Error, ModelError, unknown
 from tonearm.models.catalog import CATALOG, Checkpoint, LoadOptions
+from tonearm.models.hosted import Hosted
 from tonearm.models.lfm3_audio.codec import MAX_ENCODED_FRAMES
 from tonearm.models.lfm3_audio.config import (
     CONFIG_FILES,
@@ -27,48 +26,29 @@ from tonearm.models.lfm3_audio.networks import WEIGHT_FILES, Networks
 from tonearm.models.lfm3_audio.prompts import ACCENTS, LANGUAGES, VOICES, Markers, Prompts
 from tonearm.models.speech import SAMPLING, Reader, SpeechRequest, Take
 from tonearm.models.voice import Voice
-from tonearm.runtime.device import choose_device, finish_uploads, memory_errors, release_memory
+from tonearm.runtime.device import memory_errors
 from tonearm.runtime.handle import Job
-from tonearm.runtime.jobs import Jobs
-from tonearm.runtime.precision import choose_precision
 from tonearm.runtime.waits import Ints, Steps
 from tonearm.text.tokenizer import MarkedTokenizer, StandInTokenizer
 from tonearm.weights.stored import open_sources
 
-log = logging.getLogger(__name__)
 NAME = "LFM3-Audio"
 
 
-class Synthesizer:
+class Synthesizer(Hosted[Engine]):
     piece_size = 150  # So that pieces come to about 200 characters, which it says best.
     language, speaks_markers = "auto", True
     voices = tuple(VOICES)
 
     def __init__(self, checkpoint: Checkpoint, options: LoadOptions) -> None:
-        self._checkpoint, self._is_random = checkpoint, options.random_weights
-        self.device = choose_device(options.device)
-        self.precision = choose_precision(
-            self.device, options.weights, options.kv_cache, checkpoint.weights
-        )
+        super().__init__(checkpoint, options)
         self.max_batch = options.max_batch or (256 if self.device.type == "cuda" else 8)
         self.config = (
             PUBLISHED if checkpoint in CATALOG else read_config(checkpoint.open(CONFIG_FILES))
         )
-        self.jobs, self._lock = Jobs(self.device), threading.Lock()
-        self._engine: Engine | None = None
 
-    def load(self) -> Engine:
-        with self._lock:
-            self.jobs.check_open()
-            if self._engine is None:
-                self.jobs.make_room()
-                with memory_errors(self.device):
-                    self._engine = self._build_engine()
-                finish_uploads(self.device)
-            return self._engine
-
-    def _build_engine(self) -> Engine:
-        folder = None if self._is_random else self._checkpoint.open()
+    def _build(self) -> Engine:
+        folder = None if self.is_random else self._checkpoint.open()
         config = self.config = read_config(folder) if folder else self.config
         sources, (dtype, bits, cache) = open_sources(folder, WEIGHT_FILES), self.precision
         networks = Networks(config, sources, self.device, dtype, bits)
@@ -78,8 +58,7 @@ class Synthesizer:
         else:
             writer = Prompts(config, StandInTokenizer(Markers.start - 1), Markers())
         ops = kernels.best_for(self.device, dtype)
-        log.info("Using %s on %s.", self._checkpoint.name, self.device)
-        return Engine(config, networks, writer, ops, self.max_batch, self._is_random, cache)
+        return Engine(config, networks, writer, ops, self.max_batch, self.is_random, cache)
 
     def sweep(self) -> None:
         """Free the places of the conversations that have ended, without waiting."""
@@ -94,12 +73,6 @@ class Synthesizer:
 
     def warm_up(self) -> None:
         self.jobs.run([self.load().rehearse()])
-
-    def close(self) -> None:
-        with self._lock:
-            self.jobs.close()
-            self._engine = None
-        release_memory(self.device)
 
     def check(self, request: SpeechRequest) -> str:
         if isinstance(request.voice, Voice):
@@ -147,8 +120,7 @@ def _speak(engine: Engine, request: SpeechRequest, take: Take) -> Steps:
             take.emit(audio, audio.duration)
 
     writer, config, text = engine.prompts, engine.config, take.piece.text
-    values = {name: getattr(request, name) for name in (*SAMPLING, "repetition_penalty")}
-    sampling = config.audio_sampling.changed(values)
+    sampling = config.audio_sampling.changed(vars(request))
     frames = take.frame_limit(len(writer.tokenizer.encode(text)), engine.is_random)
     reply = Reply(config.text_sampling, sampling, take.seed, 0, frames, emit, take.is_streamed)
     reply.ends_with_audio = True

@@ -34,7 +34,7 @@ class Synthesizer(PhonemicSynthesizer):
         self._phonemiser = phonemiser(self.config)
 
     def check(self, request: SpeechRequest) -> str:
-        super().check(request)
+        self._refuse_unsupported(request)
         if request.language not in ("auto", self.language):
             raise unknown("language", request.language, ["auto", self.language])
         if (request.temperature or 0) > MAX_TEMPERATURE:

@@ -14,7 +14,7 @@ import torch
 
 from tonearm.audio.clip import Audio
 from tonearm.models.catalog import Checkpoint, LoadOptions
-from tonearm.models.finding import Finding
+from tonearm.models.finding import WHOLE, Finding
 from tonearm.models.qwen3_tts.config import read_config
 from tonearm.models.qwen3_tts.networks import WEIGHT_FILES, Networks
 from tonearm.models.qwen3_tts.synthesizer import Synthesizer
@@ -82,7 +82,7 @@ def inspect(checkpoint: Checkpoint) -> dict[str, str]:
         "languages": ", ".join(sorted(config.languages)),
         "voices": ", ".join(sorted(config.speakers)) or "no presets",
         "sample rate": f"{config.rate} Hz",
-        "tensors": "all present, with the right shapes and none left over",
+        **WHOLE,
     }
 
 

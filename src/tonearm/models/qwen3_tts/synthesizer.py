@@ -1,8 +1,7 @@
 """Qwen3-TTS behind the speech interface: what each checkpoint accepts, loading, and voices."""
 
-import logging
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from weakref import WeakKeyDictionary
@@ -14,20 +13,14 @@ from tonearm import kernels
 from tonearm.audio.clip import Samples
 from tonearm.errors import Error, unknown
 from tonearm.models.catalog import CATALOG, Checkpoint, LoadOptions
+from tonearm.models.hosted import Hosted
 from tonearm.models.qwen3_tts.config import CONFIG_FILES, KINDS, Config, published, read_config
 from tonearm.models.qwen3_tts.engine import Engine, Script
 from tonearm.models.qwen3_tts.networks import MAX_PROMPT, WEIGHT_FILES, Networks
 from tonearm.models.qwen3_tts.prompt import Casting, Prompt
-from tonearm.models.speech import SAMPLING, Reader, SpeechRequest, Take
+from tonearm.models.speech import Reader, SpeechRequest, Take
 from tonearm.models.voice import MAX_SECONDS, MIN_SECONDS, Voice
-from tonearm.runtime.device import (
-    choose_device,
-    finish_uploads,
-    memory_errors,
-    release_memory,
-)
-from tonearm.runtime.jobs import Jobs
-from tonearm.runtime.precision import choose_precision
+from tonearm.runtime.device import memory_errors
 from tonearm.runtime.sampling import Sampling
 from tonearm.runtime.waits import Ints
 from tonearm.text.languages import NAMES
@@ -35,23 +28,18 @@ from tonearm.text.pieces import MAX_SIZE
 from tonearm.text.tokenizer import QwenTokenizer, StandInTokenizer
 from tonearm.weights.stored import open_sources
 
-log = logging.getLogger(__name__)
 NATIVE_SPEAKERS = {"zh": "vivian", "ja": "ono_anna", "ko": "sohee"}
 DEFAULT_SPEAKER = "ryan"
 
 Heard = tuple[Casting, list[Tensor] | None]
 
 
-class Synthesizer:
+class Synthesizer(Hosted[Engine]):
     piece_size = 250  # About 17 seconds. The model's pace drifts in much longer takes.
     language, speaks_markers = "auto", False
 
     def __init__(self, checkpoint: Checkpoint, options: LoadOptions) -> None:
-        self._checkpoint, self._options = checkpoint, options
-        self.device = choose_device(options.device)
-        self.precision = choose_precision(
-            self.device, options.weights, options.kv_cache, checkpoint.weights
-        )
+        super().__init__(checkpoint, options)
         self._max_batch = options.max_batch or (768 if self.device.type == "cuda" else 8)
         if checkpoint in CATALOG:
             size, kind = checkpoint.name.split("-")[2:]
@@ -59,34 +47,21 @@ class Synthesizer:
             self.config = published(size.replace("b", "").replace(".", "b"), kinds[kind])
         else:
             self.config = read_config(checkpoint.open(CONFIG_FILES))
-        self._engine: Engine | None = None
         self._voices: WeakKeyDictionary[Voice, Heard] = WeakKeyDictionary()
         self._prompts: dict[tuple[int, int | None, bool], Prompt] = {}
-        self._jobs = Jobs(self.device)
-        self._load_lock, self._voice_lock = threading.Lock(), threading.Lock()
+        self._voice_lock = threading.Lock()
 
     @property
     def voices(self) -> list[str]:
         return list(self.config.speakers)
 
-    def load(self) -> Engine:
-        with self._load_lock:
-            self._jobs.check_open()
-            if self._engine is None:
-                self._jobs.make_room()
-                with memory_errors(self.device):
-                    self._engine = self._build_engine()
-                finish_uploads(self.device)
-            return self._engine
-
-    def _build_engine(self) -> Engine:
-        folder = None if self._options.random_weights else self._checkpoint.open()
+    def _build(self) -> Engine:
+        folder = None if self.is_random else self._checkpoint.open()
         config = self.config = read_config(folder) if folder else self.config
         sources, (dtype, bits, cache) = open_sources(folder, WEIGHT_FILES), self.precision
         networks = Networks(config, sources, self.device, dtype, bits)
         tokenizer = QwenTokenizer(folder) if folder else StandInTokenizer(config.text_vocabulary)
         ops = kernels.best_for(self.device, dtype)
-        log.info("Using %s on %s.", self._checkpoint.name, self.device)
         return Engine(config, networks, tokenizer, ops, self._max_batch, not folder, cache)
 
     def check(self, request: SpeechRequest) -> str:
@@ -117,23 +92,19 @@ class Synthesizer:
         if prompt.most_rows(MAX_SIZE) > MAX_PROMPT:
             raise Error("The style or the voice's reference leaves no room for text; shorten it.")
         script = Script(prompt, *_sampling(request, self.config), codec_state)
-        start = partial(self.start, script)
         wave = max(1, self._max_batch * 3 // 4)  # One request leaves slots for others.
-        return Reader(self.config.rate, wave, is_streamed, start)
+        return Reader(self.config.rate, wave, is_streamed, partial(self._start, script))
 
-    def start(self, script: Script, takes: Sequence[Take]) -> None:
+    def _start(self, script: Script, takes: Sequence[Take]) -> None:
         engine = self.load()
-        self._jobs.submit([(take, engine.speak(take, script)) for take in takes])
+        self.jobs.submit([(take, engine.speak(take, script)) for take in takes])
 
     def warm_up(self) -> None:
-        self._jobs.run([self.load().rehearse()])
+        self.jobs.run([self.load().rehearse()])
 
     def close(self) -> None:
-        with self._load_lock:
-            self._jobs.close()
-            self._engine = None
-            self._voices.clear()
-        release_memory(self.device)
+        self._voices.clear()
+        super().close()
 
     def _prompt(self, engine: Engine, casting: Casting, is_streamed: bool) -> Prompt:
         """Those of the built-in voices are few, so they are kept."""
@@ -183,7 +154,7 @@ class Synthesizer:
         return torch.tensor(samples, device=self.device)
 
     def decode(self, codes: Ints) -> tuple[Samples, list[Tensor]]:
-        return self._jobs.run([self.load().hear(codes)])[0]
+        return self.jobs.run([self.load().hear(codes)])[0]
 
 
 def _check_clone(voice: Voice, config: Config) -> None:
@@ -206,11 +177,8 @@ def _check_clone(voice: Voice, config: Config) -> None:
 
 
 def _sampling(request: SpeechRequest, config: Config) -> tuple[Sampling, Sampling]:
-    def override(sampling: Sampling, prefix: str, names: Iterable[str]) -> Sampling:
-        return sampling.changed({name: getattr(request, prefix + name) for name in names})
-
     predictor = config.predictor_sampling
     if request.temperature == 0:
         predictor = replace(predictor, temperature=0)
-    talker = override(config.talker_sampling, "", [*SAMPLING, "repetition_penalty"])
-    return talker, override(predictor, "predictor_", SAMPLING)
+    talker = config.talker_sampling.changed(vars(request))
+    return talker, predictor.changed(vars(request), "predictor_")

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from tonearm.models.catalog import Checkpoint, LoadOptions
-from tonearm.models.finding import Finding
+from tonearm.models.finding import WHOLE, Finding
 from tonearm.models.wav2vec2.listener import Listener
 from tonearm.models.wav2vec2.network import RATE, Network
 
@@ -21,7 +21,7 @@ def inspect(checkpoint: Checkpoint) -> dict[str, str]:
     return {
         "model": "wav2vec2",
         "encoder": f"{config.layers} layers of width {config.width}",
-        "tensors": "all present, with the right shapes and none left over",
+        **WHOLE,
     }
 
 

@@ -1,7 +1,5 @@
 """The loaded network on its device's scheduler, hearing a recording of any length in windows."""
 
-import logging
-import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -16,46 +14,27 @@ from tonearm.audio.clip import Samples
 from tonearm.audio.pauses import BLOCK, loudness
 from tonearm.errors import Error
 from tonearm.models.catalog import Checkpoint, LoadOptions
+from tonearm.models.hosted import Hosted
 from tonearm.models.options import refuse
 from tonearm.models.wav2vec2.network import HOP, REACH, Network
-from tonearm.runtime.device import (
-    choose_device,
-    finish_uploads,
-    memory_errors,
-    release_memory,
-)
-from tonearm.runtime.jobs import Jobs
-from tonearm.runtime.precision import choose_precision
 from tonearm.runtime.stage import Pause
 from tonearm.runtime.waits import Work
 
-log = logging.getLogger(__name__)
 STRIDE, MARGIN = 650, 50  # frames: a window's own 13 s, and a second to each side for context
 LEVELLING, MOST_GAIN = 25, 100  # blocks to each side, half a second; and 40 dB
 
 
-class Listener:
+class Listener(Hosted[Network]):
     def __init__(self, checkpoint: Checkpoint, options: LoadOptions) -> None:
         refuse(options, "wav2vec2", "kv_cache", "planner", "lora", "lora_strength")
         if options.random_weights:
             raise Error("wav2vec2 runs only on its own weights.")
-        self._checkpoint, self._device = checkpoint, choose_device(options.device)
-        self._dtype, self._bits, _ = choose_precision(self._device, options.weights, None)
-        self._jobs, self._lock = Jobs(self._device), threading.Lock()
-        self._network: Network | None = None
+        super().__init__(checkpoint, options)
 
-    def load(self) -> Network:
-        with self._lock:
-            self._jobs.check_open()
-            if self._network is None:
-                folder = self._checkpoint.fetch()
-                self._jobs.make_room()
-                with memory_errors(self._device):
-                    self._network = Network(folder, self._device, self._dtype, self._bits)
-                finish_uploads(self._device)
-                self._ops = kernels.best_for(self._device, self._dtype)
-                log.info("Using %s on %s.", self._checkpoint.name, self._device)
-            return self._network
+    def _build(self) -> Network:
+        dtype, bits, _ = self.precision
+        self._ops = kernels.best_for(self.device, dtype)
+        return Network(self._checkpoint.fetch(), self.device, dtype, bits)
 
     def hear(self, chunks: Iterable[Samples]) -> Iterator[NDArray[np.float32]]:
         """Log-probabilities as [frames, labels], a window at a time.
@@ -74,20 +53,14 @@ class Listener:
                     yield running.popleft().result()
             yield from (future.result() for future in running)
 
-    def close(self) -> None:
-        with self._lock:
-            self._jobs.close()
-            self._network = None
-        release_memory(self._device)
-
     def run(self, samples: Samples) -> NDArray[np.float32]:
         network = self.load()
 
         def work() -> Work[NDArray[np.float32]]:
-            uploaded = torch.tensor(samples, device=self._device)
-            return (yield from network(self._ops, uploaded, Pause(self._device))).cpu().numpy()
+            uploaded = torch.tensor(samples, device=self.device)
+            return (yield from network(self._ops, uploaded, Pause(self.device))).cpu().numpy()
 
-        return self._jobs.run([work()])[0]
+        return self.jobs.run([work()])[0]
 
 
 def _windows(chunks: Iterable[Samples]) -> Iterator[tuple[Samples, slice]]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 
 from tonearm.models.catalog import Checkpoint, LoadOptions
-from tonearm.models.finding import Finding
+from tonearm.models.finding import WHOLE, Finding
 from tonearm.models.whisper.config import read_config
 from tonearm.models.whisper.networks import Networks
 from tonearm.models.whisper.recognizer import WEIGHT_FILES
@@ -24,7 +24,7 @@ def inspect(checkpoint: Checkpoint) -> dict[str, str]:
         "decoder": f"{config.decoder.layers} layers",
         "languages": ", ".join(config.languages),
         "translates": "yes" if config.translates else "no",
-        "tensors": "all present, with the right shapes and none left over",
+        **WHOLE,
     }
 
 

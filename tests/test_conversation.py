@@ -286,15 +286,6 @@ def test_speech_ends_by_itself_or_is_an_error(assistant):
 
 def test_text_is_read_in_the_language_of_its_voice(assistant):
     assert assistant.preview("Me has dado 3.", voice="spanish_male")[0].text == "Me has dado 3."
-    assert assistant.preview("7.", voice="british_english_male")[0].text == "seven."
-
-
-def test_an_english_voice_refuses_only_the_foreign_texts_among_many(assistant):
-    french = "Le train de nuit part à dix heures, et il arrive dans la matinée."
-    options = dict(voice="british_english_male", max_frames=1, return_errors=True)
-    for english in ("Yes.", "This is what they said about the train, and that was that. " * 3):
-        good, bad = assistant.speak_many([english, french], **options)
-        assert len(good.codes) == 1 and "not seem to be in English" in str(bad)
 
 
 def test_speech_that_ends_far_too_soon_is_made_again(assistant):

@@ -111,6 +111,9 @@ def test_an_english_voice_refuses_another_language_unless_it_is_told_to_try(pipe
     for text in (french, iter([french]), "雨停了。"):
         with pytest.raises(tonearm.Error, match="not seem to be in English"):
             piper.speak(text)
+    for english in ("Yes.", "This is what they said about the train, and that was that. " * 2):
+        good, bad = piper.speak_many([english, french], return_errors=True)
+        assert good.duration and "not seem to be in English" in str(bad)
     assert piper.preview(french, language="en")
     assert piper.preview("José Núñez, Ludwig van Beethoven, Zoë de Vries")
 

@@ -78,8 +78,9 @@ class Synthesizer(Hosted[Engine]):
         if isinstance(request.voice, Voice):
             raise Error(f"{NAME} cannot clone a voice; choose qwen3-tts.")
         request.refuse(NAME, "style", "feed", *(f"predictor_{name}" for name in SAMPLING))
-        voice = _voice(request)
-        return VOICES[voice] if request.voice else request.language
+        language = VOICES[_voice(request)]
+        # An English voice is what text in no stated language gets, so it tells nothing.
+        return request.language if language == "en" else language
 
     def prepare(self, request: SpeechRequest, is_live: bool) -> Reader:
         self.load()

@@ -284,6 +284,10 @@ def test_speech_ends_by_itself_or_is_an_error(assistant):
         assistant.speak("Hi")
 
 
+def test_text_is_read_in_the_language_of_its_voice(assistant):
+    assert assistant.preview("Me has dado 3.", voice="spanish_male")[0].text == "Me has dado 3."
+
+
 def test_speech_that_ends_far_too_soon_is_made_again(assistant):
     text = "The key was under the blue flowerpot."
     Script(engine_of(assistant), ends=[5, 30, 7, 6, 5, 4])

@@ -78,7 +78,7 @@ class PhonemicSynthesizer(ABC):
     def warm_up(self) -> None:
         self.load()
 
-    def check(self, request: SpeechRequest) -> None:
+    def _refuse_unsupported(self, request: SpeechRequest) -> None:
         if isinstance(request.voice, Voice):
             raise Error(f"{self._checkpoint.name} cannot clone a voice; choose qwen3-tts.")
         request.refuse(self._checkpoint.name, *UNSUPPORTED)

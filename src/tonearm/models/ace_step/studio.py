@@ -96,7 +96,7 @@ class Studio:
         if is_planned:
             Planning(self.parts.rules, request).check(plan)
         needed = self.parts.all[1:] if is_heard else ()
-        self._prepare(*needed, *self.parts.all[:is_planned])
+        self._prepare(*self.parts.all[:is_planned], *needed)
 
     def plan(self, plan: Plan, requests: Sequence[SongRequest], progress: Progress) -> list[Plan]:
         """The takes run in one batch."""

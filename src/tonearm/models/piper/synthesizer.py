@@ -33,14 +33,15 @@ class Synthesizer(PhonemicSynthesizer):
         self.voices = list(self.config.speaker_id_map) or [checkpoint.name]
         self._phonemiser = phonemiser(self.config)
 
-    def check(self, request: SpeechRequest) -> None:
-        super().check(request)
+    def check(self, request: SpeechRequest) -> str:
+        self._refuse_unsupported(request)
         if request.language not in ("auto", self.language):
             raise unknown("language", request.language, ["auto", self.language])
         if (request.temperature or 0) > MAX_TEMPERATURE:
             name = self._checkpoint.name
             raise Error(f"{name} takes a temperature of at most {MAX_TEMPERATURE}.")
         self._speaker_id(request)
+        return self.language
 
     def _open(self, graph: Path) -> Session:
         return open_session(graph)

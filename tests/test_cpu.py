@@ -124,3 +124,14 @@ def test_threads_follow_a_container_s_quota(files, is_limited, tmp_path, monkeyp
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     assert cores.usable_cores.__wrapped__() == (1 if is_limited else unlimited)
+
+
+@pytest.mark.parametrize("name", cores.MEMORY_LIMITS)
+def test_a_model_that_cannot_fit_its_container_is_refused(ace, name, tmp_path, monkeypatch):
+    monkeypatch.setattr(cores, "CGROUP", tmp_path)
+    (tmp_path / "memory").mkdir()
+    (tmp_path / name).write_text("max\n")
+    tonearm.load(ace, device="cpu").close()
+    (tmp_path / name).write_text("1000\n")
+    with pytest.raises(tonearm.Error, match=r"needs .* GB but cpu has 0.0 GB"):
+        tonearm.load(ace, device="cpu")

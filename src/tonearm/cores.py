@@ -1,4 +1,4 @@
-"""How many threads are worth starting. joblib knows, but importing it slows Piper by a fifth."""
+"""The cores and memory that this process may use. Importing joblib would slow Piper by a fifth."""
 
 import math
 import os
@@ -8,6 +8,7 @@ from pathlib import Path
 
 CGROUP = Path("/sys/fs/cgroup")
 QUOTAS = ["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]  # cgroup v2, and v1
+MEMORY_LIMITS = "memory.max", "memory/memory.limit_in_bytes"
 
 
 @cache
@@ -23,3 +24,14 @@ def usable_cores() -> int:
             quota, period = map(int, " ".join((CGROUP / n).read_text() for n in names).split())
             limits.append(math.ceil(quota / period))
     return min(filter(None, limits), default=1)
+
+
+def usable_bytes() -> int:
+    """The machine's memory, or less if the process's container says so."""
+    import psutil
+
+    limits: list[int] = [psutil.virtual_memory().total]
+    for name in MEMORY_LIMITS:
+        with suppress(OSError, ValueError):
+            limits.append(int((CGROUP / name).read_text()))
+    return min(limits)

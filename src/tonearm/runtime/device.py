@@ -10,7 +10,7 @@ from functools import partial
 import psutil
 import torch
 
-from tonearm.cores import usable_cores
+from tonearm.cores import usable_bytes, usable_cores
 from tonearm.errors import Error, ModelError
 from tonearm.runtime.scheduler import Scheduler
 from tonearm.runtime.stretch import mapped
@@ -35,7 +35,9 @@ def choose_device(name: str | None) -> torch.device:
 
 def free_bytes(device: torch.device) -> float:
     if device.type != "cuda":  # The CPU, or an accelerator taken to share its memory.
-        return float(psutil.virtual_memory().available)
+        own = psutil.Process().memory_info()
+        unshared = own.rss - getattr(own, "shared", 0)  # Pages of files can be read again.
+        return float(min(psutil.virtual_memory().available, max(usable_bytes() - unshared, 0)))
     torch.cuda.empty_cache()
     return min(torch.cuda.mem_get_info(device)[0], _allowed_bytes(device) - reserved_bytes(device))
 

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Request, Response
 from prometheus_client import Counter
 
 import tonearm
+from tonearm.cores import usable_bytes
 from tonearm.models.plan import LANGUAGES as SUNG
 from tonearm.models.whisper.languages import NAMES as HEARD
 from tonearm.server.bodies import exchange_of
@@ -43,12 +44,12 @@ async def get_catalog(request: Request) -> Response:
 @router.get("/v1/status")
 async def get_status(request: Request) -> Response:
     """Of the process that answers. Two readings of its running totals give a speed."""
-    service, memory = exchange_of(request).service, psutil.virtual_memory()
+    service = exchange_of(request).service
     return json_reply(
         {
             "version": tonearm.__version__,
             "time": time.time(),
-            "memory": {"used": psutil.Process().memory_info().rss, "total": memory.total},
+            "memory": {"used": psutil.Process().memory_info().rss, "total": usable_bytes()},
             "gpu": _gpu(service.settings.device) if service.directory.has_gpu else None,
             "jobs": service.active["jobs"],
             "spoken_seconds": _total(service.metrics.spoken),

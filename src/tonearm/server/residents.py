@@ -10,8 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
-import psutil
-
+from tonearm.cores import usable_bytes
 from tonearm.errors import Error
 from tonearm.models.catalog import QWEN_FAMILIES, LoadOptions
 from tonearm.server.directory import Directory, Model
@@ -192,7 +191,7 @@ def _check_options(settings: Settings) -> None:
 
 
 def _budget(settings: Settings, has_gpu: bool) -> float:
-    total: float = psutil.virtual_memory().total
+    total: float = usable_bytes()
     if has_gpu:
         import torch
 

@@ -4,9 +4,11 @@ import re
 import shutil
 import subprocess
 import tarfile
+from dataclasses import replace
 
 import numpy as np
 import pytest
+from support.serving import served
 
 import tonearm
 from tonearm.models.catalog import LoadOptions
@@ -64,6 +66,22 @@ def test_text_is_read_in_the_language_of_its_voice(kokoro):
     assert kokoro.preview(SPANISH, voice="ef_dora")[0].text == SPANISH
     assert kokoro.preview("7.")[0].text == "seven."
     assert kokoro.preview("Ana: Tengo 3.", cast={"Ana": "ef_dora"})[0].text == "Tengo 3."
+    script, cast = "Ana: Me has dado 3.\nBo: 3.", {"Ana": "ef_dora", "Bo": "bm_george"}
+    assert [piece.text for piece in kokoro.preview(script, cast=cast)] == [
+        "Me has dado 3.",
+        "three.",
+    ]
+
+
+def test_a_book_is_read_in_the_language_of_its_voice(kokoro, tmp_path):
+    book = replace(tonearm.read_book(SPANISH.encode()), language=None)
+    narration = tonearm.Narration(book, tmp_path / "a.wav", kokoro, voice="ef_dora")
+    assert narration.report().pieces[-1].text == SPANISH
+
+
+def test_a_stock_voice_gives_way_to_the_language(folder):
+    with served(models=[f"own={folder}"]) as server:
+        assert server.speech(input="Bonjour.", voice="alloy", language="fr").status_code == 200
 
 
 def test_phonemes_are_spelt_as_in_training():

@@ -128,9 +128,10 @@ async def cast(service: Service, delivery: Delivery, sample: str) -> tuple[Model
         """The model's voice that is most like a stock one, if it has any."""
         if not (stock := _stock(voice)):
             return voice
-        wishes = [stock, *STOCK_VOICES[stock]]
+        qwen, kokoro = STOCK_VOICES[stock]
+        wishes = [stock, qwen]
         if request.language in ("auto", "en"):
-            wishes.append(f"american_english_{'male' if _is_man(stock) else 'female'}")
+            wishes += [kokoro, f"american_english_{'male' if _is_man(stock) else 'female'}"]
         voices = (await service.models.blank(model)).voices
         return next((wish for wish in wishes if wish in voices), None)
 

@@ -47,19 +47,11 @@ class Role:
             )
 
 
-def language_of(synthesizer: Synthesizer, request: SpeechRequest) -> str:
-    return synthesizer.language if request.language == "auto" else request.language
-
-
-def shared_language(roles: Mapping[str, Role]) -> str:
-    """The narrator's, unless another speaker has another."""
-    languages = {role.language for role in roles.values()} - {"auto"}
-    return roles[NARRATOR].language if len(languages) < 2 else "auto"
-
-
-def diction_of(request: SpeechRequest, synthesizers: Sequence[Synthesizer]) -> Diction:
-    keeps_markers = all(synthesizer.speaks_markers for synthesizer in synthesizers)
-    return Diction(request.normalize, request.pronunciations, keeps_markers)
+def diction_of(roles: Mapping[str, Role]) -> Diction:
+    request = roles[NARRATOR].request
+    keeps_markers = all(role.synthesizer.speaks_markers for role in roles.values())
+    languages = {name: role.language for name, role in roles.items() if role.language != "auto"}
+    return Diction(request.normalize, request.pronunciations, keeps_markers, languages)
 
 
 def ensemble(readers: Mapping[str, Reader]) -> Reader:

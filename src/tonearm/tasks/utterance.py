@@ -13,7 +13,7 @@ from tonearm.errors import Error
 from tonearm.models.speech import Reader
 from tonearm.tasks.joining import Joiner
 from tonearm.tasks.live_text import LiveText
-from tonearm.tasks.roles import Role, diction_of, ensemble, shared_language
+from tonearm.tasks.roles import Role, diction_of, ensemble
 from tonearm.tasks.takes import Line, Performance
 from tonearm.text.pieces import Piece, split
 from tonearm.text.script import NARRATOR, Script
@@ -66,10 +66,8 @@ class Utterance:
         self._fragments, self._keeps_going = fragments, keeps_going
         self.prepare = self._narrator.synthesizer.prepare
         self.may_block = True  # Whether `prepare` may take too long for an event loop.
-        synthesizers = [role.synthesizer for role in roles.values()]
-        self._size = min(model.piece_size for model in synthesizers)
-        self._language = shared_language(roles)
-        self._diction = diction_of(self._request, synthesizers)
+        self._size = min(role.synthesizer.piece_size for role in roles.values())
+        self._language, self._diction = self._narrator.language, diction_of(roles)
         self._live: LiveText | None = None
         self._count = len(texts) if fragments is None else 1
         self.errors: dict[int, Error] = {}

@@ -1,6 +1,7 @@
 """Cutting text into pieces that a model can say in one go, at sentence ends where there are any."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -48,6 +49,7 @@ class Splitter:
     def __init__(self, size: int, language: str, diction: Diction = USUAL) -> None:
         self.pieces: list[Piece] = []
         self._size, self._language = size, language
+        self._languages = defaultdict(lambda: language, diction.languages)
         self._words, self._sayer = WordReader(diction.keeps_markers), Sayer(language, diction)
         self._piece = Piece(0, 0, "")
         self._bytes = self._characters = 0
@@ -82,6 +84,9 @@ class Splitter:
         """Start a new piece, after this pause unless the text has asked for another."""
         self.rest()
         self._piece.speaker = speaker
+        if self._languages[speaker] != self._language:
+            self._language = self._languages[speaker]
+            self._sayer.use(self._language)
         if self.pieces and not self._piece.is_pause_given:
             self._piece.pause = pause
 

@@ -5,8 +5,8 @@ the same however the text is cut into fragments. Every other word passes at once
 """
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 
 from tonearm.errors import Error
 from tonearm.text import english
@@ -30,6 +30,7 @@ class Diction:
     normalize: bool = True
     pronunciations: Pronunciations | None = None
     keeps_markers: bool = False  # Whether what looks like a control token is said or refused.
+    languages: Mapping[str, str] = field(default_factory=dict)  # of speakers who have their own
 
 
 USUAL = Diction()
@@ -45,15 +46,18 @@ class Said:
 
 class Sayer:
     def __init__(self, language: str, diction: Diction) -> None:
-        self._list = diction.pronunciations
-        self._may_be_english = diction.normalize and language in ("en", "auto")
-        self._is_guessing = self._may_be_english and language == "auto"
-        self._evidence = 0 if self._is_guessing else SURE
+        self._list, self._normalizes = diction.pronunciations, diction.normalize
+        self.use(language)
         self._lookahead = max(english.LOOKAHEAD, self._list.lookahead if self._list else 0)
         self._previous = ""  # The word before those held.
         self.held: list[tuple[Gap, str]] = []
         self._plain_words = 0  # at the end of those held
         self._paused = 0.0
+
+    def use(self, language: str) -> None:
+        self._may_be_english = self._normalizes and language in ("en", "auto")
+        self._is_guessing = self._may_be_english and language == "auto"
+        self._evidence = 0 if self._is_guessing else SURE
 
     def add(self, gap: Gap, word: str) -> Iterator[Said]:
         if gap == Gap.PARAGRAPH:

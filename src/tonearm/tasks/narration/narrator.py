@@ -26,7 +26,7 @@ from tonearm.tasks.narration.report import ChapterReport, PieceReport, Report
 from tonearm.tasks.narration.store import VERSION, Record, Store
 from tonearm.tasks.narration.subtitles import Subtitles
 from tonearm.tasks.narration.timeline import Timeline
-from tonearm.tasks.roles import Role, ensemble, language_of
+from tonearm.tasks.roles import Role, ensemble
 from tonearm.tasks.speech import Speaker
 from tonearm.tasks.takes import ATTEMPTS
 from tonearm.text.books import read_book
@@ -186,7 +186,8 @@ class Narration:
         recogniser, narrator = self._check, self._narrator
         if not hasattr(recogniser, "transcribe_each"):
             recogniser = stack.enter_context(load(recogniser, device=narrator.options.device))
-        return Checker(recogniser, language_of(narrator.synthesizer, narrator.request))
+        is_mixed = {role.language for role in self._roles.values()} - {"auto", narrator.language}
+        return Checker(recogniser, "auto" if is_mixed else narrator.language)
 
     def _reader(self, works: dict[str, Work], checker: Checker | None) -> Reader:
         readers = {}

@@ -12,7 +12,7 @@ from tonearm.errors import Error
 from tonearm.models.kokoro import voices as kokoro
 from tonearm.models.voice import Voice
 from tonearm.tasks.designed_voice import SAMPLE_SIZE
-from tonearm.tasks.roles import Role, diction_of, language_of
+from tonearm.tasks.roles import Role, diction_of
 from tonearm.text.books.outline import CHAPTER, PART, Book, Chapter
 from tonearm.text.numbers import ROMAN, roman_value
 from tonearm.text.pieces import SENTENCE_PAUSE, Piece, Splitter, split
@@ -72,7 +72,8 @@ def identity(role: Role) -> str:
         for option in fields(request)
         if option.compare and (value := getattr(request, option.name)) is not None
     }
-    settings |= {"speed": None, "language": language_of(role.synthesizer, request)}
+    language = role.synthesizer.language if request.language == "auto" else request.language
+    settings |= {"speed": None, "language": language}
     return digest(
         checkpoint.name, model, role.options.weights, role.options.random_weights, settings
     )
@@ -98,10 +99,9 @@ def _contents(voice: Voice) -> list[object]:
 
 
 def _pieces(chapter: Chapter, roles: Mapping[str, Role]) -> list[Piece]:
-    narrator, synthesizers = roles[NARRATOR], [role.synthesizer for role in roles.values()]
-    request, size = narrator.request, min(model.piece_size for model in synthesizers)
-    language = language_of(narrator.synthesizer, request)
-    splitter, script = Splitter(size, language, diction_of(request, synthesizers)), Script(roles)
+    request, language = roles[NARRATOR].request, roles[NARRATOR].language
+    size = min(role.synthesizer.piece_size for role in roles.values())
+    splitter, script = Splitter(size, language, diction_of(roles)), Script(roles)
     pause = 0.0
     for block in chapter.blocks:
         turns = script.turns(block.text) if request.cast else [(NARRATOR, block.text)]

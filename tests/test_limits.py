@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 from support.books import epub_members, zipped
+from support.serving import as_file
 from support.tools import engine_of, shared, voiced
 
 import tonearm
@@ -76,10 +77,25 @@ def test_a_song_has_at_most_32_takes_and_ten_minutes_of_source(music):
             music.compose("pop", **{role: hum(601)})
 
 
+def test_takes_at_a_high_rate_may_hold_no_more_than_those_at_48_khz(music):
+    source = Audio(voiced(1, 192_000), 192_000)
+    music.check("pop", extend=source, after=149, takes=32)
+    with pytest.raises(Error, match="each of 32 takes is limited to 150 seconds"):
+        music.check("pop", extend=source, after=150, takes=32)
+
+
+def test_a_repaint_holds_its_source_its_result_and_little_else(music):
+    source = Audio(np.stack([voiced(10, 192_000)] * 2, 1), 192_000)
+    file, options = as_file(source), dict(span=(2, 3), steps=1)
+    music.compose("pop", repaint=file, **options)  # Loading takes memory too.
+    with holding_under(2.5 * source.samples.nbytes / 1e6):
+        music.compose("pop", repaint=file, **options)
+
+
 @pytest.mark.slow
 def test_the_longest_source_is_repainted_in_a_few_copies_of_it(music):
     source = hum(600)
-    with holding_under(1000):
+    with holding_under(600):
         song = music.compose("pop", repaint=source, span=(590, 600), steps=1)
     changed = np.flatnonzero(song.samples[:, 0] != source.samples) / RATE
     assert [changed[0], changed[-1]] == pytest.approx([590, 600], abs=0.06)

@@ -37,14 +37,14 @@ Encoded = PathLike | bytes | BinaryIO
 
 def read_audio(source: Encoded, max_seconds: float, is_stereo: bool = False) -> Audio:
     """The first audio stream, mixed to mono or stereo, at its own rate."""
-    chunks, count = [], 0
+    data, count = bytearray(), 0  # It grows in place, where joining chunks would hold all twice.
     for chunk in read_chunks(source, max_seconds, is_stereo):
         if (count := count + len(chunk.samples)) > max_seconds * WHOLE_RATE:
             raise LimitError(f"{name_of(source)} is too long for a rate of {chunk.rate:,} Hz.")
-        chunks.append(chunk)
-    if not chunks:
+        data += chunk.samples.tobytes()
+    if not count:
         raise Error(f"{name_of(source)} holds no sound.")
-    return Audio.join(chunks)
+    return Audio(np.frombuffer(data, np.float32).reshape(-1, *chunk.samples.shape[1:]), chunk.rate)
 
 
 def name_of(source: object) -> str:

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 Recording = PathLike | bytes | Audio
 TAKES: Limits = (int, 1, 32)
+MAX_SAMPLES = 32 * MAX_SECONDS * 48_000  # in all the takes of a call, which are held together
 UNPLANNED_SECONDS = 120  # The length of a song for which neither user nor planner chooses one.
 METADATA = ("bpm", "duration", "key", "time_signature", "language")
 MUSICAL = ("lyrics", "bpm", "key", "time_signature", "language")  # What codes are written to fit.
@@ -150,6 +151,7 @@ class Composer(Closable):
             raise Error("The recipe's task, source and duration do not agree.")
         model = self.model | {"planner": recipe.model.get("planner")}
         count = 1 if takes is None else takes
+        _check_size(inputs["source"], request, count)
         songs = self._make(Recipe(model, recipe.plan, request, **inputs), count, False, progress)
         return songs[0] if takes is None else songs
 
@@ -245,7 +247,6 @@ def _read_order(
     options: dict[str, Any],
 ) -> Recipe:
     """A recipe that has no model and no defaults yet."""
-    number("number of takes", takes, TAKES)
     sources = given({task: options.pop(task, None) for task in SOURCE_TASKS}, SOURCE_TASKS)
     if len(sources) > 1 or "task" in options:
         raise Error(f"Choose a task by giving a recording as one of {', '.join(SOURCE_TASKS)}.")
@@ -259,19 +260,22 @@ def _read_order(
         _refuse_stale_codes(start, plan)
     _refuse_unused_limits(request)
     source = Input.read(sources[task], "source") if sources else None
-    if source and source.audio:
-        _check_size(source.audio, request)
+    _check_size(source, request, takes)
     timbre = None if reference is None else Input.read(reference, "reference")
     return Recipe({}, plan, request, source, timbre)
 
 
-def _check_size(source: Audio, request: SongRequest) -> None:
-    """The result has the source's rate, so extending a short file could take any memory."""
-    seconds = source.duration + (request.before or 0) + (request.after or 0)
-    if min(seconds, MAX_SECONDS) * source.rate > MAX_SECONDS * WHOLE_RATE:
-        limit = MAX_SECONDS * WHOLE_RATE // source.rate
+def _check_size(source: Input | None, request: SongRequest, takes: int) -> None:
+    """Each take has the source's rate, so even a short file could take any memory."""
+    number("number of takes", takes, TAKES)
+    if not (audio := source.audio if source else None):
+        return
+    seconds = audio.duration + (request.before or 0) + (request.after or 0)
+    limit = min(MAX_SECONDS * WHOLE_RATE, MAX_SAMPLES // takes) // audio.rate
+    if min(seconds, MAX_SECONDS) > limit:
+        songs = "a song" if takes == 1 else f"each of {takes} takes"
         raise LimitError(
-            f"At the source's {source.rate:,} Hz, a song is limited to {limit} seconds; "
+            f"At the source's {audio.rate:,} Hz, {songs} is limited to {limit} seconds; "
             "lower its sample rate."
         )
 
@@ -329,7 +333,6 @@ def _parse_writing(
 
 def _seeded(request: SongRequest, takes: int) -> list[SongRequest]:
     """A request for each take. Retakes share their seed, and differ in the other one."""
-    number("number of takes", takes, TAKES)
     names = ["seed"] if request.retake is None else ["seed", "retake_seed"]
     request = request.with_defaults({name: secrets.randbits(32) for name in names})
     first = getattr(request, names[-1])

@@ -48,7 +48,8 @@ class Input:
             raise Error(f"{name} must last between {MIN_SOURCE_SECONDS} and {MAX_SECONDS} seconds.")
         if max(samples.max(), -samples.min()) < SILENCE:
             raise Error(f"{name} is silent.")
-        samples = np.broadcast_to(samples.reshape(len(samples), -1), (len(samples), 2)).copy()
+        if audio is source:  # The caller may change its own samples later.
+            samples = np.broadcast_to(samples.reshape(len(samples), -1), (len(samples), 2)).copy()
         path = str(user_path(str(source)).absolute()) if is_path else None
         return Input(path, hashlib.sha256(samples.data).hexdigest(), Audio(samples, audio.rate))
 

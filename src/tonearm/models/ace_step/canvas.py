@@ -29,7 +29,9 @@ class Canvas:
                 f"{source.duration:.2f} s; extend the source to make it longer."
             )
         added = [round((seconds or 0) * source.rate) for seconds in (request.before, request.after)]
-        audio = Audio(np.pad(source.samples, [added, [0, 0]]), source.rate)
+        audio = (
+            Audio(np.pad(source.samples, [added, [0, 0]]), source.rate) if any(added) else source
+        )
         if audio.duration > MAX_SECONDS:
             raise Error(
                 f"The song would last {audio.duration:g} s, over the limit of {MAX_SECONDS} s."
@@ -58,33 +60,38 @@ class Canvas:
         return mask
 
     def finish(self, rendered: Samples, request: SongRequest) -> Audio:
-        """The source's rate and length, and outside the spans and their fades, its very samples."""
+        """The source's rate and length, and outside the spans and their fades, its very samples.
+
+        A song can take a gigabyte, so this works in place, and may overwrite `rendered`.
+        """
         rate, original = self.audio.rate, self.audio.samples
-        new = _fitted(Audio(rendered, RATE).resample(rate).samples, len(original)).clip(-1, 1)
+        new = _fitted(Audio(rendered, RATE).resample(rate).samples, len(original))
+        new.clip(-1, 1, out=new)
         if not self.spans:
             return Audio(new, rate)
         fade = max(SHORTEST_FADE, LONGEST_FADE * (1 - (request.repaint_strength or 0))) * rate
-        samples = original.copy()
+        done = 0
         for span in self.spans:
             start, end = (round(edge * rate) for edge in span)
-            samples[start:end] = new[start:end]
-            before, after = max(0, start - int(fade)), min(len(samples), end + int(fade))
-            at = np.r_[before : min(start, len(samples)), end:after]
+            before, after = max(0, start - int(fade)), min(len(new), end + int(fade))
+            at = np.r_[before : min(start, len(new)), end:after]
             share = (1 - np.maximum(start - at, at + 1 - end) / (fade + 1)).clip(0, 1)[:, None]
-            samples[at] = share * new[at] + (1 - share) * samples[at]
-        return Audio(samples, rate)
+            new[at] = share * new[at] + (1 - share) * original[at]
+            new[done:before], done = original[done:before], after
+        new[done:] = original[done:]
+        return Audio(new, rate)
 
 
 def reference_samples(reference: Audio, seed: int) -> Samples:
     """Ten seconds from each third of the reference, which is looped if it is short."""
-    samples = reference.resample(RATE).samples.clip(-1, 1)
-    samples = np.tile(samples, (math.ceil(3 * REFERENCE_PIECE / len(samples)), 1))
-    third = len(samples) // 3
+    samples = reference.resample(RATE).samples
+    third = math.ceil(3 * REFERENCE_PIECE / len(samples)) * len(samples) // 3
     offsets = np.random.default_rng(seed).integers(third - REFERENCE_PIECE + 1, size=3)
-    return np.concatenate(
-        [samples[n * third + at :][:REFERENCE_PIECE] for n, at in enumerate(offsets)]
-    )
+    places = np.add.outer(third * np.arange(3) + offsets, np.arange(REFERENCE_PIECE))
+    pieces: Samples = samples[places.ravel() % len(samples)]
+    return pieces.clip(-1, 1)
 
 
 def _fitted(samples: Samples, length: int) -> Samples:
-    return np.pad(samples[:length], [(0, max(0, length - len(samples))), (0, 0)])
+    missing = length - len(samples)
+    return np.pad(samples, [(0, missing), (0, 0)]) if missing > 0 else samples[:length]

@@ -1,16 +1,21 @@
 """Who may ask, what they may name, and how much. Every address here is a server started here."""
 
+import asyncio
+import gc
 import http.client
 import http.server
 import json
 import logging
 import socket
+import sys
 import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
 import numpy as np
 import pytest
-from support.serving import as_file, b64, refusal, served
+from support.serving import PATIENCE, as_file, b64, refusal, served
 from support.tools import eventually, run_cli, voiced
 from websockets.exceptions import ConnectionClosedError, InvalidStatus
 from websockets.sync.client import connect
@@ -18,10 +23,12 @@ from websockets.sync.client import connect
 import tonearm
 from tonearm.models.qwen3_tts.synthesizer import Synthesizer
 from tonearm.models.speech import Reader
-from tonearm.server import exchange
+from tonearm.server import books, exchange, run, wyoming
 from tonearm.server.access import Access
 from tonearm.server.errors import Refusal
-from tonearm.server.settings import MAX_JSON, MAX_MESSAGE, Settings
+from tonearm.server.service import AT_ONCE
+from tonearm.server.settings import MAX_JSON, MAX_MESSAGE, MEGABYTE, Settings
+from tonearm.server.sockets import MAX_UNTRANSCRIBED
 
 SOCKETS = ["/v1/realtime", "/v1/audio/speech/stream"]
 FRIEND, STRANGER = "https://friend.example", "https://stranger.example"
@@ -231,7 +238,88 @@ def test_a_client_that_stalls_loses_its_place(server, monkeypatch):
         assert connection.getresponse().status == 408
 
 
-def test_a_client_that_stops_reading_loses_its_place(server, monkeypatch):
+@pytest.mark.parametrize(
+    "sent", [b"", b"GET /health HT", b"GET /health HTTP/1.1\r\nhost: localhost\r\n\r\nGET /"]
+)
+def test_a_connection_that_brings_no_request_is_closed(server, monkeypatch, sent):
+    monkeypatch.setattr(server.server.config, "timeout_keep_alive", 0.2)
+    with server.socket(SOCKETS[1]) as other, closing(begin_upload(server, 2)) as upload:
+        with socket.create_connection(("127.0.0.1", server.port), PATIENCE) as connection:
+            connection.sendall(sent)
+            assert connection.makefile("rb").read().count(b"200 OK") == sent.count(b"localhost")
+        upload.send(b"}")
+        assert b"input is missing" in upload.getresponse().read()
+        other.send("{}")
+        assert "Unknown message" in other.recv()
+
+
+def test_headers_have_a_limit(server):
+    with socket.create_connection(("127.0.0.1", server.port), PATIENCE) as connection:
+        connection.sendall(b"GET /health HTTP/1.1\r\ncookie: ".ljust(MEGABYTE + 1, b"a"))
+        assert b"limit of 1 MB" in connection.makefile("rb").read()
+
+
+def test_uploads_are_read_a_few_at_a_time_and_a_refused_one_is_let_go_at_once(monkeypatch):
+    held, release = [], threading.Event()
+
+    def refuse(*_):
+        held.append(weakref.ref(large := np.zeros(1)))
+        release.wait()
+        raise tonearm.Error(f"It has {len(large)} page.")
+
+    def upload(_):
+        return refusal(server.http.post("/v1/books", files={"file": b"Hi."}))
+
+    monkeypatch.setattr(books, "read_book", refuse)
+    with served() as server, ThreadPoolExecutor(AT_ONCE + 3) as pool, ExitStack() as stack:
+        stack.callback(release.set)
+        stack.callback(gc.enable)
+        gc.disable()  # A server that is not busy can go for hours without a collection.
+        replies = pool.map(upload, range(AT_ONCE + 3))
+        eventually(lambda: server.metric("tonearm_active") == AT_ONCE + 3)
+        eventually(lambda: len(held) == AT_ONCE)
+        release.set()
+        assert list(replies) == ["It has 1 page."] * (AT_ONCE + 3)
+        eventually(lambda: not any(large() is not None for large in held))
+
+
+def test_a_large_json_body_is_read_like_a_small_one(server):
+    body = {"file": b64(b"It rained.".ljust(MEGABYTE)), "title": "Rain"}
+    form = {"content-type": "application/x-www-form-urlencoded"}  # as `curl -d` sends it
+    book = server.http.post("/v1/books", content=json.dumps(body), headers=form).json()
+    assert (book["title"], book["characters"]) == ("Rain", 10)
+    assert server.http.delete(f"/v1/books/{book['id']}").json()["deleted"]
+
+
+@pytest.mark.parametrize("large", [{"instructions": "a" * 501}, {"metadata": {"a": "b" * 501}}])
+def test_a_response_that_would_wait_holds_no_more_than_a_text(server, large):
+    with server.socket("/v1/realtime?model=tiny") as connection:
+        connection.send(json.dumps({"type": "response.create", "response": large}))
+        _, answer = (json.loads(connection.recv()) for _ in range(2))
+    assert (answer["error"]["code"], answer["error"]["param"]) == (
+        "too_large",
+        f"response.{min(large)}",
+    )
+
+
+def test_wyoming_reads_no_further_while_recordings_wait(monkeypatch):
+    waiting = []
+
+    async def transcribe(client, *_):
+        await asyncio.sleep(0.01)
+        waiting.append(len(client._hearing.tasks))
+
+    monkeypatch.setattr(wyoming._Client, "_transcribe", transcribe)
+    with served(wyoming_port=0) as server:
+        address = server.server.wyoming_listener.getsockname()
+        with socket.create_connection(address) as connection:
+            connection.sendall(b'{"type": "audio-start"}\n{"type": "audio-stop"}\n' * 30)
+            eventually(lambda: len(waiting) == 30)
+    assert max(waiting) <= MAX_UNTRANSCRIBED + 1
+
+
+@pytest.fixture
+def flooding(monkeypatch):
     def flood(takes):
         for take in takes:
             for _ in range(200):
@@ -240,6 +328,22 @@ def test_a_client_that_stops_reading_loses_its_place(server, monkeypatch):
     chunk = tonearm.Audio(np.zeros(24_000 * 4, "f4"), 24_000)
     monkeypatch.setattr(Synthesizer, "prepare", lambda *_: Reader(24_000, 1, False, flood))
     monkeypatch.setattr(exchange, "STALL_SECONDS", 0.2)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has the setting.")
+def test_a_client_that_never_reads_again_loses_its_connection(checkpoint, request, monkeypatch):
+    monkeypatch.setattr(run, "UNREAD_SECONDS", 1)
+    with served(models=[str(checkpoint())], weights="fp32") as server:
+        request.getfixturevalue("flooding")
+        with closing(http.client.HTTPConnection("127.0.0.1", server.port)) as connection:
+            body = json.dumps({"input": "Hello.", "response_format": "pcm"})
+            connection.request("POST", "/v1/audio/speech", body)
+            with connection.getresponse() as reply:
+                assert reply.status == 200
+                eventually(lambda: not server.server.server_state.connections)
+
+
+def test_a_client_that_stops_reading_loses_its_place(server, flooding):
     with closing(http.client.HTTPConnection("127.0.0.1", server.port)) as connection:
         body = json.dumps({"input": "Hello.", "response_format": "pcm"})
         connection.request("POST", "/v1/audio/speech", body)

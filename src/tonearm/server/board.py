@@ -67,7 +67,12 @@ class Board:
             if sum(other.is_open for other in self._jobs.values()) >= self._max_jobs:
                 raise too_many("jobs", self._max_jobs)
             self._path(job.id).mkdir()
-            self._path(job.id, "order").write_bytes(pickle.dumps(order))
+            try:
+                with self._path(job.id, "order").open("wb") as file:
+                    pickle.dump(order, file)
+            except OSError:  # A full disk must get its space back.
+                shutil.rmtree(self._path(job.id))
+                raise
             self._jobs[job.id] = job
             return job.view()
 
@@ -110,8 +115,8 @@ class Board:
                 return None
             job.status, job.touched = "in_progress", time.monotonic()
             job.attempt += 1
-            order = pickle.loads(self._path(job.id, "order").read_bytes())
-            return Ticket(job.id, job.kind, job.attempt), order
+            with self._path(job.id, "order").open("rb") as file:
+                return Ticket(job.id, job.kind, job.attempt), pickle.load(file)
 
     def report(self, ticket: Ticket, stage: str | None = None, progress: float = 0) -> bool:
         """False if nobody wants the work."""

@@ -27,6 +27,7 @@ from starlette.requests import HTTPConnection, Request
 from tonearm.server.errors import Refusal, too_large
 from tonearm.server.replies import Json
 from tonearm.server.settings import MAX_CLIP, MEGABYTE
+from tonearm.server.threads import in_thread
 
 if TYPE_CHECKING:
     from tonearm.server.exchange import Exchange
@@ -93,7 +94,7 @@ def read_clip(file: BinaryIO, param: str) -> bytes:
     return file.read()
 
 
-def parse_json(text: str | bytes) -> Json:
+def parse_json(text: str | bytes | bytearray) -> Json:
     marks: Any = ",[{" if isinstance(text, str) else b",[{"
     if len(text) > MAX_VALUES and sum(map(text.count, marks)) > MAX_VALUES:
         raise too_large("JSON", f"{MAX_VALUES:,} values")
@@ -124,16 +125,26 @@ def parse(kind: type[B], values: Any) -> B:
 async def read(request: Request, kind: type[B]) -> B:
     """Unknown fields are ignored, as other servers do, but the reply's headers name them."""
     exchange = exchange_of(request)
-    if request.headers.get("content-type", "").lower().startswith("multipart/"):
+    if exchange.is_form:
         form = await request.form(max_files=MAX_FILES, max_fields=MAX_FIELDS)
         exchange.held.push_async_callback(form.close)
-        values = _gather(form.multi_items(), _lists(kind))
+        body = parse(kind, _gather(form.multi_items(), _lists(kind)))
     else:
-        values = parse_json(await request.body())
-    body = parse(kind, values)
+        body = await _read_json(request, kind)
     if names := [re.sub(r"[^\w-]", "?", name[:40], flags=re.A) for name in body.model_extra or ()]:
         exchange.headers["x-ignored-fields"] = ", ".join(names[:20])
     return body
+
+
+async def _read_json(request: Request, kind: type[B]) -> B:
+    text = bytearray()  # `request.body` would keep it until the reply has ended.
+    async for block in request.stream():
+        text += block
+    if len(text) <= MEGABYTE:
+        return parse(kind, parse_json(text))
+    # On the event loop, a few large ones would stall every stream for seconds.
+    async with exchange_of(request).service.turns["body"]:
+        return await in_thread(lambda: parse(kind, parse_json(text)))
 
 
 def _gather(items: list[tuple[str, Any]], lists: set[str]) -> Json:

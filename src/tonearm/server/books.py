@@ -42,7 +42,8 @@ class NewBook(Body):
 async def create_book(request: Request) -> Response:
     """Reads an EPUB, HTML, Markdown or text file into chapters, and keeps it."""
     service, body = exchange_of(request).service, await read(request, NewBook)
-    name = body.filename or getattr((await request.form()).get("file"), "filename", None) or ""
+    upload = (await request.form()).get("file") if exchange_of(request).is_form else None
+    name = body.filename or getattr(upload, "filename", None) or ""
     name = name.replace("\\", "/").rpartition("/")[2][-255:]
 
     def keep() -> Volume:
@@ -54,7 +55,8 @@ async def create_book(request: Request) -> Response:
         outline = {"created_at": time.time(), "chapters": list(map(_outline, book.chapters))}
         return shelf.add(source, names | facts | outline)
 
-    volume = await in_thread(keep)
+    async with service.turns["book"]:
+        volume = await in_thread(keep)
     return json_reply(await _view(service, volume), 201, {"location": f"/v1/books/{volume.id}"})
 
 

@@ -42,8 +42,9 @@ class Exchange:
         self.headers = {"x-request-id": self.id}
         self._scope, self._receive, self._send = scope, receive, send
         self._request_headers = Headers(scope=scope)
-        is_upload = self._request_headers.get("content-type", "").lower().startswith("multipart/")
-        self.max_body = service.settings.max_upload * MEGABYTE if is_upload else MAX_JSON
+        content_type = self._request_headers.get("content-type", "")
+        self.is_form = content_type.lower().startswith("multipart/")
+        self.max_body = service.settings.max_upload * MEGABYTE if self.is_form else MAX_JSON
         self._started, self._status, self._received = time.perf_counter(), 0, 0
         self._is_complete = False
         self._patience = asyncio.timeout(None)  # It runs out when the client leaves or stalls.
@@ -60,12 +61,7 @@ class Exchange:
         except (ClientDisconnect, WebSocketDisconnect):
             self._status = self._status if self._status == 101 else GONE
         except Exception as error:
-            refusal, has_started = explain(error, self.id), bool(self._status)
-            if not has_started:
-                await self._refuse(refusal)
-            self._status = refusal.status
-            if has_started:
-                raise BrokenOff from None
+            await self._fail(explain(error, self.id))
         finally:
             self._record()
             del self._scope["exchange"]  # Cycles bring on collections, which stall every stream.
@@ -153,6 +149,14 @@ class Exchange:
             await self._send(message)
         finally:
             self._sends.remove(began)
+
+    async def _fail(self, refusal: Refusal) -> None:
+        """Not in `run`, whose frame the refusal refers to: the cycle would keep the upload."""
+        if not (has_started := bool(self._status)):
+            await self._refuse(refusal)
+        self._status = refusal.status
+        if has_started:
+            raise BrokenOff from None
 
     async def _refuse(self, refusal: Refusal) -> None:
         can_explain = "websocket.http.response" in self._scope.get("extensions", {})

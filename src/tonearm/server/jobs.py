@@ -93,9 +93,8 @@ async def work(service: Service, makers: Mapping[str, Maker]) -> None:
         service.has_new_job.clear()
         try:
             if claimed := await service.home(Board.claim):
-                ticket, order = claimed
                 with service.admit("jobs"):
-                    await _run(service, ticket, makers[ticket.kind], order)
+                    await _run(service, makers, *claimed)
                 continue
         except Exception as error:  # The board is out of reach or of space. It requeues the job.
             explain(error, "A worker")
@@ -103,8 +102,8 @@ async def work(service: Service, makers: Mapping[str, Maker]) -> None:
             await asyncio.wait_for(service.has_new_job.wait(), POLL_SECONDS)
 
 
-async def _run(service: Service, ticket: Ticket, make: Maker, order: Any) -> None:
-    brake, status = Brake(), "cancelled"
+async def _run(service: Service, makers: Mapping[str, Maker], ticket: Ticket, order: Any) -> None:
+    make, brake, status = makers[ticket.kind], Brake(), "cancelled"
 
     async def report() -> None:
         while await service.home(partial(_report, ticket, brake.told)):

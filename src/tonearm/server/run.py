@@ -9,6 +9,7 @@ from functools import partial
 from types import FrameType
 
 import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from tonearm.errors import Error
 from tonearm.server import wyoming
@@ -16,10 +17,43 @@ from tonearm.server.app import create_app, prepare, running, tune_interpreter
 from tonearm.server.board import Board
 from tonearm.server.exchange import BrokenOff
 from tonearm.server.service import Service, at_home
-from tonearm.server.settings import MAX_MESSAGE, STALL_SECONDS, Settings
+from tonearm.server.settings import MAX_MESSAGE, MEGABYTE, STALL_SECONDS, Settings
 
 log = logging.getLogger(__name__)
 KEEP_ALIVE_SECONDS = 75  # Longer than clients keep theirs, so that they close first.
+UNREAD_SECONDS = 5 * STALL_SECONDS  # The system sees a slow reader's progress only now and then.
+
+
+class _Http(HttpToolsProtocol):
+    """Left alone, uvicorn waits for ever for a request's headers, and holds any amount of them."""
+
+    _header_bytes: int | None = None  # so far, while they are arriving
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._close_if_silent()
+
+    def on_message_begin(self) -> None:
+        super().on_message_begin()
+        self._header_bytes = 0
+
+    def on_headers_complete(self) -> None:
+        self._header_bytes = None
+        super().on_headers_complete()
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        if self._header_bytes is not None:
+            self._header_bytes += len(data)
+            if self._header_bytes > MEGABYTE:
+                self.send_400_response("The request's headers are over the limit of 1 MB.")
+        is_idle = self.cycle is None or self.cycle.response_complete
+        if is_idle and self in self.connections:  # It leaves those on becoming a WebSocket.
+            self._close_if_silent()
+
+    def _close_if_silent(self) -> None:
+        close = self.timeout_keep_alive_handler
+        self.timeout_keep_alive_task = self.loop.call_later(self.timeout_keep_alive, close)
 
 
 class Server(uvicorn.Server):
@@ -35,6 +69,7 @@ class Server(uvicorn.Server):
         super().__init__(
             uvicorn.Config(
                 create_app(self.service),
+                http=_Http,
                 lifespan="off",
                 log_config=None,
                 access_log=False,  # Its lines hold the client's text.
@@ -102,10 +137,15 @@ def serve(settings: Settings) -> None:
 def listen(host: str, port: int) -> socket.socket:
     try:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        return socket.create_server(address, family=family, backlog=2048)
+        listener = socket.create_server(address, family=family, backlog=2048)
     except (OSError, UnicodeError) as error:
         reason = str(getattr(error, "strerror", None) or error).partition(" (")[0]
         raise Error(f"Cannot listen on {host} port {port}: {reason}.") from error
+    # Wyoming has no pings, so a client that vanished would keep its place for good.
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    if sys.platform == "linux":  # Closing waits to send what is left, which may never be read.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 1000 * UNREAD_SECONDS)
+    return listener
 
 
 def url_of(scheme: str, listener: socket.socket) -> str:

@@ -1,7 +1,7 @@
 """One replica's state, which every protocol works on."""
 
 import asyncio
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -18,6 +18,7 @@ from tonearm.server.threads import in_thread
 from tonearm.tasks.cloning import Voice
 
 T = TypeVar("T")
+AT_ONCE = 2
 
 
 class Home(Protocol):
@@ -45,6 +46,8 @@ class Service:
         self.is_ready = False
         self.draining, self.has_new_job = asyncio.Event(), asyncio.Event()
         self.active = Counter[str]()
+        # For each kind of upload that is read whole. Those that wait their turn are still on disk.
+        self.turns = defaultdict[str, asyncio.Semaphore](partial(asyncio.Semaphore, AT_ONCE))
         self.voices: dict[Hashable, tuple[object, Voice]] = {}  # lately used, with their versions
 
     @contextmanager

@@ -13,6 +13,7 @@ from tonearm.server.service import Service
 from tonearm.server.threads import first_of
 
 MAX_QUEUED = 256  # pieces of work that one socket may have waiting
+MAX_UNTRANSCRIBED = 4  # recordings; past them, the socket is read no further
 NORMAL, GOING_AWAY = 1000, 1001
 
 
@@ -94,6 +95,7 @@ class Connection:
                 await self.handle(event)
             except Exception as error:
                 await self.send_error(error, event)
+            await asyncio.sleep(0)  # Or a burst of events would hold up every other client.
         await self._finish()
 
     async def _drain(self) -> None:

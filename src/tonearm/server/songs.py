@@ -69,12 +69,15 @@ async def create_song(request: Request) -> Response:
     options = body.pick(["lyrics", *METADATA, *SETTINGS])
     options["caption"] = (body.caption or "") if body.plan is None else Plan.from_dict(body.plan)
     options["takes"] = 1 if body.takes is None else body.takes
-    for name, file in body.pick(RECORDINGS).items():
-        options[name] = await in_thread(partial(read_clip, file, name))
-    await in_thread(partial(check_request, **options))
-    async with service.models.hold(model) as composer:
-        await in_thread(partial(composer.check, **options))
-    return await jobs.submit(service, KIND, (body.model, options, body.response_format or "mp3"))
+    format = body.response_format or "mp3"
+    async with service.turns[KIND]:
+        for name, file in body.pick(RECORDINGS).items():
+            options[name] = await in_thread(partial(read_clip, file, name))
+        if not service.models.is_loaded(model):  # A bad request must not start a download.
+            await in_thread(partial(check_request, **options))
+        async with service.models.hold(model) as composer:
+            await in_thread(partial(composer.check, **options))
+        return await jobs.submit(service, KIND, (body.model, options, format))
 
 
 async def make(service: Service, order: Any, folder: Path, brake: Brake) -> list[Output]:

@@ -6,6 +6,7 @@ A model keeps what it derives from a voice for as long as the object lives, so t
 import hashlib
 import zlib
 from collections.abc import Hashable
+from contextlib import nullcontext
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -39,11 +40,12 @@ def _look_up(name: str, known: object) -> tuple[object, Voice | None] | None:
 async def from_clip(service: Service, clip: bytes, text: str | None, is_plain: bool) -> Voice:
     """A plain voice has no transcript, so a model follows its speaker's embedding alone."""
     key = await in_thread(lambda: hashlib.sha256(clip).digest()), text, is_plain
-    if key in service.voices:
-        return _keep(service, key, *service.voices[key])
-    if is_plain:
-        return _keep(service, key, None, await in_thread(partial(Voice.from_clip, clip)))
-    return _keep(service, key, None, await listen_to(service, clip, text))
+    async with nullcontext() if key in service.voices else service.turns["voice"]:
+        if key in service.voices:  # Perhaps made while this one waited.
+            return _keep(service, key, *service.voices[key])
+        if is_plain:
+            return _keep(service, key, None, await in_thread(partial(Voice.from_clip, clip)))
+        return _keep(service, key, None, await listen_to(service, clip, text))
 
 
 async def listen_to(

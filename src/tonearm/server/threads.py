@@ -44,6 +44,8 @@ async def in_thread(
         with suppress(Exception):
             await asyncio.wrap_future(future)
         raise
+    finally:
+        del future  # Its error refers to this frame, and the cycle would keep the work's audio.
 
 
 async def with_brake(work: Callable[..., T], *arguments: Any, **options: Any) -> T:

@@ -44,9 +44,10 @@ async def create_transcript(request: Request) -> Response:
     model = service.directory.find(body.model, "translation" if body.translate else "transcription")
     if model.checkpoint.family == "whisper":
         options["words"] = True
-    with blaming("file"):
-        sound, seconds = await with_brake(_sound_of, body.file)
-    return await jobs.submit(service, KIND, (body.model, sound, seconds, options))
+    async with service.turns[KIND]:
+        with blaming("file"):
+            sound, seconds = await with_brake(_sound_of, body.file)
+        return await jobs.submit(service, KIND, (body.model, sound, seconds, options))
 
 
 @router.post("/v1/subtitles", openapi_extra=documented(Subtitles))

@@ -109,8 +109,9 @@ async def languages_of(service: Service, voice: str) -> list[str]:
 
 
 async def _listen(service: Service, body: NewVoice) -> Voice:
-    clip = await in_thread(partial(read_clip, body.audio_sample, "audio_sample"))
-    return await store.listen_to(service, clip, body.text, body.language)
+    async with service.turns["voice"]:
+        clip = await in_thread(partial(read_clip, body.audio_sample, "audio_sample"))
+        return await store.listen_to(service, clip, body.text, body.language)
 
 
 async def _design(service: Service, body: NewVoice) -> Voice:

@@ -25,7 +25,7 @@ from tonearm.server.live_speech import Fragment, OpenText
 from tonearm.server.replies import Json, new_id
 from tonearm.server.service import Service
 from tonearm.server.settings import MAX_MESSAGE, MEGABYTE, STALL_SECONDS
-from tonearm.server.sockets import Connection, Lane
+from tonearm.server.sockets import MAX_UNTRANSCRIBED, Connection, Lane
 from tonearm.server.speech import RATE, packed
 from tonearm.server.threads import from_thread
 from tonearm.server.transcription import Hints, listener
@@ -157,13 +157,13 @@ class _Client(Connection):
             case "transcribe":
                 self._wish = parse(Transcribe, event)
             case "audio-start":
-                self._start_recording()
+                await self._start_recording()
             case "audio-chunk":
                 chunk = parse(Chunk, event)
                 audio = unpack(event["payload"], "pcm", chunk.rate, chunk.width, chunk.channels)
-                await (self._recording or self._start_recording()).add(audio)
+                await (self._recording or await self._start_recording()).add(audio)
             case "audio-stop":
-                (self._recording or self._start_recording()).end()
+                (self._recording or await self._start_recording()).end()
                 self._recording = None
             # While text streams, a whole copy of it also comes, for servers that cannot stream.
             case "synthesize" if self._text is None:
@@ -196,9 +196,10 @@ class _Client(Connection):
             self._text.end()
         self._text = None
 
-    def _start_recording(self) -> _Recording:
+    async def _start_recording(self) -> _Recording:
         if self._recording:
             self._recording.end()
+        await self._hearing.finish(but=MAX_UNTRANSCRIBED)
         recording, wish = _Recording(), self._wish
         # A prompt's end counts most, and a large home has more names than one can hold.
         terms = ", ".join([*wish.transcript_terms, *wish.transcript_names])[-MAX_TERMS:]
@@ -242,9 +243,16 @@ class _Client(Connection):
 
 
 async def _info(service: Service) -> Json:
-    voices = []
+    voices, cloned = [], None
     for voice in await list_voices(service, None):
-        if voice["type"] != "stock" and (languages := await languages_of(service, voice["id"])):
+        if voice["type"] == "stock":
+            continue
+        if voice["type"] == "built_in":
+            languages = await languages_of(service, voice["id"])
+        else:  # One model clones all the saved voices, so one of them tells for the rest.
+            cloned = await languages_of(service, voice["id"]) if cloned is None else cloned
+            languages = cloned
+        if languages:
             voices.append(_entry(voice["id"], languages=languages))
     model = service.directory.find(None, "transcription")
     models = [_entry(model.name, languages=["en"] if model.name.endswith(".en") else list(NAMES))]

@@ -19,12 +19,11 @@ from tonearm.server.realtime.items import Item, Items
 from tonearm.server.realtime.microphone import Microphone
 from tonearm.server.realtime.response import Response, Source
 from tonearm.server.replies import Json, new_id
-from tonearm.server.sockets import Lane, Socket
+from tonearm.server.sockets import MAX_UNTRANSCRIBED, Lane, Socket
 from tonearm.server.threads import in_thread
 from tonearm.server.transcription import deltas
 
 STYLE_MARK = "Delivery instructions:"  # Pipecat's; the rest of its instructions are boilerplate.
-MAX_UNTRANSCRIBED = 4  # turns; past them, the socket is read no further
 HEARD = "conversation.item.input_audio_transcription"
 
 
@@ -221,6 +220,8 @@ class Session(Socket):
         refuse_tools(wish.tools)
         self._speaking.check_room()
         config = self._config.changed({k: v for k, v in values.items() if v is not None})
+        self.service.check_length(len(config.instructions), "response.instructions")
+        self.service.check_length(len(str(wish.metadata or "")), "response.metadata")
         items = self._items.all if wish.input is None else list(map(self._input, wish.input))
         response = Response(self, config, wish.metadata, wish.conversation == "auto")
         kinds = [(type(part), item.line.role) for item in items for part in item.line.parts]

@@ -29,13 +29,14 @@ def perform(arrivals):
             take, due, sent = arrivals.get(timeout=patience), time.monotonic(), 0
         except queue.Empty:
             due, _, take, sent = heapq.heappop(waiting)
-        count = min(sent or 1, LONGEST, take.max_frames - sent)
+        frames = take.frame_limit(len(take.piece.text) // 4, is_random=True)
+        count = min(sent or 1, LONGEST, frames - sent)
         take.emit(Audio(NOISE[: count * FRAME].copy(), RATE, np.zeros((count, 16), np.int32)))
         sent += count
-        if take.is_cancelled or sent == take.max_frames:
+        if take.is_cancelled or sent == frames:
             take.finish()
         else:
-            following = min(sent, LONGEST, take.max_frames - sent) * FRAME / RATE
+            following = min(sent, LONGEST, frames - sent) * FRAME / RATE
             heapq.heappush(waiting, (due + following / PACE, next(order), take, sent))
 
 

@@ -4,6 +4,7 @@ import json
 import logging
 from dataclasses import replace
 from difflib import SequenceMatcher
+from functools import lru_cache
 
 import numpy as np
 import pytest
@@ -52,6 +53,15 @@ def test_a_voice_is_saved_listed_replaced_and_removed(store):
     for act in (voices.get, voices.remove):
         with pytest.raises(Error, match="no saved voice 'zoë vale'"):
             act("zoë vale")
+
+
+def test_a_long_list_is_read_once_and_its_voices_outlast_their_files(monkeypatch):
+    monkeypatch.setattr(voices, "_decoded", lru_cache(maxsize=2)(Voice.from_clip))
+    for number in range(5):
+        voices.add(f"v{number}", replace(CLIP, text=f"Number {number}."))
+    assert len(listed := voices.list()) == voices._decoded.cache_info().misses == 5
+    voices.remove("v0")
+    assert voices.add("renamed", listed[0].voice).text == "Number 0."
 
 
 @pytest.mark.parametrize(

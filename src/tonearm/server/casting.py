@@ -173,7 +173,7 @@ async def _clone(service: Service, delivery: Delivery) -> Voice:
         with blaming("speaker_embedding"):
             return Voice.from_embedding(delivery.speaker_embedding)
     with blaming("ref_audio"):
-        clip = read_clip(delivery.ref_audio, "ref_audio")
+        clip = await in_thread(partial(read_clip, delivery.ref_audio, "ref_audio"))
         return await store.from_clip(service, clip, delivery.ref_text, delivery.x_vector_only_mode)
 
 

@@ -10,7 +10,7 @@ import os
 import re
 import unicodedata
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
@@ -35,10 +35,15 @@ _NAME = re.compile(r"(?!(?:con|prn|aux|nul|com\d|lpt\d)$)\w(?:[\w -]{0,46}\w)?")
 @dataclass(frozen=True)
 class Saved:
     name: str
-    voice: Voice
     created: datetime
     description: str | None  # that it was designed from
     notes: str | None
+    _clip: tuple[bytes, str | None] = field(repr=False)  # FLAC, and its words
+
+    @property
+    def voice(self) -> Voice:
+        """Decoded on demand, since a list of voices would take gigabytes."""
+        return _decoded(*self._clip)
 
 
 def check_name(name: str) -> str:
@@ -160,9 +165,9 @@ def _missing(name: str) -> Error:
 def _claim(name: str, replace: bool, about: dict[str, str | None]) -> Path:
     """Fail if the voice could not be saved: before the slow work, and again after it."""
     path = _path(check_name(name))
-    for field, value in about.items():
-        if len(string(field, value or "")) > MAX_NOTES:
-            raise Error(f"The voice's {field} is over the limit of {MAX_NOTES:,} characters.")
+    for fact, value in about.items():
+        if len(string(fact, value or "")) > MAX_NOTES:
+            raise Error(f"The voice's {fact} is over the limit of {MAX_NOTES:,} characters.")
     with write_errors(path.parent):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     check_writable(path)
@@ -171,12 +176,16 @@ def _claim(name: str, replace: bool, about: dict[str, str | None]) -> Path:
     return path
 
 
-@lru_cache(maxsize=256)
+_decoded = lru_cache(maxsize=256)(Voice.from_clip)
+
+
+@lru_cache(maxsize=2048)
 def _read(path: Path, version: object) -> Saved:
     values = read_document(path, "voice")
     try:
-        clone = Voice.from_clip(base64.b64decode(values["flac"]), values["text"])
+        clip = base64.b64decode(values["flac"]), values["text"]
+        _decoded(*clip)
         created = datetime.fromisoformat(values["created"])
-        return Saved(path.stem, clone, created, values["description"], values["notes"])
+        return Saved(path.stem, created, values["description"], values["notes"], clip)
     except (Error, KeyError, TypeError, ValueError) as error:
         raise Error(f"The saved voice {path} is damaged; restore it or replace it.") from error

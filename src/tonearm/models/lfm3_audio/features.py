@@ -29,8 +29,10 @@ def log_mel(samples: Samples, is_last: bool = True) -> Samples:
     if len(samples) < FFT:
         return np.zeros((0, MELS), np.float32)
     window, filters = _analysis()
-    spectrum = np.fft.rfft(np.lib.stride_tricks.sliding_window_view(samples, FFT)[::HOP] * window)
-    mels = (spectrum.real**2 + spectrum.imag**2) @ filters
+    cut = np.lib.stride_tricks.sliding_window_view(samples, FFT)[::HOP]
+    # A minute at a time, since the transform takes many times the memory of its samples.
+    spectra = (np.fft.rfft(cut[at : at + 6000] * window) for at in range(0, len(cut), 6000))
+    mels = np.concatenate([(part.real**2 + part.imag**2) @ filters for part in spectra])
     return np.asarray((np.log10(np.maximum(mels, 1e-12)) + 4) / 4, np.float32)
 
 

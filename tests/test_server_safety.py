@@ -364,7 +364,8 @@ def test_a_slow_model_is_not_taken_for_a_stalled_client(server, monkeypatch):
     assert server.speech(response_format="pcm").content == bytes(200)
 
 
-def test_nothing_that_a_client_wrote_reaches_the_log_or_the_metrics(server, caplog):
+def test_nothing_that_a_client_wrote_reaches_the_log_or_the_metrics(server, caplog, monkeypatch):
+    monkeypatch.setattr("tonearm.models.speech.frame_cap", lambda _: 4)
     caplog.set_level(logging.INFO, "tonearm")
     secret = "xyzzy"
     # The tiny model runs away, which is retried and then told in words that quote the text.

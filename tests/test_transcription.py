@@ -321,6 +321,44 @@ def test_the_language_is_that_of_most_of_the_speech(base):
     assert len(set(wanted.split()) & set(plain(opening).split())) > 0.6 * len(set(wanted.split()))
 
 
+def joined(*names):
+    return np.concatenate([part for name in names for part in (speech(name), silence(0.5))])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "turns",
+    [
+        {"fleurs-de-001.ogg": "de", "fleurs-fr-000.ogg": "fr"},
+        {"fleurs-de-001.ogg": "de", "ls-1688-142285-0004.flac": "en", "fleurs-fr-002.ogg": "fr"},
+        {"ls-1688-142285-0000.flac": "en", "fleurs-de-001.ogg": "de"},
+        {"ls-3005-163389-0000.flac": "en", "fleurs-de-000.ogg": "de", "fleurs-de-001.ogg": "de"},
+        {"fleurs-en-003.ogg": "en", "fleurs-ja-1837.flac": "ja", "lj-LJ001-0004.flac": "en"},
+    ],
+)
+def test_each_turn_of_a_mixed_recording_is_written_in_its_own_language(base, turns):
+    segments, start = base.transcribe(joined(*turns)).segments, 0
+    for name, language in turns.items():
+        end = start + len(joined(name)) / RATE
+        own = [s for s in segments if start < (s.start + s.end) / 2 < end]
+        assert {segment.language for segment in own} == {language}
+        assert jiwer.cer(plain(reference(name)), plain(" ".join(s.text for s in own))) < 0.3
+        start = end
+
+
+@pytest.mark.slow
+def test_a_mixed_recording_has_the_language_that_is_named_or_else_the_most_spoken(base):
+    audio = joined("fleurs-de-001.ogg", "ls-1688-142285-0000.flac")
+    assert base.transcribe(audio).language == "en"
+    assert {s.language for s in base.transcribe(audio, language="de").segments} == {"de"}
+
+
+@pytest.mark.slow
+def test_an_accent_is_not_taken_for_a_change_of_language(base):
+    audio = joined(*(f"ls-2033-164914-000{n}.flac" for n in (1, 2, 4)))
+    assert base.transcribe(audio).text == base.transcribe(audio, language="en").text
+
+
 @pytest.mark.slow
 def test_translation_a_prompt_and_beams(base):
     german = speech("fleurs-de-000.ogg")

@@ -1,4 +1,4 @@
-"""Hearing a window as segments, and hearing again any speech that the model passed over."""
+"""Hearing a window as segments, and hearing again what was passed over or in another language."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from tonearm.models.whisper.recognizer import Recognizer
 from tonearm.runtime.waits import Work
 from tonearm.tasks.cues import LONG_GAP, ends_sentence
 from tonearm.tasks.transcript import Segment, Word
-from tonearm.tasks.windows import FRAME_SECONDS, Window
+from tonearm.tasks.windows import FRAME_SECONDS, Window, runs
 from tonearm.tasks.word_times import STEP, timed_words
 from tonearm.text.tokenizer import Tokenizer
 
@@ -21,6 +21,9 @@ MAX_UNHEARD = 1.8  # Seconds of speech. Up to 1.7 pass between tokens when none 
 MAX_DEPTH = 3
 DOUBTED_SPEECH = 0.2
 SURE = 0.8  # The odds of a language that leave little doubt.
+# Signs of a second language: its odds, and the mean log-probability of a run of tokens.
+RIVAL, GARBLED, RUN = 0.1, -1.5, 8
+SHORTEST_TURN = 1.5  # Seconds of speech. In less, the model can be sure of the wrong language.
 
 
 @dataclass(frozen=True)
@@ -53,9 +56,17 @@ def is_invented(hearing: Hearing) -> bool:
     return hearing.draft.logprob < MIN_LOGPROB and hearing.no_speech > DOUBTED_SPEECH
 
 
-def hear(model: Recognizer, window: Window, request: TranscriptionRequest) -> Work[Passage]:
-    hearing = yield from model.hear(order_for(window, request))
-    request = replace(request, language=hearing.language)
+def keeps_language(own: Hearing, other: Hearing) -> bool:
+    """Whether the language that was detected stands against that of the speech around it."""
+    return own.languages[own.language] >= SURE and own.draft.logprob >= other.draft.logprob
+
+
+def hear(
+    model: Recognizer, window: Window, request: TranscriptionRequest, language: str | None = None
+) -> Work[Passage]:
+    """Unlike the request's language, `language` gives way in parts that are in another."""
+    first = replace(request, language=language or request.language)
+    hearing = yield from model.hear(order_for(window, first))
     return Passage(hearing, (yield from _whole(model, window, request, hearing)))
 
 
@@ -69,17 +80,48 @@ def _whole(
     """Whisper can leap over whole sentences, but seldom over those that start a window."""
     if is_invented(hearing):
         return []
-    if depth == MAX_DEPTH or not (cuts := _cuts(hearing, window, request)):
+    leaps = _cuts(hearing, window, request)
+    if depth == MAX_DEPTH or not (cuts := leaps or _turn(hearing, window, request)):
         return [(window, hearing)]
     parts = []
     for part in (window[start:stop] for start, stop in pairwise([0, *cuts, len(window)])):
         if not part.is_voiced.any():
             continue
-        heard = yield from model.hear(order_for(part, request))
+        heard = yield from _hear_part(model, part, request, hearing.language)
         if heard.no_speech <= MAX_NO_SPEECH:  # It may have passed over this with good reason.
             parts += yield from _whole(model, part, request, heard, depth + 1)
     has_gained = sum(len(heard.tokens) for _, heard in parts) > len(hearing.tokens)
-    return parts if hearing.is_cut or has_gained else [(window, hearing)]
+    is_mixed = any(heard.language != hearing.language for _, heard in parts)
+    return parts if hearing.is_cut or is_mixed or (leaps and has_gained) else [(window, hearing)]
+
+
+def _hear_part(
+    model: Recognizer, part: Window, request: TranscriptionRequest, language: str
+) -> Work[Hearing]:
+    """In the `language` of its window, unless it has one of its own."""
+    usual = replace(request, language=language)
+    is_short = part.is_voiced.sum() * FRAME_SECONDS < SHORTEST_TURN
+    own = yield from model.hear(order_for(part, usual if is_short else request))
+    if own.language == language:
+        return own
+    other = yield from model.hear(order_for(part, usual))
+    return own if keeps_language(own, other) else other
+
+
+def _turn(hearing: Hearing, window: Window, request: TranscriptionRequest) -> list[int]:
+    """The longest pause, if there is a sign of a second language."""
+    if request.language or len(hearing.languages) == 1 or not (request.vad and hearing.tokens):
+        return []
+    worst = np.convolve(hearing.logprobs, np.ones(RUN) / RUN).min()
+    if sorted(hearing.languages.values())[-2] < RIVAL and worst > GARBLED:
+        return []
+    said = window.is_voiced.cumsum() * FRAME_SECONDS
+    pauses = [
+        (window.places[stop] - window.places[start], (start + stop) // 2)
+        for start, stop in runs(~window.is_voiced)
+        if SHORTEST_TURN <= said[start] <= said[-1] - SHORTEST_TURN
+    ]
+    return [max(pauses)[1]] if pauses else []
 
 
 def _cuts(hearing: Hearing, window: Window, request: TranscriptionRequest) -> list[int]:

@@ -24,7 +24,7 @@ from tonearm.runtime.jobs import POLL_SECONDS
 from tonearm.runtime.waits import Steps
 from tonearm.tasks import known_text, live_transcription, whisper_alignment
 from tonearm.tasks.closable import Closable
-from tonearm.tasks.passages import SURE, Passage, hear
+from tonearm.tasks.passages import Passage, hear, keeps_language
 from tonearm.tasks.transcript import Segment, Transcript, Word
 from tonearm.tasks.windows import FRAME_SECONDS, Recording, Sound, Window, as_audio, pack, scored
 
@@ -186,7 +186,7 @@ class _Batch:
         for index, audio in enumerate(self._audios):
             file = _File(index, Sound(audio))
             for window in pack(self._reported(self._read(file)), WINDOW_SECONDS):
-                yield _Flight(file, window, self._start(window, self._request))
+                yield _Flight(file, window, self._start(window))
             yield _Flight(file)
 
     def _read(self, file: _File) -> Iterator[Window]:
@@ -201,12 +201,12 @@ class _Batch:
             self._progress(self._share)
             yield block
 
-    def _start(self, window: Window, request: TranscriptionRequest) -> Job[Passage]:
+    def _start(self, window: Window, language: str | None = None) -> Job[Passage]:
         job = Job[Passage](self._changed.set)
 
         def steps() -> Steps:
             with memory_errors(self._model.device):
-                job.emit((yield from hear(self._model, window, request)))
+                job.emit((yield from hear(self._model, window, self._request, language)))
 
         self._model.jobs.submit([(job, steps())])
         return job
@@ -229,7 +229,8 @@ class _Batch:
         if flight.job:
             passage = self._in_right_language(flight, self._wait(flight.job))
             if found := passage.segments(self._model.tokenizer):
-                file.spoken[passage.first.language] += len(flight.window)
+                for part, heard in passage.parts:
+                    file.spoken[heard.language] += len(part)
             for segment in found:
                 yield _fitted(segment, file.sound.duration, self._request.words)
             place = int(flight.window.places[-1]) * FRAME_SECONDS
@@ -250,11 +251,10 @@ class _Batch:
                 odds, other.has_voted = self._wait(other.job).first.languages, True
                 file.votes.update({code: p * len(other.window) for code, p in odds.items()})
         usual = max(file.votes, key=file.votes.__getitem__)
-        own = passage.first
-        if own.language not in (usual, file.last_language):
-            flight.job = self._start(flight.window, replace(self._request, language=usual))
+        if passage.first.language not in (usual, file.last_language):
+            flight.job = self._start(flight.window, usual)
             second = self._wait(flight.job)
-            if own.languages[own.language] < SURE or own.draft.logprob < second.first.draft.logprob:
+            if not keeps_language(passage.first, second.first):
                 passage = second
         file.last_language = passage.first.language
         return passage

@@ -186,8 +186,7 @@ def test_unwritten_speech_and_unspoken_text_are_passed_over(model, caplog):
     first, unspoken, *others = transcript.segments
     edges = np.cumsum([0, *(len(clip) / RATE for clip in clips)])
     for clip, segment in zip([1, 2, 4], [first, *others], strict=True):
-        # A first word as short as "the" can be found in the unwritten speech before it.
-        assert 0 < segment.words[1].start - edges[clip] < 1 > edges[clip + 1] - segment.end > 0
+        assert 0 < segment.start - edges[clip] < 1 > edges[clip + 1] - segment.end > 0
     assert not any(word.confidence for word in unspoken.words)
     assert "27 words of the text were not heard" in caplog.text
 

@@ -13,11 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
 # Only a band of states is searched. It follows the best one, some 170 words from its back.
 BAND, BEHIND = 6145, 1536
 UNDECIDED = 6000  # frames, two minutes: how long later audio can still change the path
 # Costs in nats. A letter that is not there costs about 10.
 EXTRA_SPEECH, HESITATION = 3.0, 0.05  # for a frame in a gap, and for a blank one inside a word
+INTERRUPTION = 6.0  # for a gap with speech in it, or a "the" would fit as well amid that speech
 JUMP, JUMP_PER_STATE = 25.0, 0.5
 
 
@@ -42,6 +44,7 @@ class Trellis:
         self._labels[np.append(0, 2 * self._lengths.cumsum())] = gap
         self._scores = np.full(min(BAND, len(self._labels)), -np.inf)
         self._scores[0] = 0
+        self._has_paid = np.zeros(len(self._labels), bool)  # for its interruption, of each gap
         self._blocks: deque[Block] = deque()
         self._first = self._decided = self._reached = 0
         self._peaks = np.zeros(len(self._owners), np.float32)
@@ -56,7 +59,8 @@ class Trellis:
     def add(self, log_probabilities: NDArray[np.float32]) -> None:
         emissions = log_probabilities.astype(np.float64)
         silent = np.logaddexp(emissions[:, self._blank], emissions[:, self._gap])
-        emissions[:, self._gap] = np.maximum(silent, emissions.max(1) - EXTRA_SPEECH)
+        extra = emissions.max(1) - EXTRA_SPEECH
+        emissions[:, self._gap] = np.maximum(silent, extra)
         emissions[:, self._blank] -= HESITATION
 
         size = len(self._scores)
@@ -64,8 +68,9 @@ class Trellis:
         shift = int(np.clip(self._scores.argmax() - BEHIND, 0, room)) // 2 * 2  # Letters stay odd.
         self._first += shift
         self._scores = np.append(self._scores[shift:], np.full(shift, -np.inf))
-        labels = self._labels[self._first :][:size]
-        steps = _advance(self._scores, labels, self._gap, emissions)
+        band = slice(self._first, self._first + size)
+        labels, has_paid = self._labels[band], self._has_paid[band]
+        steps = _advance(self._scores, has_paid, labels, self._gap, emissions, extra > silent)
         self._blocks.append(Block(self._first, steps, emissions))
         if sum(len(block.steps) for block in self._blocks) > UNDECIDED + len(steps):
             self._decide(int(self._scores.argmax()), count=1)
@@ -100,7 +105,12 @@ class Trellis:
 
 @numba.njit(cache=True, nogil=True)
 def _advance(
-    scores: Floats, labels: NDArray[np.uint32], gap: int, emissions: Floats
+    scores: Floats,
+    has_paid: Flags,
+    labels: NDArray[np.uint32],
+    gap: int,
+    emissions: Floats,
+    is_speech: Flags,
 ) -> NDArray[np.int16]:
     """Update `scores` by each frame, and return the step that led to each state."""
     size, (gaps,) = len(scores), np.nonzero(labels == gap)
@@ -125,6 +135,11 @@ def _advance(
                 scores[place], steps[frame, place] = jump, place - origin
             if before[place + 2] - JUMP > jump:
                 start, origin = before[place + 2] - JUMP, int(place)
+            if steps[frame, place]:
+                has_paid[place] = False
+            if is_speech[frame] and not has_paid[place]:
+                scores[place] -= INTERRUPTION
+                has_paid[place] = True
         for state in range(size):
             scores[state] += emissions[frame, labels[state]]
     return steps

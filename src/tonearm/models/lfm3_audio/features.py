@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from tonearm.audio.clip import Samples
@@ -17,8 +18,9 @@ ENCODER_REACH = 256  # tokens; its layers together see back 237
 
 
 @cache
-def _analysis() -> tuple[Samples, Samples]:
-    return np.hanning(FFT + 1)[:-1].astype(np.float32), mel_filters(RATE, FFT, MELS).T.copy()
+def _analysis() -> tuple[Samples, Tensor]:
+    filters = torch.tensor(mel_filters(RATE, FFT, MELS).T)
+    return np.hanning(FFT + 1)[:-1].astype(np.float32), filters
 
 
 def log_mel(samples: Samples, is_last: bool = True) -> Samples:
@@ -31,7 +33,9 @@ def log_mel(samples: Samples, is_last: bool = True) -> Samples:
     window, filters = _analysis()
     cut = np.lib.stride_tricks.sliding_window_view(samples, FFT)[::HOP]
     # A minute at a time, since the transform takes many times the memory of its samples.
-    spectra = (np.fft.rfft(cut[at : at + 6000] * window) for at in range(0, len(cut), 6000))
+    parts = (torch.from_numpy(cut[at : at + 6000] * window) for at in range(0, len(cut), 6000))
+    # NumPy's transform is eight times slower, and its products' threads would contend with these.
+    spectra = map(torch.fft.rfft, parts)
     mels = np.concatenate([(part.real**2 + part.imag**2) @ filters for part in spectra])
     return np.asarray((np.log10(np.maximum(mels, 1e-12)) + 4) / 4, np.float32)
 

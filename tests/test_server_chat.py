@@ -8,7 +8,7 @@ from itertools import groupby
 import numpy as np
 import openai
 import pytest
-from support.serving import as_file, as_pcm, audio_of, b64, from_pcm, loaded, served, until
+from support.serving import as_file, as_pcm, audio_of, b64, from_pcm, loaded, refusal, served, until
 from support.tools import eventually, voiced
 
 import tonearm
@@ -306,3 +306,13 @@ def test_a_mistake_is_an_error_event_and_the_socket_stays_open(talk, event, expe
     assert expected in f"{error.code} {error.message}"
     talk.input_audio_buffer.clear()
     until(talk, "input_audio_buffer.cleared")
+
+
+def test_a_chat_has_at_most_2000_messages(server):
+    def ask(count):
+        messages = [{"role": "system", "content": ""}] * (count - 1)
+        body = {"messages": [*messages, {"role": "user", "content": "Hi"}], "max_tokens": 1}
+        return server.http.post("/v1/chat/completions", json=body)
+
+    assert ask(2000).status_code == 200
+    assert "2,000 messages" in refusal(ask(2001), 413)

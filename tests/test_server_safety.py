@@ -253,6 +253,17 @@ def test_a_connection_that_brings_no_request_is_closed(server, monkeypatch, sent
         assert "Unknown message" in other.recv()
 
 
+@pytest.mark.parametrize(
+    ("part", "most"), [((None, "a"), 255), (("a.wav", b"a"), 8)], ids=["fields", "files"]
+)
+def test_a_form_has_a_limited_number_of_parts(server, part, most):
+    def ask(count):
+        parts = [("text", (None, "Hi.")), *((f"extra{n}", part) for n in range(count))]
+        return refusal(server.http.post("/v1/audio/alignments", files=parts))
+
+    assert "Too many" not in ask(most) and "Too many" in ask(most + 1)
+
+
 def test_headers_have_a_limit(server):
     with socket.create_connection(("127.0.0.1", server.port), PATIENCE) as connection:
         connection.sendall(b"GET /health HTTP/1.1\r\ncookie: ".ljust(MEGABYTE + 1, b"a"))

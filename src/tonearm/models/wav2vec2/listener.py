@@ -39,7 +39,7 @@ class Listener(Hosted[Network]):
     def hear(self, chunks: Iterable[Samples]) -> Iterator[NDArray[np.float32]]:
         """Log-probabilities as [frames, labels], a window at a time.
 
-        One window runs while the next is read, and the caller works on the last.
+        On a GPU, one window runs while the next is read, and the caller works on the last.
         """
 
         def hear_one(samples: Samples, own: slice) -> NDArray[np.float32]:
@@ -49,7 +49,7 @@ class Listener(Hosted[Network]):
             running: deque[Future[NDArray[np.float32]]] = deque()
             for window in _windows(chunks):
                 running.append(thread.submit(hear_one, *window))
-                if len(running) > 1:
+                if len(running) > 1 or self.device.type == "cpu":  # It has no cores to spare.
                     yield running.popleft().result()
             yield from (future.result() for future in running)
 

@@ -72,6 +72,7 @@ def identity(role: Role) -> str:
         for option in fields(request)
         if option.compare and (value := getattr(request, option.name)) is not None
     }
+    # Not `role.language`, which would change the keys of pieces that are already stored.
     language = role.synthesizer.language if request.language == "auto" else request.language
     settings |= {"speed": None, "language": language}
     return digest(

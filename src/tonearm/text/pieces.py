@@ -3,11 +3,14 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import pairwise
 
 from tonearm.errors import Error
+from tonearm.text.ipa import FENCE, TOKEN
 from tonearm.text.saying import USUAL, Diction, Said, Sayer
 from tonearm.text.script import NARRATOR, Script
+from tonearm.text.spans import Span, share
 from tonearm.text.words import Gap, WordReader, has_words
 
 # Sizes are in UTF-8 bytes, which follow speaking time across scripts better than characters do.
@@ -19,8 +22,13 @@ SENTENCE_PAUSE, TURN_PAUSE, PARAGRAPH_PAUSE = 0.2, 0.4, 0.6  # seconds
 
 SENTENCE_END = re.compile(r"[.!?…。！？؟।]\W*$")
 CLAUSE_END = re.compile(r"[,;:—–，；：、،]\W*$")
-_PLAIN_END = re.compile(r"""(?:\b[a-z]+|\w{3})[.!?]["”’]?$""")  # Not that of a short abbreviation.
-_WORD = re.compile(r"( ?)([^ ]{1,130})")  # A longer one is cut, so that it fits in a piece.
+# The end of a sentence, and not that of a short abbreviation.
+_PLAIN_END = re.compile(rf"""(?:\b[a-z]+|\w{{3}}|{FENCE})[.!?]["”’]?$""")
+# A longer word is cut, so that it fits in a piece, but never within its phonemes.
+_LETTER = f"[^ {FENCE}]"
+_WORD = re.compile(
+    rf"( ?)({_LETTER}{{0,20}}+{FENCE}{_LETTER}+{FENCE}{_LETTER}{{0,20}}|{_LETTER}{{1,130}})"
+)
 
 
 @dataclass(eq=False)
@@ -34,10 +42,34 @@ class Piece:
     speaker: str = NARRATOR
     is_pause_given: bool = False  # by the text
     rest: float = 0  # seconds of silence that the text asks for after its last piece
+    # Each written word or expression, and where in `text` its said words begin.
+    sources: list[tuple[str, int]] = field(default_factory=list, repr=False)
+
+    @property
+    def spans(self) -> list[Span]:
+        """Each written word with its said ones, which together are `text.split()`.
+
+        Written words that are said as fewer share a span, as in "J. R. R.". The first span has
+        nothing written if it goes on with an expression that began in the piece before.
+        """
+        if not self.sources:
+            return [Span(word, [word]) for word in self.text.split()]
+        bounds = pairwise([*self.sources, ("", len(self.text))])
+        runs = ((written, self.text[start:stop].split()) for (written, start), (_, stop) in bounds)
+        return [span for written, said in runs for span in share(written, said)]
+
+    @property
+    def readable(self) -> str:
+        """The text, with the words that were written in the place of any phonemes."""
+        if FENCE not in self.text:
+            return self.text
+        forms = ((span.written, " ".join(span.said)) for span in self.spans)
+        return " ".join(written if FENCE in said else said for written, said in forms).strip()
 
     @property
     def excerpt(self) -> str:
-        return repr(self.text if len(self.text) <= 40 else f"{self.text[:40]}…")
+        text = self.readable
+        return repr(text if len(text) <= 40 else f"{text[:40]}…")
 
 
 class Splitter:
@@ -107,18 +139,22 @@ class Splitter:
         if words != said.written and _PLAIN_END.search(self._piece.text[-20:]):
             words = words[0].upper() + words[1:]  # Or the sentence would seem to go on.
         (_, first), *others = _WORD.findall(words)
-        self._append(said.gap, first)
-        self._piece.written += (
-            f" {said.written}" if said.gap and self._piece.written else said.written
-        )
+        self._append(said.gap, first, said.written)
         for space, word in others:
-            self._append(Gap(len(space)), word)
+            self._append(Gap(len(space)), word, "")
 
-    def _append(self, gap: Gap, word: str) -> None:
+    def _append(self, gap: Gap, word: str, written: str) -> None:
+        """What was written comes with the first of the words that it is said as."""
         spaced = f" {word}" if gap else word
         if self._piece.text and (pause := self._pause_before(gap, spaced)) is not None:
             self._begin_piece(pause)
-        self._piece.text += spaced if self._piece.text else word
+        piece = self._piece
+        if not piece.text or (gap and written):
+            piece.sources.append((written, len(piece.text)))
+        elif written:
+            piece.sources[-1] = piece.sources[-1][0] + written, piece.sources[-1][1]
+        piece.written += f" {written}" if gap and written and piece.written else written
+        piece.text += spaced if piece.text else word
         self._bytes += len(spaced.encode())
         if not self._is_listed and has_words(word):
             self.pieces.append(self._piece)
@@ -129,7 +165,7 @@ class Splitter:
         if gap == Gap.PARAGRAPH:
             return PARAGRAPH_PAUSE
         text = self._piece.text
-        if text.endswith(self._stops):
+        if gap == Gap.LINE or text.endswith(self._stops):
             return SENTENCE_PAUSE
         if self._bytes >= self._size and _ends_sentence(text[-80:], word, self._language):
             return SENTENCE_PAUSE
@@ -161,6 +197,7 @@ def _ends_sentence(text: str, word: str, language: str) -> bool:
         return False
     import sentencex
 
+    word = TOKEN.sub("Word", word)
     word = re.sub(r"""^ ["'“‘]+(?=\w)""", " ", word)  # It would take these for closing quotes.
     return bool(sentencex.segment(language, text + word)[-1].strip() == word.strip())
 

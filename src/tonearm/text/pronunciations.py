@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from itertools import islice
 
 from tonearm.errors import Error
+from tonearm.text import ipa
 from tonearm.text.languages import UNSPACED
 from tonearm.text.words import check_text, plain_form
 
@@ -16,6 +17,7 @@ _MARKS = "".join(c for c in map(chr, range(0x300, 0xE00)) if unicodedata.categor
 ATOM = re.compile(
     rf"(?:[^\W{UNSPACED}]+|[{_MARKS}])++(?:(?<=[nN])['’][tT]\b)?|['’](?:re|ve|ll|[dms])\b|\S"
 )
+_PHONEMES = re.compile(r"(?<!\S)/([^/]*[^/\s][^/]*)/(?!\S)")
 
 
 class Pronunciations:
@@ -27,16 +29,19 @@ class Pronunciations:
         self._entries: dict[tuple[str, ...], str] = {}
         self._longest: dict[str, int] = {}  # in atoms, of the entries that begin with each
         self.lookahead = 0  # in words after the first
+        self.phonemes: dict[str, list[str]] = {}  # of each word, for the entries that have any
         for written, said in entries.items():
             for side in (written, said):
-                if not isinstance(side, str) or not 0 < len(side.strip()) <= MAX_LENGTH:
+                if not isinstance(side, str) or not 0 < len(plain_form(side).strip()) <= MAX_LENGTH:
                     raise Error(
                         f"The pronunciation of {written!r:.50} must have 1 to {MAX_LENGTH} "
                         "characters on each side."
                     )
                 check_text(side, "pronunciation")
             atoms = _atoms(plain_form(written))
-            self._entries[atoms] = " ".join(said.split())
+            self._entries[atoms] = _said_form(written, said)
+            if phonemes := ipa.TOKEN.findall(self._entries[atoms]):
+                self.phonemes[written] = phonemes
             self._entries.setdefault(tuple(map(str.upper, atoms)), self._entries[atoms])
             self.lookahead = max(self.lookahead, len(written.split()) - 1)
             opening = atoms[0].casefold()
@@ -56,6 +61,13 @@ class Pronunciations:
             if said := self._entries.get(written[:count]) or self._entries.get(lowered[:count]):
                 return found[count - 1].end(), said
         return None
+
+
+def _said_form(written: str, said: str) -> str:
+    said = " ".join(said.replace(ipa.FENCE, " ").split())
+    if re.search("[ˈˌː]", _PHONEMES.sub("", said)):
+        raise Error(f"The pronunciation of {written!r:.50} looks like IPA; put it between slashes.")
+    return _PHONEMES.sub(lambda match: ipa.tokens(match[1]), said)
 
 
 def _atoms(text: str) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from tonearm.errors import Error
-from tonearm.text import english
+from tonearm.text import english, ipa
 from tonearm.text.languages import english_evidence
 from tonearm.text.pronunciations import ATOM, Pronunciations
 from tonearm.text.words import Gap
@@ -18,6 +18,7 @@ DEFAULT_PAUSE, MAX_PAUSE, MAX_PAUSES = 1.0, 60, 3600  # seconds; the last is for
 MAX_HELD = 200  # words
 SURE, LIKELY = 6, 2  # evidence that a text of no stated language is English
 DOUBT_LOOKAHEAD = 12  # words to wait for such evidence
+_POSSESSIVE = re.compile(r"['’][sS]\b")
 _PAUSE_SIGN = re.compile(r"\[pause\b|<break\b", re.IGNORECASE)
 _LENGTH = r"(?P<length>\d*\.?\d+) ?(?P<unit>ms|s|sec|seconds?)?"
 _PAUSES = rf"\[pause(?:[ :=]+{_LENGTH})? ?\]", rf"""<break(?: time=["']{_LENGTH}["'])? ?/?>"""
@@ -31,6 +32,7 @@ class Diction:
     pronunciations: Pronunciations | None = None
     keeps_markers: bool = False  # Whether what looks like a control token is said or refused.
     languages: Mapping[str, str] = field(default_factory=dict)  # of speakers who have their own
+    without_phonemes: str | None = None  # The name of a model that is to speak and reads none.
 
 
 USUAL = Diction()
@@ -47,6 +49,11 @@ class Said:
 class Sayer:
     def __init__(self, language: str, diction: Diction) -> None:
         self._list, self._normalizes = diction.pronunciations, diction.normalize
+        if self._list and self._list.phonemes and diction.without_phonemes:
+            raise Error(
+                f"{diction.without_phonemes} cannot read phonemes, so respell "
+                f"{next(iter(self._list.phonemes))!r:.50} or choose a Kokoro or Piper voice."
+            )
         self.use(language)
         self._lookahead = max(english.LOOKAHEAD, self._list.lookahead if self._list else 0)
         self._previous = ""  # The word before those held.
@@ -60,7 +67,7 @@ class Sayer:
         self._evidence = 0 if self._is_guessing else SURE
 
     def add(self, gap: Gap, word: str) -> Iterator[Said]:
-        if gap == Gap.PARAGRAPH:
+        if gap >= Gap.LINE:
             yield from self.flush()
             self._previous = ""
         if self._is_guessing:
@@ -113,7 +120,8 @@ class Sayer:
 
     def _reading_at(self, text: str, place: int) -> tuple[int, str] | None:
         if self._list and (reading := self._list.reading_at(text, place)):
-            return reading
+            ending = reading[1].endswith(ipa.FENCE) and _POSSESSIVE.match(text, reading[0])
+            return (ending.end(), ipa.with_s(reading[1])) if ending else reading
         is_english = self._may_be_english and self._evidence >= LIKELY
         if is_english and not text[place - 1].isalnum():
             return english.reading_at(text, place)

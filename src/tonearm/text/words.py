@@ -10,7 +10,9 @@ from collections.abc import Iterator
 from enum import IntEnum
 
 from tonearm.errors import Error
+from tonearm.text.ipa import FENCE
 
+VERSE_END = "\u2028"  # Unicode's line separator. Unlike a wrapped line's end, it is heard.
 # Full-width punctuation ends a word too, since Chinese and Japanese use no spaces.
 _STOPS = "，。！？；：、"
 _TOKEN = re.compile(
@@ -48,7 +50,8 @@ _LIST_NUMBER = re.compile(r"\d{1,2}[.)]")
 class Gap(IntEnum):
     NONE = 0
     SPACE = 1
-    PARAGRAPH = 2
+    LINE = 2
+    PARAGRAPH = 3
 
 
 def has_words(text: str) -> bool:
@@ -62,7 +65,7 @@ def letters(text: str) -> str:
 
 def plain_form(text: str) -> str:
     styleless = _STYLED.sub(lambda match: unicodedata.normalize("NFKC", match[0]), text)
-    return unicodedata.normalize("NFC", styleless)
+    return unicodedata.normalize("NFC", styleless.replace(FENCE, ""))
 
 
 def check_text(text: str, name: str = "text", keeps_markers: bool = False) -> None:
@@ -104,7 +107,7 @@ class WordReader:
             self._line_ends += len(_LINE_END.findall(space)) + 2 * space.count("\u2029")
         if self._line_ends >= (1 if self._is_heading else 2):
             self._gap, self._is_heading = Gap.PARAGRAPH, False
-        self._gap = max(self._gap, Gap.SPACE)
+        self._gap = max(self._gap, Gap.LINE if VERSE_END in space else Gap.SPACE)
 
     def _spoken_part(self, token: str) -> str:
         self.is_blank &= token == "\ufeff"
@@ -124,4 +127,5 @@ class WordReader:
         if self._line_ends and _LIST_NUMBER.fullmatch(token):
             self._gap = Gap.PARAGRAPH
         token = _SEPARATOR.sub(" ", _UNSPOKEN.sub("", token))
-        return plain_form(_ENTITY.sub(lambda match: html.unescape(match[0]), token).strip())
+        token = plain_form(_ENTITY.sub(lambda match: html.unescape(match[0]), token))
+        return " ".join(token.split())

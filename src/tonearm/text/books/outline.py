@@ -11,6 +11,7 @@ from tonearm.text.words import has_words, letters
 
 MAX_CHAPTERS, MAX_BLOCKS = 5000, 300_000
 MAX_TITLE = 200  # characters
+LINE_END = "\u2028"  # In a block, it ends a line of verse, where "\n" only wraps prose.
 NUMBER_WORDS = (
     "one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|first|second|third|last"
     r"|(?:four|fif|six|seven|eigh|nin|ten|eleven|twelf)th|\w{3,5}teen(?:th)?|\w{3,5}t(?:y|ieth)"
@@ -78,12 +79,23 @@ class Chapter:
 
 
 @dataclass(frozen=True)
+class LeftOut:
+    """Text of the book that is not spoken."""
+
+    reason: str  # such as "note", "page number" or "navigation"
+    text: str
+    chapter: int = 0  # the index of the one in or before which it stands
+    after: str = ""  # the last few words that are spoken before it
+
+
+@dataclass(frozen=True)
 class Book:
     title: str
     chapters: Sequence[Chapter]
     author: str | None = None
     language: str | None = None
     cover: bytes | None = field(default=None, repr=False)
+    left_out: Sequence[LeftOut] = field(default=(), repr=False)  # in the book's order
 
 
 def is_prose(block: Block) -> bool:

@@ -18,6 +18,11 @@ def user_path(path: PathLike) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
+def real_path(path: PathLike) -> Path:
+    """With every link followed. Unlike `Path.resolve`, a loop of links is no error."""
+    return Path(os.path.realpath(user_path(path)))
+
+
 def cache_folder() -> Path:
     """For what tonearm derives and can derive again."""
     if home := os.environ.get("TONEARM_HOME"):
@@ -52,7 +57,7 @@ def check_writable(path: PathLike) -> None:
 
 def _open_beside(path: PathLike, scratch: Path | None = None) -> tuple[Path, Path, BinaryIO]:
     with write_errors(path):
-        target = Path(os.path.realpath(user_path(path)))
+        target = real_path(path)
         if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
             raise Error(f"Cannot write {path}: it is a folder, a device or a read-only file.")
         partial = (scratch or target.parent) / f".tonearm-{os.urandom(6).hex()}.part"

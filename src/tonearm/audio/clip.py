@@ -3,13 +3,15 @@
 import base64
 import io
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import accumulate
 from numbers import Real
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tonearm.audio.encode import FORMATS, Encoder, open_output
+from tonearm.audio.words import Word
 from tonearm.errors import Error
 from tonearm.files import PathLike
 
@@ -24,6 +26,7 @@ class Audio:
     samples: Samples  # [samples] for speech or [samples, 2] for music, within [-1, 1]
     rate: int
     codes: NDArray[np.int32] | None = None  # [frames, codebooks], if the model has a codec
+    words: Sequence[Word] = ()  # if they were asked for, timed from the first of these samples
 
     @property
     def duration(self) -> float:
@@ -34,7 +37,13 @@ class Audio:
     def join(chunks: Sequence["Audio"]) -> "Audio":
         codes = [chunk.codes for chunk in chunks if chunk.codes is not None]
         samples = np.concatenate([chunk.samples for chunk in chunks])
-        return Audio(samples, chunks[0].rate, np.concatenate(codes) if codes else None)
+        starts = accumulate((chunk.duration for chunk in chunks), initial=0.0)
+        words = tuple(
+            word.shifted(start)
+            for chunk, start in zip(chunks, starts, strict=False)
+            for word in chunk.words
+        )
+        return Audio(samples, chunks[0].rate, np.concatenate(codes) if codes else None, words)
 
     def checked(self) -> "Audio":
         """As float32, whatever a user made it from. Integer samples are taken as PCM."""
@@ -62,7 +71,7 @@ class Audio:
             return self
         import soxr
 
-        return Audio(soxr.resample(self.samples, self.rate, rate), rate, self.codes)
+        return replace(self, samples=soxr.resample(self.samples, self.rate, rate), rate=rate)
 
     def save(self, path: PathLike) -> None:
         """Write the format that the extension names: wav, flac, mp3, opus, ogg or m4a."""

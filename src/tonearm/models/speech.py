@@ -55,6 +55,8 @@ class SpeechRequest:
     normalize: bool = field(default=True, compare=False)
     pronunciations: Pronunciations | None = field(default=None, compare=False)
     cast: Mapping[str, str | Voice] | None = field(default=None, compare=False)
+    # This leaves the sound as it is.
+    words: bool = field(default=False, compare=False)
 
     @classmethod
     def parse(cls, settings: dict[str, Any]) -> "SpeechRequest":
@@ -71,9 +73,9 @@ def _parse_value(name: str, value: Any) -> Any:
         return options.number(name, value, limits)
     if name == "voice" and isinstance(value, Voice):
         return value
-    if name == "normalize":
+    if name in ("normalize", "words"):
         if not isinstance(value, bool):
-            raise Error(f"The normalize setting must be true or false, not {value!r}.")
+            raise Error(f"The {name} setting must be true or false, not {value!r}.")
         return value
     if name == "pronunciations":
         return value if isinstance(value, Pronunciations) else Pronunciations(value)
@@ -113,7 +115,10 @@ def least_seconds(text: str) -> float:
 
 
 class Take(Job[Audio]):
-    """One attempt at saying one piece."""
+    """One attempt at saying one piece. A model serves the take with the nearest `deadline` first.
+
+    Its `seed` is random if the request has none.
+    """
 
     def __init__(
         self,
@@ -130,6 +135,12 @@ class Take(Job[Audio]):
         self.is_streamed = is_streamed  # Whether to send the first audio as soon as it exists.
         if not piece.is_complete:  # It is a cycle, and a busy server pays for collecting those.
             piece.on_change = lambda: self.wake()
+
+    def emit(self, output: Audio, seconds: float = 0) -> None:
+        deadline = self.deadline
+        super().emit(output, seconds)
+        if not self.is_streamed:  # The clock must not order a request's takes, or batches vary.
+            self.deadline = deadline + seconds
 
     def frame_limit(self, text_ids: int, is_random: bool) -> int:
         """Random weights never end by themselves, so they get the usual pace."""
@@ -159,6 +170,13 @@ class Synthesizer(Protocol):
     piece_size: int  # bytes of text that the model says best in one go
     language: str  # The one that it speaks, or "auto".
     speaks_markers: bool  # Whether text that looks like a control token is said or refused.
+    takes_differ: bool  # Whether another seed reads a piece differently.
+    may_skip_words: bool  # It decides when to stop, rather than giving every phoneme its time.
+    reads_voice_files: bool  # Whether `prepare` reads a built-in voice from disk.
+    reads_phonemes: bool  # Whether it has `phonemes`, and takes a pronunciation in IPA.
+    # Whether chunks have `words` when the request asks for them. Over a take's chunks there is one
+    # for each of `piece.text.split()`, timed from the start of the chunk that it is in.
+    times_words: bool
 
     @property
     def voices(self) -> Sequence[str]:
@@ -175,6 +193,9 @@ class Synthesizer(Protocol):
 
         Returns the language that the request or its voice names, or "auto".
         """
+
+    def phonemes(self, request: SpeechRequest, text: str) -> str:
+        """What a model that `reads_phonemes` is given for a piece's text. No weights are read."""
 
     def prepare(self, request: SpeechRequest, is_live: bool) -> Reader: ...
 

@@ -45,7 +45,8 @@ class Performance:
     """A wave starts only when the one before it is done, so that a request that runs alone has
     the same batches, and so the same rounding, every time.
 
-    `lines` yields None while its next line is still being written.
+    `lines` yields None while its next line is still being written. A request that `is_short` goes
+    before long ones, as a stream does.
     """
 
     def __init__(
@@ -56,7 +57,9 @@ class Performance:
         notify: Callable[[], None],
         is_streamed: bool,
         max_wave: int,
+        is_short: bool,
     ) -> None:
+        self._is_short = is_short
         self._reader, self._lines, self._notify = reader, lines, notify
         self._is_streamed, self._max_wave = is_streamed, max_wave
         self._seed = secrets.randbits(64) if request.seed is None else request.seed
@@ -168,7 +171,7 @@ class Performance:
                 self.frames_left(line),
                 self._notify,
                 is_streamed=self._is_streamed,
-                is_urgent=self._is_streamed and line is lines[0],
+                is_urgent=line is lines[0] if self._is_streamed else self._is_short,
             )
         self._running = [self._takes[line] for line in lines]
         self._reader.start(list(self._running))

@@ -21,6 +21,7 @@ from tonearm.text.script import NARRATOR, Script
 Progress = Callable[[float], None]
 # Pieces of one text that run at once. Each reserves about 90 MB on Qwen3-TTS.
 MAX_WAVE, MAX_STREAMED_WAVE = 128, 16
+SHORT = 400  # characters. Whoever asks for no more is taken to be waiting to hear it.
 
 
 class _Waker:
@@ -163,10 +164,11 @@ class Utterance:
         else:
             wave = min(wave, max(MAX_WAVE, self._count))
         lines = live.lines() if live else iter(self._lines)
-        performance = Performance(reader, request, lines, notify, is_streamed, wave)
+        total, told = sum(len(line.piece.text) for line in self._lines), -1.0
+        is_short = not live and total <= SHORT
+        performance = Performance(reader, request, lines, notify, is_streamed, wave, is_short)
         events = performance.events()
         joiners = [Joiner(request, reader.rate) for _ in range(self._count)]
-        total, told = sum(len(line.piece.text) for line in self._lines), -1.0
         try:
             for event in events:
                 if live and live.error:

@@ -38,6 +38,8 @@ NAME = "LFM3-Audio"
 class Synthesizer(Hosted[Engine]):
     piece_size = 150  # So that pieces come to about 200 characters, which it says best.
     language, speaks_markers = "auto", True
+    takes_differ = may_skip_words = True
+    reads_voice_files = reads_phonemes = times_words = False
     voices = tuple(VOICES)
 
     def __init__(self, checkpoint: Checkpoint, options: LoadOptions) -> None:

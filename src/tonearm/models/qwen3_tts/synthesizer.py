@@ -37,6 +37,8 @@ Heard = tuple[Casting, list[Tensor] | None]
 class Synthesizer(Hosted[Engine]):
     piece_size = 250  # About 17 seconds. The model's pace drifts in much longer takes.
     language, speaks_markers = "auto", False
+    takes_differ = may_skip_words = True
+    reads_voice_files = reads_phonemes = times_words = False
 
     def __init__(self, checkpoint: Checkpoint, options: LoadOptions) -> None:
         super().__init__(checkpoint, options)

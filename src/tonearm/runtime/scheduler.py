@@ -8,6 +8,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
+from contextvars import Context, copy_context
 from functools import partial
 from typing import Any
 
@@ -48,6 +49,7 @@ class Scheduler:
         self._context, self._lookahead = context, lookahead
         self._inbox: queue.SimpleQueue[Action] = queue.SimpleQueue()
         self._jobs: dict[Job[Any], tuple[Steps, Wait]] = {}
+        self._contexts: dict[Job[Any], Context] = {}  # the caller's, which collects its notices
         self._lines: dict[Admitting, dict[Job[Any], Admit]] = {}
         self._calls: dict[tuple[Launchable, int], dict[Job[Any], tuple[Call, int]]] = {}
         self._loops: dict[Loop, int] = {}  # and the launch since which each has waited
@@ -65,7 +67,7 @@ class Scheduler:
         batch = list(jobs)
         for job, _ in batch:
             job.wake = partial(self._inbox.put, partial(self._wake, job))
-        self._inbox.put(partial(self._start, batch))
+        self._inbox.put(partial(self._start, batch, copy_context()))
 
     def drain(self, then: Action = lambda: None) -> None:
         """Return once everything posted so far is handled and nothing launched is unread.
@@ -220,9 +222,9 @@ class Scheduler:
             self._wake(job)
         return None
 
-    def _start(self, jobs: list[tuple[Job[Any], Steps]]) -> None:
+    def _start(self, jobs: list[tuple[Job[Any], Steps]], context: Context) -> None:
         for job, steps in jobs:
-            self._jobs[job] = steps, None
+            self._jobs[job], self._contexts[job] = (steps, None), context.copy()
             self._wake(job)
 
     def _wake(self, job: Job[Any]) -> None:
@@ -241,7 +243,7 @@ class Scheduler:
             return None
         steps = self._jobs[job][0]
         try:
-            wait = steps.send(value)
+            wait = self._contexts[job].run(steps.send, value)
         except StopIteration:
             return self._end(job, None)
         except Exception as error:
@@ -273,6 +275,6 @@ class Scheduler:
             line.pop(job, None)
         for calls in self._calls.values():
             calls.pop(job, None)
-        steps.close()
+        self._contexts.pop(job).run(steps.close)
         job.wake = lambda: None
         job.finish(error)

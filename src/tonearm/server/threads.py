@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
+from tonearm import notices
 from tonearm.errors import Error
 
 T = TypeVar("T")
@@ -36,7 +37,7 @@ async def in_thread(
     pool: ThreadPoolExecutor = WAITERS,
 ) -> T:
     """If cancelled, this waits for the work to stop, so that what it uses can then be closed."""
-    future = pool.submit(work)
+    future = pool.submit(notices.carried(work))
     try:
         return await asyncio.wrap_future(future)
     except asyncio.CancelledError:

@@ -2,6 +2,7 @@
 
 import math
 import random
+import time
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
@@ -9,8 +10,8 @@ import numpy as np
 import pytest
 from support.tools import eventually
 
-from tonearm.runtime.handle import Job
-from tonearm.runtime.scheduler import CROWD, FULL_LAUNCHES, PATIENCE, Scheduler
+from tonearm.runtime.handle import Job, in_background
+from tonearm.runtime.scheduler import CROWD, FULL_LAUNCHES, LONG_PATIENCE, PATIENCE, Scheduler
 from tonearm.runtime.waits import Admit, Call, Loop, Reach
 
 
@@ -52,10 +53,10 @@ def scheduler(request):
     scheduler.stop()
 
 
-def start(scheduler, *bodies, deadlines=None):
-    jobs = [Job(lambda: None) for _ in bodies]
+def start(scheduler, *bodies, deadlines=None, jobs=None):
+    jobs, later = jobs or [Job(lambda: None) for _ in bodies], time.monotonic() + 1000
     for job, deadline in zip(jobs, deadlines or [], strict=False):
-        job.deadline = deadline
+        job.deadline = later + deadline
     scheduler.submit((job, body(job)) for job, body in zip(jobs, bodies, strict=True))
     return jobs
 
@@ -96,6 +97,49 @@ def test_urgent_work_delays_other_work_only_for_a_while(scheduler):
 
     finish(start(scheduler, urgent, calling(FakeStage("idle", log), 7), deadlines=[0]))
     assert log.index(("idle", [7])) == PATIENCE
+
+
+def marked(**marks):
+    return Job(lambda: None, **marks)
+
+
+@pytest.mark.parametrize("is_shared", [True, False], ids=["one stage", "a stage each"])
+def test_awaited_work_goes_first_and_the_shortest_first_of_all(scheduler, is_shared):
+    log = []
+    with in_background():
+        check = marked(size=1)
+    jobs = [check, marked(size=900), marked(size=60)]
+    jobs += [marked(size=9, is_urgent=True), marked(size=2), marked(size=1, is_urgent=True)]
+    stages = [FakeStage("a", log)] * 6 if is_shared else [FakeStage("a", log) for _ in jobs]
+    finish(start(scheduler, *map(calling, stages, range(6)), jobs=jobs))
+    assert [value for _, values in log for value in values] == [5, 4, 3, 2, 1, 0]
+
+
+def test_short_work_is_admitted_before_a_backlog_of_streams(scheduler):
+    pool, order = FakePool(1), []
+
+    def body(job):
+        slots = yield Admit(pool, [1])
+        order.append(job.size)
+        pool.free += slots
+        yield Call(FakeStage("a", []), np.array([0]))
+
+    jobs = [*(marked(size=8, is_urgent=True) for _ in range(1000)), marked(size=2)]
+    finish(start(scheduler, *[body] * len(jobs), jobs=jobs))
+    assert order[0] == 2
+
+
+@pytest.mark.parametrize(("is_streamed", "patience"), [(False, LONG_PATIENCE), (True, PATIENCE)])
+def test_long_work_gives_way_for_longer_to_someone_who_waits(scheduler, is_streamed, patience):
+    log = []
+    loop = counting_loop(log, np.array([-1]))
+
+    def short(job):
+        yield Reach(loop, 0, 300, 300)
+
+    jobs = [marked(size=2), marked(size=100, is_streamed=is_streamed)]
+    finish(start(scheduler, short, calling(FakeStage("long", log), 7), jobs=jobs))
+    assert log.index(("long", [7])) == patience
 
 
 def crowd_beside(scheduler, log, bodies, deadlines, loop_deadline):

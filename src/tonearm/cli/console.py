@@ -34,6 +34,9 @@ kv_cache_option = click.option(
     "--kv-cache", help="fp32 or bf16.  [default: bf16, unless the weights are fp32]"
 )
 load_options = together(device_option, weights_option, kv_cache_option)
+overwrite_option = click.option(
+    "--overwrite", is_flag=True, help="Replace files of yours that have a name tonearm chose."
+)
 cue_options = together(
     click.option("--width", type=int, help="Characters in a subtitle's line.  [default: 42]"),
     click.option("--lines", type=int, help="Lines in a subtitle.  [default: 2]"),

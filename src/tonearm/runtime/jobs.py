@@ -1,5 +1,6 @@
 """One model's jobs on a device's scheduler: starting them, waiting for them, and stopping all."""
 
+import math
 import threading
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -34,10 +35,18 @@ class Jobs:
             self._jobs.update(job for job, _ in jobs)
             scheduler_for(self._device).submit(jobs)
 
-    def run(self, works: Sequence[Work[T]], tick: Callable[[], None] = lambda: None) -> list[T]:
-        """Start these together and return their results, calling `tick` often meanwhile."""
+    def run(
+        self,
+        works: Sequence[Work[T]],
+        tick: Callable[[], None] = lambda: None,
+        size: float = math.inf,
+    ) -> list[T]:
+        """Start these together and return their results, calling `tick` often meanwhile.
+
+        `size` is that of `Job`.
+        """
         changed = threading.Event()
-        jobs: list[Job[T]] = [Job(changed.set) for _ in works]
+        jobs: list[Job[T]] = [Job(changed.set, size=size) for _ in works]
 
         def deliver(job: Job[T], work: Work[T]) -> Steps:
             with memory_errors(self._device):

@@ -4,18 +4,19 @@ import math
 import os
 import queue
 import threading
+import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from contextvars import Context, copy_context
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tonearm.errors import Error
-from tonearm.runtime.handle import Job
+from tonearm.runtime.handle import Job, Rank
 from tonearm.runtime.waits import (
     NEVER,
     Admit,
@@ -33,6 +34,8 @@ from tonearm.runtime.waits import (
 # Work that has watched this many launches go ahead of it is next, whatever its deadline.
 # Counting launches rather than time keeps a lone request's batches the same on every run.
 PATIENCE = 8
+# That of long work while someone is kept waiting, since one of its launches may take seconds.
+LONG_PATIENCE = 256
 # A loop with this many rows is crowded. Only throughput then keeps every listener supplied, so work
 # goes in rounds, in which the loop has one launch and each line of calls only one that is not full.
 CROWD = 32
@@ -40,6 +43,16 @@ FULL_LAUNCHES = 2  # Of one line in a round, that go before the loop whatever it
 CROWDED_LOOKAHEAD = 6  # A round's calls are queued while the device runs the loop.
 
 Action = Callable[[], object]
+
+
+class _Option(NamedTuple):
+    """A launch that could be next. Its first three fields order it."""
+
+    rank: Rank
+    is_loop: bool
+    since: int  # the launch since which it has waited
+    can_wait: bool
+    launch: Action
 
 
 class Scheduler:
@@ -129,8 +142,9 @@ class Scheduler:
         return ready
 
     def _admit(self) -> None:
+        now = time.monotonic()
         for pool, line in list(self._lines.items()):
-            for job, wait in sorted(line.items(), key=lambda item: item[0].deadline):
+            for job, wait in sorted(line.items(), key=lambda item: item[0].rank(now)):
                 try:
                     slots = pool.acquire(wait.lengths)
                 except Exception as error:
@@ -142,8 +156,9 @@ class Scheduler:
                 self._resume(job, slots)
 
     def _choose(self, ready: dict[Loop, Ints]) -> Action | None:
-        """The nearest playback deadline goes first. On a tie, calls go before loops."""
-        options: list[tuple[float, bool, int, Action]] = []
+        """The lowest rank goes first. On a tie, calls go before loops."""
+        options: list[_Option] = []
+        now = time.monotonic()
         is_crowded, is_behind = any(len(slots) >= CROWD for slots in ready.values()), False
         lookahead = self._lookahead * (CROWDED_LOOKAHEAD if is_crowded else 1)
         for (stage, length), calls in self._calls.items():
@@ -151,26 +166,32 @@ class Scheduler:
             if is_crowded and turns and not is_full:
                 continue
             since = next(iter(calls.values()))[1]
-            deadline = min(job.deadline for job in calls)
-            is_behind |= is_crowded and is_full and turns < FULL_LAUNCHES and deadline < math.inf
+            rank, can_wait = min(job.rank(now) for job in calls), all(j.can_wait for j in calls)
+            is_behind |= is_crowded and is_full and turns < FULL_LAUNCHES and rank[0] < math.inf
             launch = partial(self._launch_calls, stage, length, lookahead)
-            options.append((deadline, False, since, launch))
+            options.append(_Option(rank, False, since, can_wait, launch))
         for loop, slots in ready.items():
-            deadline = math.inf if is_behind else loop.deadlines[slots].min()
+            rank = (math.inf, math.inf) if is_behind else loop.rank(slots, now)
+            can_wait = bool(loop.can_wait[slots].all())
             launch = partial(self._launch_loop, loop, slots)
-            options.append((deadline, True, self._loops[loop], launch))
+            options.append(_Option(rank, True, self._loops[loop], can_wait, launch))
         if not options:
             return None
-        oldest = min(options, key=lambda option: option[2])
-        if self._launches - oldest[2] >= PATIENCE:
-            return oldest[3]
-        return min(options, key=lambda option: option[:3])[3]
+        best = min(options, key=lambda option: option[:3])
+        is_due = best.rank[0] == now
+        overtaken = [
+            option
+            for option in options
+            if self._launches - option.since
+            >= (LONG_PATIENCE if is_due and option.can_wait else PATIENCE)
+        ]
+        return min(overtaken, key=lambda option: option.since, default=best).launch
 
     def _launch_calls(self, stage: Launchable, length: int, lookahead: int) -> None:
         calls = self._calls[stage, length]
         self._round[id(stage), length] += 1
-        urgent = sorted(calls, key=lambda job: job.deadline)
-        jobs = urgent[: stage.capacity(length)]
+        now = time.monotonic()
+        jobs = sorted(calls, key=lambda job: job.rank(now))[: stage.capacity(length)]
         rows = np.stack([calls.pop(job)[0].row for job in jobs])
         # Those left over start to wait afresh, or a long line would keep every turn to itself.
         for job, (call, _) in calls.items():
@@ -258,6 +279,7 @@ class Scheduler:
         elif isinstance(wait, Reach):
             loop, slot, self._reached[job] = wait.loop, wait.slot, wait
             loop.jobs[slot], loop.deadlines[slot] = job, job.deadline
+            loop.sizes[slot], loop.can_wait[slot] = job.size, job.can_wait
             loop.limits[slot], loop.wake_at[slot] = wait.limit, wait.steps
             self._loops.setdefault(loop, self._launches)
         return None

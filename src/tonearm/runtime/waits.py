@@ -65,12 +65,19 @@ class Loop:
         self.limits = np.zeros(slots, np.int32)
         self.has_ended = np.zeros(slots, bool)
         self.wake_at = np.full(slots, NEVER, np.int32)
-        self.deadlines = np.zeros(slots)
+        self.deadlines, self.sizes = np.zeros(slots), np.zeros(slots)  # of the slots' jobs
+        self.can_wait = np.zeros(slots, bool)
         self.jobs = np.full(slots, None)
         self.runs = np.zeros(slots, np.int64)  # Tells a slot's run from the one before it.
 
     def ready_slots(self) -> Ints:
         return np.flatnonzero((self.steps < self.limits) & ~self.has_ended).astype(np.int32)
+
+    def rank(self, slots: Ints, now: float) -> tuple[float, float]:
+        """The lowest `Job.rank` among these slots' jobs."""
+        deadlines = np.maximum(self.deadlines[slots], now)
+        nearest = deadlines.min()
+        return nearest, self.sizes[slots][deadlines == nearest].min()
 
     def leave(self, slot: int) -> None:
         self.runs[slot] += 1

@@ -67,7 +67,7 @@ def create_app(service: Service) -> FastAPI:
     app.add_exception_handler(RequestValidationError, _as_refusal)
     app.add_middleware(exchanges, service)
     if origins := service.access.origins:
-        shown = ["x-request-id", "x-ignored-fields", "retry-after", "location"]
+        shown = ["x-request-id", "x-ignored-fields", "x-notices", "retry-after", "location"]
         anything = dict(allow_methods=["*"], allow_headers=["*"])
         app.add_middleware(CORSMiddleware, allow_origins=origins, expose_headers=shown, **anything)  # type: ignore[arg-type]
     return app

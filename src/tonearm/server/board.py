@@ -39,6 +39,7 @@ class _Job:
     progress: float = 0.0  # of the stage
     error: Json | None = None
     outputs: list[Json] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
     attempt: int = 0
     touched: float = field(default_factory=time.monotonic)
 
@@ -48,7 +49,8 @@ class _Job:
 
     def view(self) -> Json:
         names = ("id", "created_at", "status", "stage", "progress", "error", "outputs")
-        return {"object": self.kind, **{name: getattr(self, name) for name in names}}
+        facts = {name: getattr(self, name) for name in names}
+        return {"object": self.kind, **facts, "notices": self.notices}
 
 
 class Board:
@@ -61,8 +63,8 @@ class Board:
     def close(self) -> None:
         self._folder.cleanup()
 
-    def submit(self, kind: str, order: Any) -> Json:
-        job = _Job(new_id(kind), kind, int(time.time()))
+    def submit(self, kind: str, order: Any, notices: list[str]) -> Json:
+        job = _Job(new_id(kind), kind, int(time.time()), notices=notices)
         with self._lock:
             if sum(other.is_open for other in self._jobs.values()) >= self._max_jobs:
                 raise too_many("jobs", self._max_jobs)
@@ -124,6 +126,11 @@ class Board:
             if job := self._claimed(ticket):
                 job.stage, job.progress = stage, progress
             return job is not None
+
+    def tell(self, ticket: Ticket, notices: list[str]) -> None:
+        with self._lock:
+            if job := self._claimed(ticket):
+                job.notices = list(dict.fromkeys([*job.notices, *notices]))
 
     def write(self, ticket: Ticket, index: int, offset: int, block: bytes) -> None:
         with self._lock:

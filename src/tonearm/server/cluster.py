@@ -18,6 +18,7 @@ from unittest import mock
 from fastapi import FastAPI
 from prometheus_client import Metric
 
+from tonearm import notices
 from tonearm.errors import Error
 from tonearm.server.app import create_app, prepare, running, tune_interpreter
 from tonearm.server.board import SILENT_SECONDS, Board
@@ -40,12 +41,13 @@ class _Keeper:
         self._board, self._is_draining = Board(settings.max_jobs), False
         self._beats: dict[str, tuple[float, bool, list[Metric]]] = {}
 
-    def call(self, work: Callable[[Board], T]) -> tuple[T | None, Error | None]:
+    def call(self, work: Callable[[Board], T]) -> tuple[T | None, Exception | None, list[str]]:
         """An error is returned, since Ray would wrap one that was raised, and log its words."""
-        try:
-            return work(self._board), None
-        except Error as error:
-            return None, error
+        with notices.collected() as found:
+            try:
+                return work(self._board), None, found
+            except Exception as error:
+                return None, error, found
 
     def beat(self, replica: str, is_done: bool, metrics: list[Metric]) -> tuple[bool, list[Metric]]:
         """Whether to drain, and every replica's metrics."""
@@ -73,7 +75,9 @@ class _Keeper:
 def _replica(settings: Settings, keeper: Any, is_local: bool) -> FastAPI:
     async def home(work: Callable[[Board], T], /) -> T:
         result: T
-        result, error = await keeper.call.remote(work)
+        result, error, found = await keeper.call.remote(work)
+        for notice in found:
+            notices.tell(notice)
         if error:
             raise error
         return result

@@ -10,9 +10,10 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocketDisconnect
 
+from tonearm import notices
 from tonearm.server.access import PROBES
 from tonearm.server.errors import Refusal, explain, too_large
-from tonearm.server.replies import new_id, refusal_reply
+from tonearm.server.replies import new_id, notice_header, refusal_reply
 from tonearm.server.service import Service
 from tonearm.server.settings import MAX_JSON, MEGABYTE, STALL_SECONDS
 
@@ -29,7 +30,8 @@ def exchanges(app: ASGIApp, service: Service) -> ASGIApp:
     async def middleware(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             return await app(scope, receive, send)
-        return await Exchange(service, scope, receive, send).run(app)
+        with notices.collected():
+            return await Exchange(service, scope, receive, send).run(app)
 
     return middleware
 
@@ -137,6 +139,8 @@ class Exchange:
     async def _send_reply(self, message: Message) -> None:
         if message["type"] in _STARTS:
             self._status = message.get("status", 101)
+            if unsent := notices.take():
+                self.headers["x-notices"] = notice_header(unsent)
             added = [(name.encode(), value.encode()) for name, value in self.headers.items()]
             message["headers"] = [*message.get("headers", ()), *added]
             waited = time.perf_counter() - self._started

@@ -15,6 +15,7 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
+from tonearm import notices
 from tonearm.server.board import BLOCK, Board, Ticket
 from tonearm.server.bodies import exchange_of
 from tonearm.server.errors import Refusal, explain
@@ -38,7 +39,7 @@ Maker = Callable[[Service, Any, Path, Brake], Awaitable[list[Output]]]
 
 
 async def submit(service: Service, kind: str, order: Any) -> Response:
-    job = await service.home(lambda board: board.submit(kind, order))
+    job = await service.home(partial(Board.submit, kind=kind, order=order, notices=notices.take()))
     service.has_new_job.set()
     return json_reply(job, 202, {"location": f"/v1/{kind}s/{job['id']}"})
 
@@ -93,7 +94,7 @@ async def work(service: Service, makers: Mapping[str, Maker]) -> None:
         service.has_new_job.clear()
         try:
             if claimed := await service.home(Board.claim):
-                with service.admit("jobs"):
+                with service.admit("jobs"), notices.collected():
                     await _run(service, makers, *claimed)
                 continue
         except Exception as error:  # The board is out of reach or of space. It requeues the job.
@@ -105,8 +106,13 @@ async def work(service: Service, makers: Mapping[str, Maker]) -> None:
 async def _run(service: Service, makers: Mapping[str, Maker], ticket: Ticket, order: Any) -> None:
     make, brake, status = makers[ticket.kind], Brake(), "cancelled"
 
+    async def pass_on_notices() -> None:
+        if unsent := notices.take():
+            await service.home(lambda board: board.tell(ticket, unsent))
+
     async def report() -> None:
         while await service.home(partial(_report, ticket, brake.told)):
+            await pass_on_notices()
             await asyncio.sleep(REPORT_SECONDS)
 
     async def produce() -> None:
@@ -119,6 +125,7 @@ async def _run(service: Service, makers: Mapping[str, Maker], ticket: Ticket, or
         except Exception as error:
             outputs, failure = [], explain(error, ticket.id).describe()
         status = "failed" if failure else "completed"
+        await pass_on_notices()
         await service.home(lambda board: board.finish(ticket, outputs, failure))
 
     await first_of(produce(), report())

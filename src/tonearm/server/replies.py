@@ -10,12 +10,14 @@ from typing import Any, BinaryIO
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from tonearm import notices
 from tonearm.server.errors import Refusal, explain
 from tonearm.server.settings import MEGABYTE
 from tonearm.server.threads import in_thread
 
 Json = dict[str, Any]
 Chunks = AsyncGenerator[bytes, None]
+MAX_NOTICE_HEADER = 3000  # bytes; nginx refuses a reply whose headers are over 4 KB.
 
 
 def new_id(prefix: str) -> str:
@@ -26,9 +28,29 @@ def to_base64(data: bytes) -> str:
     return base64.b64encode(data).decode()
 
 
-def json_reply(value: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+def with_notices(value: Json) -> Json:
+    """A reply or an event, with the notices that its client has not been sent yet."""
+    if not (unsent := notices.take()):
+        return value
+    return value | {"notices": list(dict.fromkeys([*value.get("notices", ()), *unsent]))}
+
+
+def notice_header(unsent: list[str]) -> str:
+    """For a reply that is not JSON: as many as fit, and the count of the rest."""
+    shown: list[str] = []
+    for notice in unsent:
+        if len(json.dumps([*shown, notice])) <= MAX_NOTICE_HEADER:
+            shown.append(notice)
+    if left := len(unsent) - len(shown):
+        shown.append(f"{left:,} of {len(unsent):,} notices did not fit in this header.")
+    return json.dumps(shown).replace("\x7f", "\\u007f")
+
+
+def json_reply(
+    value: Json, status: int = 200, headers: Mapping[str, str] | None = None
+) -> Response:
     """In ASCII, which can also carry the stray surrogate that an error may quote."""
-    return Response(json.dumps(value), status, headers, "application/json")
+    return Response(json.dumps(with_notices(value)), status, headers, "application/json")
 
 
 def refusal_reply(refusal: Refusal) -> Response:
@@ -90,4 +112,4 @@ def event_stream(
 
 
 def _line(event: Json) -> bytes:
-    return f"data: {json.dumps(event)}\n\n".encode()
+    return f"data: {json.dumps(with_notices(event))}\n\n".encode()

@@ -8,7 +8,7 @@ from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
 
 from tonearm.server.bodies import exchange_of, parse_json
 from tonearm.server.errors import Refusal, explain, too_many
-from tonearm.server.replies import Json
+from tonearm.server.replies import Json, with_notices
 from tonearm.server.service import Service
 from tonearm.server.threads import first_of
 
@@ -128,7 +128,7 @@ class Socket(Connection):
         return parse_json(message.get("text") or message.get("bytes") or "")
 
     async def send(self, type: str, /, **fields: object) -> None:
-        await self._send("websocket.send", text=json.dumps({"type": type, **fields}))
+        await self._send("websocket.send", text=json.dumps(with_notices({"type": type, **fields})))
 
     async def send_bytes(self, data: bytes) -> None:
         await self._send("websocket.send", bytes=data)

@@ -14,6 +14,7 @@ from typing import Literal
 from pydantic import Field
 
 import tonearm
+from tonearm import notices
 from tonearm.audio.clip import Audio
 from tonearm.audio.packing import unpack
 from tonearm.errors import Error
@@ -22,7 +23,7 @@ from tonearm.server.bodies import Body, parse, parse_json
 from tonearm.server.casting import Delivery, speak
 from tonearm.server.errors import Refusal
 from tonearm.server.live_speech import Fragment, OpenText
-from tonearm.server.replies import Json, new_id
+from tonearm.server.replies import Json, new_id, with_notices
 from tonearm.server.service import Service
 from tonearm.server.settings import MAX_MESSAGE, MEGABYTE, STALL_SECONDS
 from tonearm.server.sockets import MAX_UNTRANSCRIBED, Connection, Lane
@@ -79,7 +80,7 @@ async def converse(
     service: Service, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
 ) -> None:
     client = _Client(service, reader, writer)
-    with closing(writer), suppress(ConnectionError):
+    with closing(writer), suppress(ConnectionError), notices.collected():
         try:
             with service.admit("sockets"):
                 await client.run()
@@ -181,7 +182,7 @@ class _Client(Connection):
                 self._end_text()
 
     async def _send(self, type: str, payload: bytes = b"", /, **data: object) -> None:
-        values = json.dumps(data).encode()
+        values = json.dumps(with_notices(data)).encode()
         header = {"type": type, "data_length": len(values), "payload_length": len(payload)}
         if self._writer.is_closing():
             raise ConnectionError

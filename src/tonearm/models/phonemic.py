@@ -44,6 +44,8 @@ Say = Callable[[Take, Any], Samples]  # It gives ONNX Runtime the run options th
 class PhonemicSynthesizer(ABC):
     piece_size = SENTENCE_SIZE  # The voices were trained on single sentences.
     speaks_markers = False  # So that the default model refuses the same text on every machine.
+    reads_phonemes = reads_voice_files = True
+    takes_differ = may_skip_words = times_words = False
     language: str
     rate: int
 
@@ -67,6 +69,9 @@ class PhonemicSynthesizer(ABC):
 
     @abstractmethod
     def _sayer(self, request: SpeechRequest) -> Say: ...
+
+    def phonemes(self, request: SpeechRequest, text: str) -> str:
+        raise Error(f"{self._checkpoint.name} cannot show its phonemes.")
 
     def load(self) -> None:
         with self._lock:

@@ -61,6 +61,8 @@ class Delivery(Body):
     predictor_top_p: float | None = None
     feed: str | None = None
     normalize: bool | None = None
+    words: bool | None = None
+    check: bool | None = None
     pronunciations: dict[str, str] | None = None
     cast: dict[str, str] | None = None
     non_streaming_mode: bool | None = None

@@ -20,6 +20,8 @@ NOISE_PER_ID = 1024  # 192 channels for five frames; an id lasts about two and a
 
 
 class Synthesizer(PhonemicSynthesizer):
+    takes_differ, reads_voice_files = True, False
+
     def __init__(self, checkpoint: Checkpoint, options: LoadOptions) -> None:
         super().__init__(checkpoint, options)
         from piper import PiperConfig
@@ -42,6 +44,9 @@ class Synthesizer(PhonemicSynthesizer):
             raise Error(f"{name} takes a temperature of at most {MAX_TEMPERATURE}.")
         self._speaker_id(request)
         return self.language
+
+    def phonemes(self, request: SpeechRequest, text: str) -> str:
+        return "".join(phonemes(self._phonemiser, text))
 
     def _open(self, graph: Path) -> Session:
         return open_session(graph)

@@ -3,6 +3,7 @@
 Those files and the keys here are never brought up to date: a failure needs a migration.
 """
 
+import base64
 import json
 import os
 import shutil
@@ -11,16 +12,20 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from playwright.sync_api import expect
+from support.browser import Tab, chromium
 from support.serving import served
 from support.tools import voiced
 
 import tonearm
-from tonearm.models.catalog import LoadOptions
+from tonearm.models.catalog import LoadOptions, resolve
 from tonearm.models.speech import SpeechRequest
 from tonearm.tasks.correction import read_transcript
 from tonearm.tasks.narration.plan import digest, identity, stamp
 from tonearm.text.script import NARRATOR
 from tonearm.weights import hub
+from tonearm.weights.configs import read_json
+from tonearm.weights.stored import open_tensors
 
 STORED = Path(__file__).with_name("stored")
 BOOK_ID = "book_77d74d4722869ae88938ac1d"
@@ -40,6 +45,24 @@ CLONE = tonearm.Voice(tonearm.Audio(RAMP, 8000), "Good morning.")
 CODED = tonearm.Voice.from_codes(np.arange(160).reshape(10, 16), "Hello.", RAMP[:2048])
 SAMPLED = dict(temperature=0.7, top_k=20, top_p=0.9, repetition_penalty=1.1, feed="whole")
 SAMPLED |= dict(predictor_temperature=0.5, predictor_top_k=10, predictor_top_p=0.8, seed=3)
+# In browser.json, an object stands for each value that JSON lacks.
+FILL_BROWSER = """async (text) => {
+  const revive = (_, value) => {
+    if (value?.float32) return new Float32Array(value.float32);
+    if (!value?.base64) return value;
+    const bytes = [Uint8Array.from(atob(value.base64), (letter) => letter.charCodeAt())];
+    return value.name ? new File(bytes, value.name, value) : new Blob(bytes, value);
+  };
+  const stored = JSON.parse(text, revive);
+  Object.assign(localStorage, stored.localStorage);
+  const opening = indexedDB.open("tonearm", 1);
+  opening.onupgradeneeded = () => {
+    const items = opening.result.createObjectStore("items");
+    for (const [key, item] of stored.items) items.put(item, key);
+  };
+  await new Promise((resolve) => (opening.onsuccess = resolve));
+  opening.result.close();
+}"""
 
 
 @pytest.fixture(autouse=True)
@@ -201,3 +224,50 @@ def test_a_servers_book_opens(home):
         assert server.http.get(f"{path}/content").content == (folder / "audio.opus").read_bytes()
         (take,) = folder.glob("audio.pieces/e316*.wav")
         assert server.http.get(f"{path}/pieces/2/content").content == take.read_bytes()
+
+
+def test_a_converted_model_opens():
+    checkpoint = resolve(STORED / "model.gguf")
+    assert (checkpoint.family, checkpoint.weights) == ("whisper", "int4")
+    package = checkpoint.open()
+    for name in ("config.json", "generation_config.json", "tokenizer.json"):
+        assert read_json(package / name) == {"name": name}
+    stored = open_tensors(package / "model.safetensors")
+    steps = (np.arange(64) % 16 - 8).reshape(2, 32) / 8
+    for name, values, tolerance in [
+        ("encoder.layers.0.fc1.weight", steps, 0),  # Q4_0
+        ("decoder.embed_tokens.weight", steps, 0.5 / 127),  # Q8_0
+        ("encoder.conv1.weight", steps.reshape(2, 4, 8), 0),  # F16
+        ("encoder.conv1.bias", steps[0], 0),  # BF16
+        ("encoder.layer_norm.weight", steps[0], 0),  # F32
+    ]:
+        np.testing.assert_allclose(stored.tensor(f"model.{name}").float(), values, atol=tolerance)
+
+
+@pytest.mark.slow
+def test_what_the_studio_kept_in_a_browser_opens():
+    text = (STORED / "browser.json").read_text()
+    items = {key[0]: item for key, item in json.loads(text)["items"]}
+    with served(device="cpu") as server, chromium() as browser:
+        tab = Tab(browser, server.url)
+        tab.page.goto(f"{server.url}/health")
+        tab.page.evaluate(FILL_BROWSER, text)
+
+        tab.open("speak")
+        expect(tab.field("Text")).to_have_value("Go.")
+        expect(tab.view.get_by_text("seed 228349")).to_be_visible()
+        take = tab.download(tab.button("Download"))[1]
+        assert take == base64.b64decode(items["speech"]["blob"]["base64"])
+
+        tab.open("transcribe")
+        expect(tab.view.get_by_role("heading", name="morning.opus")).to_be_visible()
+        expect(tab.view).to_contain_text("Good morning.")
+
+        tab.open("compose")
+        expect(tab.field("Caption")).to_have_value("slow waltz")
+        expect(tab.field("BPM")).to_have_value("84")
+        song = tab.download(tab.button("Download"))[1]
+        assert song == base64.b64decode(items["song"]["file"]["base64"])
+
+        tab.open("voices")
+        expect(tab.view).to_contain_text("me.opus")

@@ -10,7 +10,9 @@ import av
 import numpy as np
 import psutil
 import pytest
-from support.books import StandIn, epub_members, picture, zipped
+from support import narration as fixtures
+from support.books import epub_members, picture, zipped
+from support.narration import BOOK, KEY
 
 import tonearm
 from tonearm import Error, Narration, read_book
@@ -21,8 +23,7 @@ from tonearm.tasks import choice
 from tonearm.tasks import speech as speech_task
 from tonearm.tasks.narration import binding, timeline
 
-KEY = "We looked all morning, and the key was under the blue flowerpot."
-BOOK = f"# Rain\n\nIt cost $2 in the end.\n\n{KEY}\n\n# Sun\n\nWe walked home together. [pause 2]"
+narrate, voice = fixtures.narrate, fixtures.voice
 
 
 def paragraphs(count):
@@ -36,21 +37,6 @@ def decibels(samples):
 def assert_shop_loudness(samples):
     loudness, peak = decibels(samples)
     assert -23 < loudness < -18 and peak < -3
-
-
-@pytest.fixture
-def voice():
-    return StandIn()
-
-
-@pytest.fixture
-def narrate(voice, tmp_path):
-    def narrate(book=BOOK, output="book.m4b", **options):
-        book = book.encode() if isinstance(book, str) else book
-        options = dict(model=voice.speaker, check=voice, seed=1) | options
-        return tonearm.narrate(book, f"{tmp_path}/{output}", **options)
-
-    return narrate
 
 
 def test_an_m4b_has_its_chapters_cover_tags_and_every_piece_in_its_place(
@@ -218,8 +204,6 @@ def test_a_torn_journal_and_lost_or_damaged_pieces_still_give_the_same_book(narr
     assert (tmp_path / "book.m4b").read_bytes() == expected
 
     pieces[2].write_bytes(bytes(pieces[2].stat().st_size))
-    with pytest.raises(Error, match="was damaged; run again"):
-        narrate(output="book.flac")
     assert narrate(output="book.flac").made == 1
 
 

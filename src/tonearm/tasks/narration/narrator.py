@@ -1,13 +1,14 @@
 """`tonearm.narrate`, and the `Narration` under it that can be looked at, run and corrected."""
 
 import json
-import logging
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Container, Iterable, Mapping
 from contextlib import ExitStack, closing
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, field, replace
 from itertools import repeat
 from typing import Any
 
+from tonearm import notices
 from tonearm.audio.clip import Audio
 from tonearm.audio.encode import open_picture
 from tonearm.errors import Error
@@ -16,16 +17,20 @@ from tonearm.models.catalog import LoadOptions, resolve
 from tonearm.models.options import number
 from tonearm.models.speech import Reader, SpeechRequest
 from tonearm.models.voice import Voice
+from tonearm.outputs import Outputs
+from tonearm.runtime.handle import in_background
 from tonearm.tasks.loading import load
-from tonearm.tasks.narration.binding import Binder, Output
+from tonearm.tasks.narration.binding import Binder
 from tonearm.tasks.narration.checking import Checker
+from tonearm.tasks.narration.output import Output
 from tonearm.tasks.narration.pace import Pace, Progress
-from tonearm.tasks.narration.plan import Line, plan, sample_line, stamp
+from tonearm.tasks.narration.plan import Chapters, Line, lines_of, plan, sample_line, stamp
 from tonearm.tasks.narration.recording import TICK_SECONDS, Recorder, Work
 from tonearm.tasks.narration.report import ChapterReport, PieceReport, Report
-from tonearm.tasks.narration.store import VERSION, Record, Store
+from tonearm.tasks.narration.store import VERSION, DamagedError, Record, Store
 from tonearm.tasks.narration.subtitles import Subtitles
 from tonearm.tasks.narration.timeline import Timeline
+from tonearm.tasks.narration.unused import Amount, Unused, note_keys
 from tonearm.tasks.roles import Role, ensemble
 from tonearm.tasks.speech import Speaker
 from tonearm.tasks.takes import ATTEMPTS
@@ -34,9 +39,23 @@ from tonearm.text.books.outline import Book
 from tonearm.text.script import NARRATOR
 from tonearm.text.words import check_text
 
-log = logging.getLogger(__name__)
 MAX_TAKES = 20
+ALWAYS_THE_SAME = (
+    "would only come out the same again with this voice and temperature; change its words, or give "
+    "a pronunciation."
+)
 OnProgress = Callable[[Progress], None]
+
+
+@dataclass
+class _Run:
+    """What a run has done so far, for its report."""
+
+    notices: list[str] = field(default_factory=list)
+    made: int = 0
+    remade: int = 0
+    unused: Amount = field(default_factory=Amount)
+    pruned: Amount = field(default_factory=Amount)
 
 
 def narrate(
@@ -47,27 +66,31 @@ def narrate(
     device: str | None = None,
     weights: str | None = None,
     redo: Iterable[int] = (),
+    prune: bool = False,
     progress: OnProgress | None = None,
     **options: Any,
 ) -> Report:
     """Read a book into an .m4b or another audio file, or into a folder with a file a chapter.
 
-    Run again, it makes only what is missing or changed. The options are those of `Narration`.
+    Run again, it makes only what is missing or changed. The options are those of `Narration`
+    and its `run`.
     """
     with ExitStack() as stack:
         if not isinstance(model, Speaker):
             model = stack.enter_context(Speaker(model, LoadOptions(device, weights)))
         elif device or weights:
             raise Error("A model that is loaded already has its device and weights.")
-        return Narration(book, output, model, **options).run(redo=redo, progress=progress)
+        narration = Narration(book, output, model, **options)
+        return narration.run(redo=redo, prune=prune, progress=progress)
 
 
 class Narration:
     """Making one reads no weights and writes nothing.
 
     `check` is False, True for the device's default Whisper, a Whisper's name, or a loaded one.
-    A piece is made at most `takes` times. `format` is that of a folder's files. Other options are
-    the fields of `SpeechRequest`.
+    A piece is made at most `takes` times. `format` is that of a folder's files. `overwrite` lets a
+    chapter or its subtitles replace a file that this book did not write. `inputs` are more files
+    that no output may replace. Other options are the fields of `SpeechRequest`.
     """
 
     def __init__(
@@ -80,6 +103,8 @@ class Narration:
         takes: int = ATTEMPTS,
         format: str | None = None,
         subtitles: PathLike | None = None,
+        overwrite: bool = False,
+        inputs: Iterable[PathLike | None] = (),
         **options: Any,
     ) -> None:
         request = SpeechRequest.parse(options)
@@ -91,93 +116,149 @@ class Narration:
         is_named = self._check and not hasattr(check, "transcribe_each")
         if is_named and resolve(self._check).family != "whisper":
             raise Error(f"The check needs a Whisper model, which {check} is not.")
-        self.book = _with_usable_cover(book if isinstance(book, Book) else read_book(book))
-        check_text(f"{self.book.title} {self.book.author}", "title or author", keeps_markers=True)
-        self._roles = _roles(tts, request, self.book, has_language=bool(options.get("language")))
+        self._inputs, self._overwrite = [book, *inputs], overwrite
+        with notices.copied() as self._notices:
+            self.book = _with_usable_cover(book if isinstance(book, Book) else read_book(book))
+            names = f"{self.book.title} {self.book.author}"
+            check_text(names, "title or author", keeps_markers=True)
+            self._roles = _roles(tts, request, self.book, bool(options.get("language")))
+            self._plan = plan(self.book, self._roles)
         self._narrator = self._roles[NARRATOR]
         if self._narrator.is_designed and tts.is_one_checkpoint:
-            raise Error("This checkpoint designs each piece's voice anew; choose qwen3-tts.")
-        self._varies = any(role.has_other_takes for role in self._roles.values())
-        self._takes = takes if self._varies else 1
-        self._chapters = plan(self.book, self._roles)
-        self._lines = [line for _, lines in self._chapters for line in lines]
+            raise Error("This model would give every piece another voice; choose qwen3-tts.")
+        self._takes = takes if any(r.has_other_takes for r in self._roles.values()) else 1
         stamps = {speaker: stamp(role) for speaker, role in self._roles.items()}
         self.folder = self._output.pieces
-        self._store = Store(self.folder, {n.key: stamps[n.piece.speaker] for n in self._lines})
+        self._store = Store(
+            self.folder,
+            {k: stamps[n.piece.speaker] for n in lines_of(self._plan) for k in (n.key, n.own_key)},
+        )
         self._store.refresh()
-        self._counts = 0, 0
+        self._last_run = _Run()
 
     def report(self) -> Report:
         """Every chapter and piece, as far as they are made. Any thread may ask during a run."""
-        records = dict(self._store.records)
-        is_whole = all(line.key in records for line in self._lines)
-        times: Any = self._timeline().times() if is_whole else repeat((None, None, repeat(None)))
+        planned, records, run = self._chapters(), dict(self._store.records), self._last_run
+        is_whole = all(line.key in records for line in lines_of(planned))
+        times: Any = repeat((None, None, repeat(None)))
+        if is_whole:
+            times = self._timeline(planned, records).times()
         chapters = []
-        for (title, lines), (start, end, spans) in zip(self._chapters, times, strict=False):
+        for (title, lines), (start, end, spans) in zip(planned, times, strict=False):
             pieces = [
-                _piece_report(line, records.get(line.key), span)
+                _piece_report(line, self._roles, records.get(line.key), span)
                 for line, span in zip(lines, spans, strict=False)
             ]
             chapters.append(ChapterReport(title, pieces, start, end))
-        return Report(self.book.title, self.book.author, chapters, *self._counts)
+        book, told = self.book, tuple(dict.fromkeys((*self._notices, *run.notices)))
+        facts = run.made, run.remade, book.left_out, told, run.unused, run.pruned
+        return Report(book.title, book.author, chapters, *facts)
 
     def audio(self, piece: int) -> Audio:
         """The take that is kept for the piece of this number, at the model's own speed."""
-        if not (record := self._store.records.get(self._line(piece).key)):
+        if not (record := self._store.records.get(self._lines([piece])[0].key)):
             raise Error(f"Piece {piece} has not been made yet.")
         return self._store.audio(record)
 
-    def run(self, *, redo: Iterable[int] = (), progress: OnProgress | None = None) -> Report:
+    def run(
+        self, *, redo: Iterable[int] = (), prune: bool = False, progress: OnProgress | None = None
+    ) -> Report:
         """Make what is missing, and the pieces numbered in `redo` afresh, then write the book.
 
-        `progress` is called several times a second, and can raise to stop the run.
+        `prune` then removes the kept pieces that no output uses. `progress` is called several
+        times a second, and can raise to stop the run.
         """
-        redone, tell = {self._line(piece).key for piece in redo}, progress or (lambda _: None)
-        if redone and not self._varies:
-            raise Error("With this voice and temperature, a piece only comes out the same again.")
-        self._output.check()
+        redo, tell = list(redo), progress or (lambda _: None)
+        for line in self._lines(redo):
+            if not self._roles[line.piece.speaker].has_other_takes:
+                raise Error(f"Piece {line.number} {ALWAYS_THE_SAME}")
+        outputs = Outputs(self._inputs, overwrite=self._overwrite, receipts=self._output.receipts)
+        self._output.claim(outputs, len(self._plan))
         if self._subtitles:
-            self._subtitles.check()
-        with self._store.locked(self._output.path), ExitStack() as stack:
-            works, self._counts = self._works(redone), (0, 0)
+            self._subtitles.claim(outputs, self.report())
+        with self._store.locked(self._output.path), in_background(), notices.copied() as told:
+            run = self._last_run = _Run(told)
+            chapters, rejected = self._set_apart(redo)
+            try:
+                self._make(chapters, rejected, outputs, tell)
+            except DamagedError:
+                # Reading every piece before each run would slow the many that find none damaged.
+                self._store.forget_damaged()
+                notices.tell("Some of the kept pieces were damaged, so they were made again.")
+                self._make(chapters, rejected, outputs, tell)
+            sample = [self._sample().key] if self._narrator.is_designed else []
+            note_keys(self._output, {*sample, *(line.key for line in lines_of(chapters))})
+            report = self.report()
+            self._write_notes(report)
+            if self._subtitles:
+                self._subtitles.write(outputs, report)
+            unused = Unused(self._store)
+            if prune:
+                unused.remove()
+                run.pruned = unused.amount
+            else:
+                run.unused = unused.amount
+        return self.report()
+
+    def _chapters(self, apart: Container[int] = ()) -> Chapters:
+        """As planned, but with its own key for each line that has a take of its own or is to."""
+
+        def keyed(line: Line) -> Line:
+            is_apart = line.own_key in self._store.journal or line.number in apart
+            return replace(line, key=line.own_key) if is_apart else line
+
+        return [(title, list(map(keyed, lines))) for title, lines in self._plan]
+
+    def _lines(self, pieces: Iterable[int]) -> list[Line]:
+        lines = lines_of(self._chapters())
+        return [lines[number("piece", piece, (int, 1, len(lines))) - 1] for piece in pieces]
+
+    def _set_apart(self, redo: list[int]) -> tuple[Chapters, dict[str, Record]]:
+        """Chapters in which no redone line shares its key, and the takes to replace, by key."""
+        records = self._store.records
+        uses = Counter(line.key for line in lines_of(self._chapters()))
+        old = {line.number: line.key for line in self._lines(redo) if line.key in records}
+        chapters = self._chapters({place for place, key in old.items() if uses[key] > 1})
+        redone = (line for line in lines_of(chapters) if line.number in old)
+        return chapters, {line.key: records[old[line.number]] for line in redone}
+
+    def _make(
+        self, chapters: Chapters, rejected: dict[str, Record], outputs: Outputs, tell: OnProgress
+    ) -> None:
+        lines, run = lines_of(chapters), self._last_run
+        works, made, remade = self._works(lines, rejected), run.made, run.remade
+        with ExitStack() as stack:
             checker = self._checker(stack) if works and self._check else None
             reader = self._reader(works, checker) if works else None
-            binder = Binder(self.book, self._timeline(reader), self._output, self._store)
+            timeline = self._timeline(chapters, self._store.records, reader)
+            binder = Binder(self.book, timeline, self._output, self._store)
             stack.enter_context(closing(binder))
-            pace = Pace(self._lines, works)
+            pace = Pace(lines, works)
             if reader:
                 recorder = Recorder(
                     reader, self._narrator.request, self._store, checker, self._takes
                 )
                 for finished in stack.enter_context(closing(recorder.record(works.values()))):
-                    self._counts = recorder.made, recorder.remade
+                    run.made, run.remade = made + recorder.made, remade + recorder.remade
                     pace.add(finished)
                     binder.advance(pace.unmade)
                     tell(pace.progress(binder.share))
             while binder.share < 1:
                 binder.advance((), TICK_SECONDS)
                 tell(pace.progress(binder.share))
-            binder.finish()
-            report = self.report()
-            self._write_notes(report)
-            if self._subtitles:
-                self._subtitles.write(report)
-        return report
+            binder.finish(outputs)
 
-    def _line(self, piece: int) -> Line:
-        place: int = number("piece", piece, (int, 1, len(self._lines)))
-        return self._lines[place - 1]
-
-    def _works(self, redone: set[str]) -> dict[str, Work]:
+    def _works(self, lines: list[Line], rejected: dict[str, Record]) -> dict[str, Work]:
         """By key, so that words which come twice are made once."""
         records, works = self._store.records, dict[str, Work]()
-        has_new_voice = self._narrator.is_designed and self._sample().key not in records
-        for line in self._lines:
-            if has_new_voice and line.piece.speaker == NARRATOR:
-                self._store.forget(line.key)
-            record = records.get(line.key)
-            if record is None or line.key in redone:
-                works.setdefault(line.key, Work(line, record.takes if record else 0))
+        if self._narrator.is_designed and self._sample().key not in records:  # A new voice.
+            for line in (*lines_of(self._plan), *lines):
+                if line.piece.speaker == NARRATOR:
+                    self._store.forget(line.key)
+        for line in lines:
+            record, unwanted = records.get(line.key), rejected.get(line.key)
+            if record is None or record == unwanted:
+                works.setdefault(line.key, Work(line, unwanted.takes if unwanted else 0))
             elif self._check and record.heard is None:
                 works.setdefault(line.key, Work(line, record.takes, stored=record))
         return works
@@ -200,7 +281,7 @@ class Narration:
         return ensemble(readers)
 
     def _sample(self) -> Line:
-        return sample_line(self._narrator, self._lines)
+        return sample_line(self._narrator, lines_of(self._plan))
 
     def _design(self, checker: Checker | None) -> Voice:
         """A described voice says one sample, which is kept with the pieces and cloned for all."""
@@ -211,23 +292,27 @@ class Narration:
             list(recorder.record([Work(sample, 0)]))
         record = self._store.records[sample.key]
         if record.fault:
-            log.warning("The designed voice's sample %s; another seed may do better.", record.fault)
+            notices.tell(f"The designed voice's sample {record.fault}; another seed may do better.")
         return Voice(audio=self._store.audio(record), text=record.text)
 
-    def _timeline(self, reader: Reader | None = None) -> Timeline:
-        records = self._store.records
-        rates = [records[line.key].rate for line in self._lines if line.key in records]
+    def _timeline(
+        self, chapters: Chapters, records: Mapping[str, Record], reader: Reader | None = None
+    ) -> Timeline:
+        rates = [records[line.key].rate for line in lines_of(chapters) if line.key in records]
         rate = self._output.rate_for(max([*rates, reader.rate if reader else 0]))
-        return Timeline(self._chapters, self._store, rate, self._narrator.request.speed)
+        return Timeline(chapters, records, rate, self._narrator.request.speed)
 
     def _write_notes(self, report: Report) -> None:
         notes = {
             "version": VERSION,
             "chapters": [{"title": c.title, "start": c.start} for c in report.chapters],
             "doubts": [asdict(piece) for piece in report.doubts],
+            "notices": report.notices,
+            "left_out_counts": report.left_out_counts,
+            "left_out": list(map(vars, report.left_out)),
         }
         with write_atomically(self.folder / "report.json") as file, write_errors(self.folder):
-            file.write(json.dumps(notes, indent=2, ensure_ascii=False).encode())
+            file.write(json.dumps(notes, indent=2, ensure_ascii=False).encode(errors="replace"))
 
 
 def _roles(tts: Speaker, request: SpeechRequest, book: Book, has_language: bool) -> dict[str, Role]:
@@ -246,14 +331,14 @@ def _with_usable_cover(book: Book) -> Book:
     if book.cover is None:
         return book
     if (picture := open_picture(book.cover)) is None:
-        log.warning("The cover is left out, because it is not a JPEG or PNG image.")
+        notices.tell("The cover is left out, because it is not a JPEG or PNG image.")
         return replace(book, cover=None)
     picture.close()
     return book
 
 
 def _piece_report(
-    line: Line, record: Record | None, span: tuple[float, float] | None
+    line: Line, roles: Mapping[str, Role], record: Record | None, span: tuple[float, float] | None
 ) -> PieceReport:
     piece = line.piece
     planned = PieceReport(line.number, piece.text, piece.written, piece.speaker, piece.pause)
@@ -261,5 +346,7 @@ def _piece_report(
         return planned
     start, end = span or (None, None)
     verdict = replace(planned, takes=record.takes, heard=record.heard, fault=record.fault)
-    seconds = record.length / record.rate
-    return replace(verdict, file=record.file, seconds=seconds, start=start, end=end)
+    seconds, can_redo = record.length / record.rate, roles[piece.speaker].has_other_takes
+    return replace(
+        verdict, file=record.file, seconds=seconds, start=start, end=end, can_redo=can_redo
+    )

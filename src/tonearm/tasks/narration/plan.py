@@ -2,6 +2,8 @@
 
 import hashlib
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -27,27 +29,35 @@ SENTENCE, PARAGRAPH, HEADING, SCENE = 0.3, 0.7, 1.2, 1.8
 class Line:
     number: int  # from 1, through the whole book
     piece: Piece
-    key: str
+    key: str  # Lines with the same words and voice share it, and so share one take.
+    own_key: str = ""  # For a take of its own, once it is redone while others share its key.
 
 
-def plan(book: Book, roles: Mapping[str, Role]) -> list[tuple[str, list[Line]]]:
-    """Each chapter's title and lines."""
+Chapters = list[tuple[str, list[Line]]]  # each one's title and lines
+
+
+def plan(book: Book, roles: Mapping[str, Role]) -> Chapters:
     identities = {speaker: identity(role) for speaker, role in roles.items()}
-    chapters, count = [], 0
+    chapters, count, occurrences = [], 0, Counter[str]()
     for chapter in book.chapters:
         try:
             pieces = _pieces(chapter, roles)
         except Error as error:
             raise Error(f"In the chapter {chapter.title!r}: {error}") from error
-        lines = [
-            Line(number, piece, digest(identities[piece.speaker], piece.text))
-            for number, piece in enumerate(pieces, count + 1)
-        ]
+        lines = []
+        for number, piece in enumerate(pieces, count + 1):
+            key = digest(identities[piece.speaker], piece.text)
+            occurrences[key] += 1
+            lines.append(Line(number, piece, key, f"{key}x{occurrences[key]}"))
         count += len(lines)
         chapters += [(chapter.title, lines)] if lines else []
     if not chapters:
         raise Error("The book has no text to read.")
     return chapters
+
+
+def lines_of(chapters: Chapters) -> list[Line]:
+    return [line for _, lines in chapters for line in lines]
 
 
 def sample_line(role: Role, lines: Sequence[Line]) -> Line:
@@ -124,8 +134,10 @@ def _pieces(chapter: Chapter, roles: Mapping[str, Role]) -> list[Piece]:
 
 def _heading(text: str) -> str:
     """As a sentence: with a full stop, no shouting, and its numeral as a number."""
+    text = re.sub("[Ⅰ-Ⅽⅰ-ⅽ]+", lambda match: unicodedata.normalize("NFKC", match[0]).upper(), text)
     text = re.sub(rf"\A({PART}|{CHAPTER}|{ROMAN})\n", r"\1. ", text).replace("\n", " ")
     text = re.sub(rf"\A{ROMAN}(?=[.:]|\Z)", lambda match: str(roman_value(match[0])), text)
+    text = re.sub(r"\A0+(?=[1-9]\d{0,2}(?:[.:]?\s|\.?\Z))", "", text)
     if text.isupper():
         text = re.sub(rf"\b(?!{ROMAN})\w[\w'’]+", lambda match: match[0].capitalize(), text)
     return f"{text}." if text[-1].isalnum() and text[-1].isascii() else text

@@ -1,6 +1,11 @@
 """What can be known of a narration before, while and after it runs."""
 
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from tonearm.tasks.narration.unused import Amount
+from tonearm.text.books.outline import LeftOut
 
 
 @dataclass(frozen=True)
@@ -17,6 +22,7 @@ class PieceReport:
     seconds: float | None = None  # That take's length.
     start: float | None = None  # Seconds into the book, once all its pieces are made.
     end: float | None = None
+    can_redo: bool = False  # Whether it is made, and another take of it would differ.
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,10 @@ class Report:
     chapters: list[ChapterReport]
     made: int = 0  # pieces, by the last run
     remade: int = 0  # Those of them that took more than one take.
+    left_out: Sequence[LeftOut] = field(default=(), repr=False)  # the book's unspoken text
+    notices: Sequence[str] = ()  # about the book, the settings and the last run
+    unused: Amount = field(default_factory=Amount)  # in the pieces' folder, after the last run
+    pruned: Amount = field(default_factory=Amount)  # from that folder, by the last run
 
     @property
     def pieces(self) -> list[PieceReport]:
@@ -46,3 +56,12 @@ class Report:
     @property
     def duration(self) -> float | None:
         return self.chapters[-1].end
+
+    @property
+    def left_out_counts(self) -> dict[str, int]:
+        return count_reasons(self.left_out)
+
+
+def count_reasons(left_out: Iterable[LeftOut]) -> dict[str, int]:
+    """How many texts were left out for each reason, the commonest first."""
+    return dict(Counter(entry.reason for entry in left_out).most_common())

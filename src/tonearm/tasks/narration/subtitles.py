@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tonearm.errors import Error
-from tonearm.files import PathLike, check_writable
-from tonearm.tasks.narration.binding import Output
+from tonearm.files import PathLike, write_errors
+from tonearm.outputs import Outputs
+from tonearm.tasks.narration.output import SUBTITLE_FORMATS, Output
 from tonearm.tasks.narration.report import ChapterReport, Report
 from tonearm.tasks.transcript import Segment, Transcript
-
-FORMATS = ("srt", "vtt")
 
 
 class Subtitles:
@@ -17,28 +16,43 @@ class Subtitles:
 
     def __init__(self, wish: PathLike, output: Output) -> None:
         self._output, self._wish = output, str(wish)
-        self._is_beside = self._wish.lower() in FORMATS
-        if not self._is_beside and Path(self._wish).suffix[1:].lower() not in FORMATS:
-            raise Error(f"Subtitles are srt or vtt, or a file that ends in one, not {wish}.")
+        self._is_beside = self._wish.lower() in SUBTITLE_FORMATS
+        self._format = (self._wish if self._is_beside else Path(self._wish).suffix[1:]).lower()
+        if self._format not in SUBTITLE_FORMATS:
+            raise Error(
+                f"Subtitles are srt or vtt, or a file name that ends in .srt or .vtt, not {wish}."
+            )
 
-    def check(self) -> None:
+    def claim(self, outputs: Outputs, report: Report) -> None:
         if not self._is_beside:
-            check_writable(self._wish)
-
-    def write(self, report: Report) -> None:
-        if not self._is_beside:
-            _save(report.chapters, self._wish)
+            outputs.typed(self._wish)
             return
+        for path, chapters in self._files(report):
+            # One that has no receipt loses nothing if it says just what this book's would.
+            if report.duration and path.is_file() and not outputs.is_own(path):
+                with write_errors(path):
+                    if path.read_bytes() == self._render(chapters):
+                        self._output.adopt(path)
+            outputs.chosen(path)
+
+    def write(self, outputs: Outputs, report: Report) -> None:
+        for path, chapters in self._files(report):
+            with outputs.write(path) as file:
+                file.write(self._render(chapters))
+
+    def _files(self, report: Report) -> list[tuple[Path, list[ChapterReport]]]:
+        if not self._is_beside:
+            return [(Path(self._wish), report.chapters)]
         groups = [[c] for c in report.chapters] if self._output.is_folder else [report.chapters]
-        for chapters, path in zip(groups, self._output.files(len(groups)), strict=True):
-            _save(chapters, path.with_suffix(f".{self._wish.lower()}"))
+        paths = (path.with_suffix(f".{self._format}") for path in self._output.files(len(groups)))
+        return list(zip(paths, groups, strict=True))
 
-
-def _save(chapters: Sequence[ChapterReport], path: PathLike) -> None:
-    origin = chapters[0].start or 0
-    segments = [
-        Segment((piece.start or 0) - origin, (piece.end or 0) - origin, piece.written)
-        for chapter in chapters
-        for piece in chapter.pieces
-    ]
-    Transcript(segments, duration=(chapters[-1].end or 0) - origin).save(path)
+    def _render(self, chapters: Sequence[ChapterReport]) -> bytes:
+        origin = chapters[0].start or 0
+        segments = [
+            Segment((piece.start or 0) - origin, (piece.end or 0) - origin, piece.written)
+            for chapter in chapters
+            for piece in chapter.pieces
+        ]
+        transcript = Transcript(segments, duration=(chapters[-1].end or 0) - origin)
+        return transcript.render(self._format).encode(errors="backslashreplace")

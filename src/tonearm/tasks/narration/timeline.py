@@ -1,6 +1,6 @@
 """Where each piece lies in the book, to the sample, and the samples themselves."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import log10
 
@@ -10,7 +10,7 @@ from tonearm.audio.clip import Samples
 from tonearm.audio.encode import AAC_FRAME
 from tonearm.audio.loudness import levelled
 from tonearm.audio.tempo import Tempo
-from tonearm.tasks.narration.plan import Line
+from tonearm.tasks.narration.plan import Chapters, Line
 from tonearm.tasks.narration.store import Record, Store
 
 SECTION_SIZE = 3600  # bytes of text, about four minutes
@@ -71,11 +71,11 @@ def _sections(lines: Sequence[Line]) -> list[Section]:
 
 class Timeline:
     def __init__(
-        self, chapters: Sequence[tuple[str, list[Line]]], store: Store, rate: int, speed: float
+        self, chapters: Chapters, records: Mapping[str, Record], rate: int, speed: float
     ) -> None:
         self.titles = [title for title, _ in chapters]
         self.sections = [_sections(lines) for _, lines in chapters]
-        self._store, self._rate, self._speed = store, rate, speed
+        self._records, self._rate, self._speed = records, rate, speed
 
     def times(self) -> Iterator[tuple[float, float, list[tuple[float, float]]]]:
         """In seconds: each chapter's start and end, and those of each of its lines."""
@@ -89,7 +89,7 @@ class Timeline:
 
     def lay_out(self, section: Section) -> Layout:
         rate, speed = self._rate, self._speed
-        records = [self._store.records[line.key] for line in section.lines]
+        records = [self._records[line.key] for line in section.lines]
         lengths = [max(1, round(record.length * rate / record.rate / speed)) for record in records]
         # A chapter of a few words gets shorter silences, or it could not be loud enough.
         is_whole = section.is_first and section.is_last

@@ -1,33 +1,32 @@
 """Books: upload one, see its chapters, narrate it, hear and redo its pieces, and download it."""
 
-import threading
 import time
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
 
+from tonearm import notices
 from tonearm.audio.packing import MEDIA_TYPES
 from tonearm.errors import Error
-from tonearm.server import narrations, shelf
-from tonearm.server.board import Board
+from tonearm.server import book_views, narrations, shelf
 from tonearm.server.bodies import Body, Recording, documented, exchange_of, read, read_clip
+from tonearm.server.book_orders import cancel, order, prune
+from tonearm.server.book_views import pieces_of, shown, view
 from tonearm.server.errors import Refusal, blaming
-from tonearm.server.narrations import KIND, Reading
-from tonearm.server.replies import Json, file_reply, json_reply, new_id
-from tonearm.server.service import Service
+from tonearm.server.narrations import DryRun, Reading
+from tonearm.server.replies import Json, file_reply, json_reply
 from tonearm.server.shelf import Volume
 from tonearm.server.threads import in_thread
+from tonearm.tasks.narration.narrator import ALWAYS_THE_SAME
 from tonearm.text.books import read_book
-from tonearm.text.books.outline import MAX_TITLE, Chapter
+from tonearm.text.books.outline import MAX_TITLE
 
 router = APIRouter(prefix="/v1/books", tags=["books"])
-OPENING, MAX_DOUBTS = 160, 200  # characters of a chapter, and pieces, in a book's record
-_OPEN = ("queued", "in_progress")
-_ordering = threading.Lock()
+MAX_LEFT_OUT = 1000  # texts in one reply
 
 
 class NewBook(Body):
@@ -48,16 +47,17 @@ async def create_book(request: Request) -> Response:
 
     def keep() -> Volume:
         source = read_clip(body.file, "file")
-        with blaming("file"):
+        with blaming("file"), notices.copied() as told:
             book = read_book(source, body.encoding, name)
         names = {"title": body.title or book.title, "author": body.author or book.author}
         facts = {"filename": name, "encoding": body.encoding, "language": book.language}
-        outline = {"created_at": time.time(), "chapters": list(map(_outline, book.chapters))}
-        return shelf.add(source, names | facts | outline)
+        contents = book_views.contents_of(book, told)
+        outline = {"created_at": time.time(), "chapters": contents["chapters"]}
+        return shelf.add(source, names | facts | outline, contents)
 
     async with service.turns["book"]:
         volume = await in_thread(keep)
-    return json_reply(await _view(service, volume), 201, {"location": f"/v1/books/{volume.id}"})
+    return json_reply(await view(service, volume), 201, {"location": f"/v1/books/{volume.id}"})
 
 
 @router.get("")
@@ -68,7 +68,7 @@ async def list_books(request: Request) -> Response:
         books = []
         for volume in shelf.volumes():
             with suppress(Error, KeyError):
-                books.append(_summary(volume, volume.read("book")))
+                books.append(book_views.summary(volume))
         return sorted(books, key=lambda book: -book["created_at"])
 
     return json_reply({"object": "list", "data": await in_thread(listed)})
@@ -76,8 +76,23 @@ async def list_books(request: Request) -> Response:
 
 @router.get("/{id}")
 async def get_book(request: Request, id: str) -> Response:
-    """Its status and progress, its chapters, and its doubtful pieces."""
-    return json_reply(await _view(exchange_of(request).service, shelf.find(id)))
+    """Its status and progress, its chapters, its doubtful pieces, and its audio files."""
+    return json_reply(await view(exchange_of(request).service, shelf.find(id)))
+
+
+@router.get("/{id}/left-out")
+async def list_left_out(
+    request: Request,
+    id: str,
+    reason: str | None = None,
+    offset: int = Query(0, ge=0),
+    limit: int = Query(MAX_LEFT_OUT, ge=1, le=MAX_LEFT_OUT),
+) -> Response:
+    """The texts that are not read out, in the book's order. Chapters count from 1."""
+    contents = await book_views.contents(exchange_of(request).service, shelf.find(id))
+    texts = [text for text in contents["left_out"] if reason in (None, text["reason"])]
+    page = texts[offset : offset + limit]
+    return json_reply({"object": "list", "data": page, "has_more": offset + limit < len(texts)})
 
 
 @router.post("/{id}/narrate", status_code=202, openapi_extra=documented(Reading))
@@ -85,25 +100,32 @@ async def narrate_book(request: Request, id: str) -> Response:
     """Makes whatever is missing for these settings, so it also resumes."""
     service, volume = exchange_of(request).service, shelf.find(id)
     reading = await read(request, Reading)
-    for name in reading.pick(["ref_audio", "speaker_embedding"]):
-        raise Refusal("For a book, save the voice first and give its name.", param=name)
     await narrations.rehearse(service, volume, reading)
-    return await _order(service, volume, reading.pick(Reading.model_fields), [])
+    await order(service, volume, reading.pick(Reading.model_fields))
+    return json_reply(await view(service, volume), 202)
 
 
 @router.post("/{id}/cancel")
 async def cancel_book(request: Request, id: str) -> Response:
     """Finished pieces are kept."""
     service, volume = exchange_of(request).service, shelf.find(id)
-    await service.home(partial(_cancel, volume))
-    return json_reply(await _view(service, volume))
+    await service.home(partial(cancel, volume))
+    return json_reply(await view(service, volume))
+
+
+@router.post("/{id}/prune")
+async def prune_book(request: Request, id: str) -> Response:
+    """Removes the kept pieces that none of its audio files uses."""
+    service, volume = exchange_of(request).service, shelf.find(id)
+    await prune(service, volume)
+    return json_reply(await view(service, volume))
 
 
 @router.delete("/{id}")
 async def delete_book(request: Request, id: str) -> Response:
     """Stops it if need be, and removes it with its audio."""
     volume = shelf.find(id)
-    await exchange_of(request).service.home(partial(_cancel, volume))
+    await exchange_of(request).service.home(partial(cancel, volume))
     async with volume.turn():
         (volume.folder / "book.json").unlink()  # From here on, nothing finds it.
     await in_thread(volume.remove)
@@ -111,11 +133,13 @@ async def delete_book(request: Request, id: str) -> Response:
 
 
 @router.get("/{id}/content")
-async def fetch_book(request: Request, id: str) -> Response:
-    """The audio, as it was when a narration last finished."""
+async def fetch_book(request: Request, id: str, format: str | None = None) -> Response:
+    """The audio as it was when a narration last finished, in any format or in this one."""
     volume = shelf.find(id)
-    format = _format(volume.read("order"))
-    return _file(request, volume.output(format), MEDIA_TYPES.get(format, "audio/mp4"), "book")
+    for file in await in_thread(partial(book_views.files, volume)):
+        if format in (None, name := file["format"]):
+            return _file(request, volume.output(name), MEDIA_TYPES.get(name, "audio/mp4"), "book")
+    raise Refusal(f"The book has no {format or 'finished'} audio yet.", 404, "id")
 
 
 @router.get("/{id}/chapters/{number}")
@@ -125,7 +149,14 @@ async def get_chapter(id: str, number: int) -> Response:
     if not 1 <= number <= len(chapters):
         raise Refusal(f"The narration has no chapter {number}.", 404, "number")
     chapter = chapters[number - 1]
-    return json_reply(chapter | {"pieces": list(map(_shown, chapter["pieces"]))})
+    return json_reply(chapter | {"pieces": list(map(shown, chapter["pieces"]))})
+
+
+@router.post("/{id}/chapters/{number}/dry-run", openapi_extra=documented(DryRun))
+async def dry_run_chapter(request: Request, id: str, number: int) -> Response:
+    """What these settings would say, piece by piece. No weights are loaded."""
+    service, volume = exchange_of(request).service, shelf.find(id)
+    return json_reply(await narrations.script(service, volume, await read(request, DryRun), number))
 
 
 @router.get("/{id}/pieces/{number}/content")
@@ -140,102 +171,20 @@ async def fetch_piece(request: Request, id: str, number: int) -> Response:
 @router.post("/{id}/pieces/{number}/redo", status_code=202)
 async def redo_piece(request: Request, id: str, number: int) -> Response:
     """Makes it afresh with the last settings, and writes the book again."""
-    volume = shelf.find(id)
-    _piece(await in_thread(partial(volume.read, "report")), number)
-    return await _order(
-        exchange_of(request).service, volume, volume.read("order")["settings"], [number]
-    )
-
-
-async def _order(service: Service, volume: Volume, settings: Json, redo: list[int]) -> Response:
-    await service.home(partial(_submit, volume, settings, redo))
-    service.has_new_job.set()
-    return json_reply(await _view(service, volume), 202)
-
-
-def _submit(volume: Volume, settings: Json, redo: list[int], board: Board) -> None:
-    with _ordering:
-        if _job(volume.read("order"), board).get("status") in _OPEN:
-            raise Refusal("The book is being narrated; wait for that, or stop it.", 409)
-        run = new_id("run")  # It tells this job's report from an earlier one's.
-        job = board.submit(KIND, (volume.id, run, settings, redo))
-        volume.write("order", {"job": job["id"], "run": run, "settings": settings})
-
-
-def _cancel(volume: Volume, board: Board) -> None:
-    with _ordering, suppress(Error):  # The job may be long gone.
-        board.cancel(KIND, volume.read("order").get("job", ""))
-
-
-def _job(order: Json, board: Board) -> Json:
-    with suppress(Refusal):
-        return board.view(KIND, order.get("job", ""))
-    return {}
-
-
-async def _view(service: Service, volume: Volume) -> Json:
-    order = volume.read("order")
-    # The job is read first, because its report is final before it ends.
-    job = await service.home(partial(_job, order))
-    book, report = await in_thread(lambda: (volume.read("book"), volume.read("report")))
-    own = report if order and report.get("run") == order["run"] else {}
-    status = own.get("status") or ("stopped" if order else "new")
-    status = job["status"] if job.get("status") in (*_OPEN, "failed") else status
-    pieces = _pieces(report)
-    doubts = [piece for piece in pieces if piece["fault"]]
-    return _summary(volume, book) | {
-        "status": status,
-        "stage": job.get("stage"),
-        "progress": 1.0 if status == "completed" else job.get("progress", 0.0),
-        "seconds_left": own.get("seconds_left") if status == "in_progress" else None,
-        "error": own.get("error") or job.get("error"),
-        "settings": order.get("settings"),
-        "duration": report.get("duration"),
-        "format": _format(order),
-        "has_content": volume.output(_format(order)).exists(),
-        **_counts(pieces),
-        "chapters": list(map(_chapter, report.get("chapters", ()))) or book["chapters"],
-        "doubts": list(map(_shown, doubts[:MAX_DOUBTS])),
-    }
-
-
-def _summary(volume: Volume, book: Json) -> Json:
-    facts = {name: book[name] for name in ("title", "author", "language", "filename", "created_at")}
-    size = sum(chapter["characters"] for chapter in book["chapters"])
-    return {"id": volume.id, "object": "book", **facts, "characters": size}
-
-
-def _outline(chapter: Chapter) -> Json:
-    opening = next((block.text for block in chapter.blocks if block.text and not block.level), "")
-    size = sum(len(block.text) for block in chapter.blocks)
-    return {"title": chapter.title, "characters": size, "opening": opening[:OPENING]}
-
-
-def _chapter(chapter: Json) -> Json:
-    return {name: chapter[name] for name in ("title", "start", "end")} | _counts(chapter["pieces"])
-
-
-def _counts(pieces: list[Json]) -> Json:
-    made, doubtful = (sum(bool(piece[name]) for piece in pieces) for name in ("takes", "fault"))
-    return {"pieces": len(pieces), "pieces_made": made, "pieces_doubtful": doubtful}
-
-
-def _pieces(report: Json) -> list[Json]:
-    return [piece for chapter in report.get("chapters", ()) for piece in chapter["pieces"]]
+    service, volume = exchange_of(request).service, shelf.find(id)
+    piece = _piece(await in_thread(partial(volume.read, "report")), number)
+    if piece["file"] and not shown(piece)["can_redo"]:
+        raise Refusal(f"Piece {number} {ALWAYS_THE_SAME}", param="number")
+    if (settings := volume.read("order").get("settings")) is None:
+        raise Refusal("The book's last settings are lost; narrate it again first.", 409)
+    await order(service, volume, settings, piece)
+    return json_reply(await view(service, volume), 202)
 
 
 def _piece(report: Json, number: int) -> Json:
-    if not 1 <= number <= len(pieces := _pieces(report)):
+    if not 1 <= number <= len(pieces := pieces_of(report)):
         raise Refusal(f"The narration has no piece {number}.", 404, "number")
     return pieces[number - 1]
-
-
-def _shown(piece: Json) -> Json:
-    return {name: value for name, value in piece.items() if name != "file"}
-
-
-def _format(order: Json) -> str:
-    return str(order.get("settings", {}).get("response_format", "m4b"))
 
 
 def _file(request: Request, path: Path, media_type: str, noun: str) -> Response:

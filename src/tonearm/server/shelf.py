@@ -1,7 +1,8 @@
 """The server's books, each a folder in the data folder, so that they outlast jobs and restarts.
 
-Beside its source and its audio, a book has three notes, each with one writer: `book` from its
-upload, `order` from the last request to narrate it, and `report` from the job that does so.
+Beside its source and its audio, a book has notes: `book` from its upload, `contents` from the last
+reading of its source, `order` from the last request to narrate it, `report` from the job that does
+so, and `files`, which says how each audio file was made. All but `book` can be missing.
 """
 
 import asyncio
@@ -10,18 +11,22 @@ import re
 import shutil
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
+from typing import Literal
 
 from filelock import FileLock, Timeout
 
 from tonearm.errors import Error
 from tonearm.files import data_folder, write_atomically, write_errors
-from tonearm.server.errors import Refusal, too_large
+from tonearm.server.errors import Refusal
 from tonearm.server.replies import Json, new_id
+from tonearm.text.books import read_book
+from tonearm.text.books.outline import Book
 
 VERSION, MAX_BOOKS = 1, 200
+BookFormat = Literal["m4b", "mp3", "opus", "flac", "wav"]
 _ID = re.compile(r"book_[0-9a-f]{24}")
 
 
@@ -40,6 +45,15 @@ class Volume:
     def output(self, format: str) -> Path:
         return self.folder / f"audio.{format}"
 
+    def book(self) -> Book:
+        facts = self.read("book")
+        try:
+            source = self.source.read_bytes()
+        except OSError:
+            raise Error("The server has lost the book's file; upload it again.") from None
+        book = read_book(source, facts["encoding"], facts["filename"])
+        return replace(book, title=facts["title"], author=facts["author"])
+
     def read(self, note: str) -> Json:
         """Empty if there is no such note yet, or if it is damaged and can be made again."""
         path = self.folder / f"{note}.json"
@@ -53,6 +67,15 @@ class Volume:
         self.read(note)  # It refuses another version's, which must not be overwritten.
         with write_atomically(self.folder / f"{note}.json") as file, write_errors("the book"):
             file.write(json.dumps({"version": VERSION, **values}).encode())
+
+    def label(self, settings: Json, duration: float | None) -> None:
+        """Note how the audio file of these settings' format was made."""
+        format = format_of(settings)
+        with write_errors("the book"):
+            size = self.output(format).stat().st_size
+        label = {"format": format, "bytes": size, "settings": settings, "duration": duration}
+        others = [old for old in self.read("files").get("files", ()) if old["format"] != format]
+        self.write("files", {"files": [label, *others]})
 
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:
@@ -75,15 +98,22 @@ class Volume:
             shutil.rmtree(self.folder)
 
 
-def add(source: bytes, facts: Json) -> Volume:
+def format_of(settings: Json) -> str:
+    return str(settings.get("response_format", "m4b"))
+
+
+def add(source: bytes, facts: Json, contents: Json) -> Volume:
     if len(volumes()) >= MAX_BOOKS:
-        raise too_large("number of books", f"{MAX_BOOKS}; delete one")
+        message = f"The server keeps at most {MAX_BOOKS} books; delete one to add another."
+        raise Refusal(message, 413, code="too_large")
     volume = Volume(_root() / new_id("book"))
     with write_errors("the book"):
         _root().mkdir(mode=0o700, parents=True, exist_ok=True)
         volume.folder.mkdir()
         try:
-            volume.source.write_bytes(source)
+            with write_atomically(volume.source) as file:
+                file.write(source)
+            volume.write("contents", contents)
             volume.write("book", facts)
         except BaseException:
             volume.remove()
@@ -101,7 +131,7 @@ def volumes() -> list[Volume]:
     return [Volume(note.parent) for note in _root().glob("book_*/book.json")]
 
 
-@lru_cache(maxsize=8)  # A long book's report is megabytes, and clients poll it.
+@lru_cache(maxsize=12)  # A long book's report is megabytes, and clients poll it.
 def _read(path: Path, state: object) -> Json:
     book = f"The book {path.parent.name}"
     try:

@@ -1,0 +1,153 @@
+"""A book of the shelf as a client sees it, put together from its notes and its job."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from typing import get_args
+
+import tonearm
+from tonearm import notices
+from tonearm.errors import Error
+from tonearm.server.board import Board
+from tonearm.server.errors import Refusal
+from tonearm.server.narrations import KIND
+from tonearm.server.replies import Json
+from tonearm.server.service import Service
+from tonearm.server.shelf import BookFormat, Volume, format_of
+from tonearm.server.threads import in_thread
+from tonearm.tasks.narration.report import count_reasons
+from tonearm.text.books.outline import Book, Chapter
+
+OPENING, MAX_DOUBTS = 160, 200  # characters of a chapter, and pieces, in a book's record
+OPEN = ("queued", "in_progress")
+
+
+async def view(service: Service, volume: Volume) -> Json:
+    order = volume.read("order")
+    # The job is read first, because its report is final before it ends.
+    job = await service.home(partial(job_of, order))
+    return await in_thread(partial(_view, volume, order, job, await contents(service, volume)))
+
+
+def summary(volume: Volume) -> Json:
+    book = volume.read("book")
+    facts = {name: book[name] for name in ("title", "author", "language", "filename", "created_at")}
+    size = sum(chapter["characters"] for chapter in book["chapters"])
+    return {"id": volume.id, "object": "book", **facts, "characters": size}
+
+
+async def contents(service: Service, volume: Volume) -> Json:
+    """Its chapters and what is left out of them, as this version of tonearm reads its source."""
+    known = await in_thread(partial(volume.read, "contents"))
+    if known.get("reader") == tonearm.__version__:
+        return known
+    async with service.turns["book"]:
+        return await in_thread(partial(_read_again, volume))
+
+
+def contents_of(book: Book, told: Sequence[str]) -> Json:
+    return {
+        "reader": tonearm.__version__,
+        "chapters": list(map(_outline, book.chapters)),
+        "notices": list(told),
+        "left_out_counts": count_reasons(book.left_out),
+        "left_out": [vars(text) | {"chapter": text.chapter + 1} for text in book.left_out],
+    }
+
+
+def files(volume: Volume) -> list[Json]:
+    """Its audio, newest first. A file's settings are None if it is not known how it was made."""
+    labels = volume.read("files").get("files", [])
+    order, report = volume.read("order"), volume.read("report")
+    found = []
+    for format in get_args(BookFormat):
+        with suppress(FileNotFoundError):
+            status = volume.output(format).stat()
+            file: Json = {"format": format, "bytes": status.st_size}
+            label = next((label for label in labels if file.items() <= label.items()), None)
+            if is_completed(order, report) and format_of(order["settings"]) == format:
+                label = {"settings": order["settings"], "duration": report["duration"]}
+            unknown = {"settings": None, "duration": None}
+            found.append((status.st_mtime_ns, file | (label or unknown)))
+    return [file for _, file in sorted(found, key=lambda pair: -pair[0])]
+
+
+def job_of(order: Json, board: Board) -> Json:
+    with suppress(Refusal):
+        return board.view(KIND, order.get("job", ""))
+    return {}
+
+
+def is_completed(order: Json, report: Json) -> bool:
+    return _of_this_run(order, report).get("status") == "completed"
+
+
+def pieces_of(report: Json) -> list[Json]:
+    return [piece for chapter in report.get("chapters", ()) for piece in chapter["pieces"]]
+
+
+def shown(piece: Json) -> Json:
+    facts = {name: value for name, value in piece.items() if name != "file"}
+    return {"can_redo": bool(piece["takes"])} | facts
+
+
+def _view(volume: Volume, order: Json, job: Json, contents: Json) -> Json:
+    report, audio = volume.read("report"), files(volume)
+    own = _of_this_run(order, report)
+    status = own.get("status") or ("stopped" if order else "new")
+    status = job["status"] if job.get("status") in (*OPEN, "failed") else status
+    pieces = pieces_of(report)
+    doubts = [piece for piece in pieces if piece["fault"]]
+    rejected = {(take["number"], take["file"]) for take in order.get("rejected", ())}
+    redo = [p["number"] for p in pieces if (p["number"], p["file"]) in rejected]
+    told = (notice for source in (contents, own, job) for notice in source.get("notices", ()))
+    return summary(volume) | {
+        "status": status,
+        "stage": job.get("stage"),
+        "progress": 1.0 if status == "completed" else job.get("progress", 0.0),
+        "seconds_left": own.get("seconds_left") if status == "in_progress" else None,
+        "error": own.get("error") or job.get("error"),
+        "notices": list(dict.fromkeys(told)),
+        "settings": order.get("settings"),
+        "duration": report.get("duration"),
+        "format": audio[0]["format"] if audio else format_of(order.get("settings", {})),
+        "has_content": bool(audio),
+        "files": audio,
+        "unused": own.get("unused"),
+        "left_out": contents["left_out_counts"],
+        **_counts(pieces),
+        "chapters": list(map(_chapter, report.get("chapters", ()))) or contents["chapters"],
+        "doubts": list(map(shown, doubts[:MAX_DOUBTS])),
+        "redo": [] if status == "completed" else redo,
+    }
+
+
+def _read_again(volume: Volume) -> Json:
+    facts = volume.read("book")
+    with notices.collected() as told:
+        try:
+            contents = contents_of(volume.book(), told)
+        except Error as error:  # Its audio must still be within reach.
+            contents = contents_of(Book("", []), [str(error)]) | {"chapters": facts["chapters"]}
+    with suppress(Error):  # A full disk only means reading it again next time.
+        volume.write("contents", contents)
+    return contents
+
+
+def _of_this_run(order: Json, report: Json) -> Json:
+    return report if order and report.get("run") == order["run"] else {}
+
+
+def _outline(chapter: Chapter) -> Json:
+    opening = next((block.text for block in chapter.blocks if block.text and not block.level), "")
+    size = sum(len(block.text) for block in chapter.blocks)
+    return {"title": chapter.title, "characters": size, "opening": opening[:OPENING]}
+
+
+def _chapter(chapter: Json) -> Json:
+    return {name: chapter[name] for name in ("title", "start", "end")} | _counts(chapter["pieces"])
+
+
+def _counts(pieces: list[Json]) -> Json:
+    made, doubtful = (sum(bool(piece[name]) for piece in pieces) for name in ("takes", "fault"))
+    return {"pieces": len(pieces), "pieces_made": made, "pieces_doubtful": doubtful}

@@ -34,6 +34,18 @@ def test_words_that_stay_keep_their_times_and_new_ones_take_the_rest():
     assert correct(SEGMENT, "").words == []
 
 
+@pytest.mark.parametrize("text", ["The ti de was out, all day.", "The tidewas out, allday."])
+def test_a_correction_of_spaces_alone_reaches_the_words_and_the_subtitles(text):
+    fixed = correct(SEGMENT, text)
+    assert [word.text for word in fixed.words] == text.split()
+    assert (fixed.words[1].start, fixed.words[-1].end) == (1, 5.75)
+    assert f"\n{text}\n" in Transcript([fixed]).render("srt")
+
+
+def test_a_cleared_line_that_is_typed_again_has_word_times():
+    assert times(correct(correct(SEGMENT, ""), "Low tea")) == [("Low", 0, 3), ("tea", 3, 6)]
+
+
 def test_a_script_with_no_spaces_is_corrected_by_the_character():
     segment = Segment(
         0, 4, "今天很好。", list(map(Word, range(4), range(1, 5), [*"今天很", "好。"]))
@@ -50,8 +62,8 @@ def test_any_edit_keeps_every_word_in_order_and_within_its_segment():
         fixed = correct(SEGMENT, " ".join(texts))
         edges = [0, *(time for word in fixed.words for time in (word.start, word.end)), 6]
         assert all(a <= b + 1e-9 for a, b in pairwise(edges))
-        shown = "".join(cue.text for cue in Transcript([fixed]).cues())
-        assert "".join(shown.split()) == "".join(texts)
+        shown = " ".join(cue.text for cue in Transcript([fixed]).cues())
+        assert shown.split() == texts
 
 
 def test_json_is_read_back_with_its_edits():

@@ -1,5 +1,6 @@
 """Reading a transcript's JSON back, with word times that follow corrections to its text."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
 from typing import Any
@@ -36,7 +37,8 @@ def correct(segment: Segment, text: str) -> Segment:
     text, old = one_line(text), segment.words
     if max(len(text), len(old)) > MAX_SEGMENT:
         raise Error(f"A segment is over the limit of {MAX_SEGMENT:,} characters.")
-    if not old or _unspaced(text) == _unspaced("".join(word.text for word in old)):
+    has_no_times = not old and segment.text  # A line that was cleared has only lost its words.
+    if has_no_times or _is_spelled_by(text, old):
         return replace(segment, text=text)
     new = [word.strip() for word in WORD.findall(f" {text}")]
     words: list[Word] = []
@@ -58,8 +60,18 @@ def _spread(texts: list[str], start: float, end: float) -> list[Word]:
     return list(map(Word, times, times[1:], texts))
 
 
-def _unspaced(text: str) -> str:
-    return "".join(text.split())
+def _is_spelled_by(text: str, words: Sequence[Word]) -> bool:
+    """Whether the text is these words, with none of them split or joined to the next."""
+    place, edges = 0, {match.end() for match in WORD.finditer(text)}
+    for word in words:
+        spelling = one_line(word.text)
+        place += text.startswith(" ", place)
+        if not text.startswith(spelling, place):
+            return False
+        place += len(spelling)
+        if place not in edges and not text.startswith(" ", place):
+            return False
+    return place == len(text)
 
 
 def _segment(values: dict[str, Any]) -> Segment:

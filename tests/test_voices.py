@@ -41,7 +41,7 @@ def test_a_voice_is_saved_listed_replaced_and_removed(store):
     np.testing.assert_allclose(saved.audio.samples, CLIP.audio.samples, atol=1e-4)
     (entry,) = voices.list()
     assert (entry.name, entry.notes) == ("zoë vale", "consent 7")
-    assert "zoë vale      1.0" in command("voices", "list")
+    assert "Zoë Vale      1.0" in command("voices", "list")
 
     other = Voice.from_clip(Audio(voiced(2), 24000))
     with pytest.raises(Error, match="already a voice"):
@@ -53,6 +53,16 @@ def test_a_voice_is_saved_listed_replaced_and_removed(store):
     for act in (voices.get, voices.remove):
         with pytest.raises(Error, match="no saved voice 'zoë vale'"):
             act("zoë vale")
+
+
+def test_no_voice_takes_the_name_of_the_default_but_an_old_one_can_be_removed(store):
+    with pytest.raises(Error, match="usual voice"):
+        voices.add(" Default", CLIP)
+    voices.add("Ann", CLIP)
+    (store / "ann.json").rename(store / "default.json")
+    assert [saved.label for saved in voices.list()] == ["default"]
+    voices.remove("Default")
+    assert voices.names() == []
 
 
 def test_a_long_list_is_read_once_and_its_voices_outlast_their_files(monkeypatch):

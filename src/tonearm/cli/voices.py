@@ -26,7 +26,7 @@ def list_() -> None:
         about = _shown(saved.description or saved.voice.text or "")
         about = about if len(about) <= 60 else f"{about[:59]}…"
         added = f"{saved.created.astimezone():%Y-%m-%d}"
-        rows.append((saved.name, f"{saved.voice.audio.duration:7.1f}", added, about))
+        rows.append((saved.label, f"{saved.voice.audio.duration:7.1f}", added, about))
     print_table(rows)
 
 

@@ -23,6 +23,10 @@ from tonearm.text.languages import NAMES
 router = APIRouter(prefix="/v1/audio/voices", tags=["voices"])
 MAX_SAVED = 1000
 STOCK_DESIGNERS = re.compile(r"auto|\d{4}-\d\d-\d\d")  # OpenAI's names for its own
+_NEEDS = {
+    "audio_sample": "A cloned voice needs a recording, and takes no description.",
+    "prompt": "A designed voice needs a description, and takes no recording.",
+}
 
 
 class NewVoice(Body):
@@ -31,6 +35,8 @@ class NewVoice(Body):
     audio_sample: Recording = also("audio_sample", "file")
     prompt: str | None = also("prompt", "description")
     text: str | None = also("text", "ref_text", "script_hint")  # that is said, or is to be
+    exact_text: bool = False  # Refuse the voice rather than save it with other words.
+    as_is: bool = False  # Keep all of the recording, and check nothing.
     consent: str | None = None
     language: str | None = None
     model: str | None = None
@@ -49,11 +55,13 @@ async def create_voice(request: Request) -> Response:
     service, body = exchange_of(request).service, await read(request, NewVoice)
     kind = body.type or ("prompt" if body.prompt else "audio_sample")
     if list(body.pick(["audio_sample", "prompt"])) != [kind]:
-        raise Refusal(f"This voice needs its {kind}, and only that.", param=kind)
+        raise Refusal(_NEEDS[kind], param=kind)
+    if kind == "prompt" and (body.as_is or body.exact_text):
+        raise Refusal("Only a voice from a recording takes as_is or exact_text.", param="prompt")
     with blaming("name"):
-        name = voices.check_name(body.name)
+        name = voices.check_new_name(body.name)
     if name in (names := await service.home(lambda _: voices.names())):
-        raise Refusal(f"There is already a voice {name!r}; delete it first.", param="name")
+        raise Refusal(f"There is already a voice {name!r}; choose another name.", param="name")
     if len(names) >= MAX_SAVED:
         raise too_large("number of saved voices", f"{MAX_SAVED:,}")
     with blaming(kind):
@@ -61,7 +69,8 @@ async def create_voice(request: Request) -> Response:
     about: Json = {"notes": body.consent, "description": body.prompt}
 
     def save(_: object) -> Json:
-        voices.add(name, voice, **about)
+        with blaming("name"):
+            voices.add(body.name, voice, **about)
         return _describe(voices.find(name))
 
     return json_reply(await service.home(save))
@@ -111,7 +120,13 @@ async def languages_of(service: Service, voice: str) -> list[str]:
 async def _listen(service: Service, body: NewVoice) -> Voice:
     async with service.turns["voice"]:
         clip = await in_thread(partial(read_clip, body.audio_sample, "audio_sample"))
-        return await store.listen_to(service, clip, body.text, body.language)
+        if body.as_is:
+            return await in_thread(partial(Voice.from_clip, clip, body.text))
+        voice = await store.listen_to(service, clip, body.text, body.language)
+    if body.exact_text and body.text and (voice.text or "").split() != body.text.split():
+        message = f"The words that were heard are not the ones given. They are: “{voice.text}”"
+        raise Refusal(message, param="text", code="text_differs")
+    return voice
 
 
 async def _design(service: Service, body: NewVoice) -> Voice:
@@ -126,6 +141,7 @@ async def _design(service: Service, body: NewVoice) -> Voice:
 
 def _describe(saved: voices.Saved | None) -> Json:
     assert saved
-    facts = {"id": saved.name, "name": saved.name, "object": "audio.voice", "consent": saved.notes}
+    facts: Json = {"id": saved.name, "name": saved.label, "object": "audio.voice"}
+    facts |= {"consent": saved.notes, "text": saved.text}
     kind = {"type": "prompt" if saved.description else "audio_sample", "prompt": saved.description}
     return facts | kind | {"created_at": int(saved.created.timestamp())}

@@ -1,6 +1,5 @@
 """Choosing the stretch of a recording that a clone continues, and the words that go with it."""
 
-import logging
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -12,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from rapidfuzz.fuzz import partial_ratio_alignment
 
+from tonearm import notices
 from tonearm.audio.clip import Audio, Samples
 from tonearm.audio.decode import Encoded, name_of, read_chunks
 from tonearm.audio.pauses import BLOCK, loudness
@@ -24,7 +24,6 @@ from tonearm.tasks.transcription import Transcriber
 from tonearm.tasks.windows import MAX_SECONDS
 from tonearm.tasks.word_times import WORD
 
-log = logging.getLogger(__name__)
 STEP = BLOCK / RATE
 # In seconds: how much is read, and heard; and a stretch that is long enough, and too long.
 SEARCHED, HEARD, ENOUGH, LONGEST = 600, 28, 12, 20
@@ -68,7 +67,8 @@ class Reference:
         is_whole = self._is_all and (first, last) == (0, len(cuts) - 1)
         if not is_whole:
             offset = self._first / RATE
-            log.info("Using %.1f s to %.1f s of %s.", offset + start, offset + end, self._name)
+            span = f"from {offset + start:.1f} s to {offset + end:.1f} s"
+            notices.tell(f"{self._name} is used only {span}, where it suits cloning best.")
         # A whole recording keeps its last samples too, which fill no block.
         first, last = (round((self._first / RATE + t) * self._audio.rate) for t in (start, end))
         last = len(self._audio.samples) if is_whole and end == len(levels) * STEP else last
@@ -83,13 +83,16 @@ class Reference:
 
     def _words(self, heard: str, is_whole: bool) -> str:
         if self._text is None:
-            log.info("%s has no transcript, so it was transcribed.", self._name)
+            notices.tell(f"{self._name} has no transcript, so it was transcribed.")
             return heard
-        for text in [self._text] * is_whole + [_passage(self._text, heard)]:
-            if _agree(text, heard):
-                return text
-        log.warning("The transcript is not what is said in %s, so it was replaced.", self._name)
-        return heard
+        if is_whole and _agree(self._text, heard):
+            return self._text
+        if not _agree(passage := _passage(self._text, heard), heard):
+            notices.tell("The transcript is not what was heard, so it was replaced.")
+            return heard
+        if passage != self._text:
+            notices.tell("Only the part of the transcript that was heard is used.")
+        return passage
 
     def _no_speech(self) -> Error:
         return Error(f"{self._name} holds no speech, so there is no voice to clone.")

@@ -34,11 +34,16 @@ _NAME = re.compile(r"(?!(?:con|prn|aux|nul|com\d|lpt\d)$)\w(?:[\w -]{0,46}\w)?")
 
 @dataclass(frozen=True)
 class Saved:
-    name: str
+    name: str  # in lower case
+    label: str  # the name as it was typed
     created: datetime
     description: str | None  # that it was designed from
     notes: str | None
     _clip: tuple[bytes, str | None] = field(repr=False)  # FLAC, and its words
+
+    @property
+    def text(self) -> str | None:
+        return self._clip[1]
 
     @property
     def voice(self) -> Voice:
@@ -52,6 +57,13 @@ def check_name(name: str) -> str:
         raise Error(
             f"{name[:60]!r} cannot name a voice; use up to 48 letters, digits, spaces and hyphens."
         )
+    return key
+
+
+def check_new_name(name: str) -> str:
+    """As `check_name`, for a voice that is yet to be saved."""
+    if (key := check_name(name)) == "default":
+        raise Error(f"{name.strip()!r} already means a model's usual voice; choose another name.")
     return key
 
 
@@ -78,7 +90,7 @@ def add(
     assert audio
     created = datetime.now(UTC).isoformat(timespec="seconds")
     flac = base64_flac(audio.resample(min(audio.rate, MAX_RATE)))
-    values = {"created": created, **about, "text": source.text, "flac": flac}
+    values = {"label": name.strip(), "created": created, **about, "text": source.text, "flac": flac}
     write_document(_claim(name, replace, about), "voice", values)
     return get(name)
 
@@ -164,7 +176,7 @@ def _missing(name: str) -> Error:
 
 def _claim(name: str, replace: bool, about: dict[str, str | None]) -> Path:
     """Fail if the voice could not be saved: before the slow work, and again after it."""
-    path = _path(check_name(name))
+    path = _path(check_new_name(name))
     for fact, value in about.items():
         if len(string(fact, value or "")) > MAX_NOTES:
             raise Error(f"The voice's {fact} is over the limit of {MAX_NOTES:,} characters.")
@@ -186,6 +198,8 @@ def _read(path: Path, version: object) -> Saved:
         clip = base64.b64decode(values["flac"]), values["text"]
         _decoded(*clip)
         created = datetime.fromisoformat(values["created"])
-        return Saved(path.stem, created, values["description"], values["notes"], clip)
+        label = str(values.get("label", ""))
+        label = label if _key(label) == path.stem else path.stem  # The file may have been renamed.
+        return Saved(path.stem, label, created, values["description"], values["notes"], clip)
     except (Error, KeyError, TypeError, ValueError) as error:
         raise Error(f"The saved voice {path} is damaged; restore it or replace it.") from error

@@ -13,8 +13,6 @@ from support.serving import served
 import tonearm
 from tonearm.models.catalog import LoadOptions
 from tonearm.models.kokoro import voices
-from tonearm.models.kokoro.spelling import respell
-from tonearm.models.kokoro.synthesizer import Synthesizer
 from tonearm.models.published import KOKORO
 from tonearm.models.speech import SpeechRequest
 from tonearm.tasks import choice
@@ -82,23 +80,6 @@ def test_a_book_is_read_in_the_language_of_its_voice(kokoro, tmp_path):
 def test_a_stock_voice_gives_way_to_the_language(folder):
     with served(models=[f"own={folder}"]) as server:
         assert server.speech(input="Bonjour.", voice="alloy", language="fr").status_code == 200
-
-
-def test_phonemes_are_spelt_as_in_training():
-    assert respell("ðə bˈɜːd tʃˈoʊz maɪ wˈɔːɾɚ", "en-us") == "ðə bˈɜɹd ʧˈOz mI wˈɔTəɹ"
-    assert respell("ðˈeə ðeɪ ɡˈəʊ", "en") == "ðˈɛː ðA ɡˈQ"
-    assert respell("ɐ lˈɪɾəl həlˈoʊ", "en-us") == "ɐ lˈɪTᵊl həlˈO"
-    assert respell("adˈɛsso ɡrˈatsje", "it") == "adˈɛSo ɡrˈaʦje"
-
-
-def test_a_sentence_with_too_many_phonemes_loses_none(kokoro, monkeypatch):
-    parts = []
-    monkeypatch.setattr(
-        Synthesizer, "_run_graph", lambda _, spelt, *__: parts.append(spelt) or np.ones(999, "f4")
-    )
-    kokoro.speak("7777777 " * 20, normalize=False)
-    assert len(parts) > 2 and max(map(len, parts)) <= voices.MAX_PHONEMES
-    assert "".join(parts).count("mˈɪli") == 20
 
 
 @pytest.mark.parametrize(

@@ -14,10 +14,10 @@ from tonearm.models.catalog import (
     LoadOptions,
     resolve,
 )
-from tonearm.models.kokoro.voices import NAME as KOKORO_VOICE
+from tonearm.models.kokoro import voices as kokoro
 from tonearm.models.speech import SpeechRequest
 from tonearm.models.voice import Voice
-from tonearm.text.languages import is_mostly_latin
+from tonearm.text.alphabets import is_latin_script
 
 MATRIX_VALUES = {"qwen3-tts": 1.55e9, "qwen3-tts-0.6b": 0.55e9}
 OTHER_BYTES = 2.5e9  # tables, the codec, a few streams and CUDA itself
@@ -42,7 +42,7 @@ def default_for(request: SpeechRequest, options: LoadOptions, sample: str) -> Ch
     """The largest Qwen3-TTS that fits the GPU. Otherwise Piper, unless more is needed."""
     if isinstance(request.voice, str) and PIPER_NAME.fullmatch(request.voice):
         return resolve(request.voice)
-    if isinstance(request.voice, str) and KOKORO_VOICE.fullmatch(request.voice.lower()):
+    if kokoro.is_named(request.voice):
         return resolve("kokoro")
     if uses_cuda(options.device):
         for family, count in MATRIX_VALUES.items():
@@ -56,7 +56,7 @@ def default_for(request: SpeechRequest, options: LoadOptions, sample: str) -> Ch
     )
     needs_torch = options.weights or options.kv_cache or options.random_weights
     needs_torch = needs_torch or options.device not in (None, "cpu")
-    if request == plain and not needs_torch and is_mostly_latin(sample):
+    if request == plain and not needs_torch and is_latin_script(sample):
         return resolve(DEFAULT_PIPER)
     return variant_for("qwen3-tts" if request.style else "qwen3-tts-0.6b", request)
 

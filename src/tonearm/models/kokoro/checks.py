@@ -23,4 +23,4 @@ def inspect(checkpoint: Checkpoint) -> dict[str, str]:
 def check(checkpoint: Checkpoint, options: LoadOptions) -> Iterator[Finding]:
     """The published graph runs unchanged, so the round trip is its real check."""
     name = voices.PUBLISHED[0]
-    yield Finding("voice", True, f"{name} has {len(voices.read_styles(checkpoint, name))} styles")
+    yield Finding("voice", True, f"{name} has {len(voices.load(checkpoint, name)[1])} styles")

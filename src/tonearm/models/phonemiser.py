@@ -84,6 +84,8 @@ class Phonemiser:
         return ipa.FENCE.join(stretches)
 
     def _outline(self, word: str) -> str:
+        if word == "y":  # Alone it would be the letter's name, not the French or Spanish word.
+            return "a"
         sounds = _SOUND.findall("".join(self._phonemes(word)).strip(PAUSES)) if word else []
         return "".join(sound[0] for sound in sounds).translate(_ALIKE)
 

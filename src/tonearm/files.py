@@ -13,6 +13,12 @@ from tonearm.errors import Error
 PathLike = str | os.PathLike[str]
 
 
+class WriteError(Error):
+    """The system refused a write."""
+
+    reason = ""  # The system's own words, without the path, which a server keeps to itself.
+
+
 def user_path(path: PathLike) -> Path:
     """With `~` expanded. Unlike `Path.expanduser`, an unknown user's name stays as it is."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
@@ -46,7 +52,9 @@ def write_errors(name: object) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise Error(f"Cannot write {name}: {error.strerror or error}.") from error
+        failure = WriteError(f"Cannot write {name}: {error.strerror or error}.")
+        failure.reason = error.strerror or "the cause is not known"
+        raise failure from error
 
 
 def check_writable(path: PathLike) -> None:

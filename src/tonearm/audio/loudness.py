@@ -8,6 +8,7 @@ BLOCK_SECONDS = 0.01
 QUIET = -40  # dB under a take's loudest block
 MARGIN = 8  # blocks kept on each side of the sound, for soft consonants and breath
 MAX_GAIN = 30  # dB
+SENTENCE_RMS, SENTENCE_PEAK, SENTENCE_GAIN = 0.1, 0.9, 10  # The last two are limits.
 HOLD = 2  # Blocks on each side of a peak that are turned down with it.
 
 
@@ -30,11 +31,22 @@ def envelope(samples: Samples, rate: int) -> Samples:
     return np.asarray(np.sqrt(np.einsum("ij,ij->i", blocks, blocks) / blocks.shape[1]))
 
 
+def sounding(samples: Samples, rate: int) -> slice:
+    levels, size = envelope(samples, rate), round(BLOCK_SECONDS * rate)
+    loud = np.flatnonzero(levels >= levels.max() * amplitude(QUIET))
+    return slice(max(int(loud[0]) - MARGIN, 0) * size, (int(loud[-1]) + 1 + MARGIN) * size)
+
+
 def trimmed(samples: Samples, rate: int) -> Samples:
     """Without the silence around it, so that the pauses put between takes are all there are."""
-    levels, size = envelope(samples, rate), round(BLOCK_SECONDS * rate)
-    sounding = np.flatnonzero(levels >= levels.max() * amplitude(QUIET))
-    return samples[max(sounding[0] - MARGIN, 0) * size : (sounding[-1] + 1 + MARGIN) * size]
+    return samples[sounding(samples, rate)]
+
+
+def evened(samples: Samples) -> Samples:
+    """Bring a sentence to one loudness by one gain, since voices differ widely in theirs."""
+    peak = float(max(samples.max(), -samples.min()))
+    gains = SENTENCE_RMS / (rms(samples) or 1), SENTENCE_PEAK / (peak or 1)
+    return samples * np.float32(min(SENTENCE_GAIN, *gains))
 
 
 def levelled(samples: Samples, rate: int, loudness: float, peak: float) -> Samples:

@@ -191,7 +191,8 @@ class Scheduler:
         calls = self._calls[stage, length]
         self._round[id(stage), length] += 1
         now = time.monotonic()
-        jobs = sorted(calls, key=lambda job: job.rank(now))[: stage.capacity(length)]
+        jobs = sorted(calls, key=lambda job: (job.rank(now), not calls[job][0].goes_first))
+        del jobs[stage.capacity(length) :]
         rows = np.stack([calls.pop(job)[0].row for job in jobs])
         # Those left over start to wait afresh, or a long line would keep every turn to itself.
         for job, (call, _) in calls.items():
@@ -237,7 +238,7 @@ class Scheduler:
             (has_ended,) = launched.wait()
         except Exception as error:
             return self._fail(jobs, error)
-        has_ended = has_ended & (loop.runs[slots] == runs)  # A slot may have moved on since.
+        has_ended = np.logical_and(has_ended, loop.runs[slots] == runs)  # A slot may have moved on.
         loop.has_ended[slots[has_ended]] = True
         for job in jobs[has_ended]:
             self._wake(job)

@@ -16,7 +16,7 @@ class Launched(Protocol):
     @property
     def has_outputs(self) -> bool: ...
 
-    def wait(self) -> Sequence[NDArray[Any]]:
+    def wait(self) -> Sequence[NDArray[Any] | Sequence[NDArray[Any]]]:
         """The outputs, on the host, each with a row for every row that was launched."""
 
 
@@ -50,6 +50,8 @@ class Call:
     stage: Launchable
     row: Ints
     length: int = 1
+    # Before others of its rank. Work that is half done holds memory, which finishing it frees.
+    goes_first: bool = False
 
 
 class Loop:

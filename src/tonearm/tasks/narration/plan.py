@@ -92,10 +92,10 @@ def identity(role: Role) -> str:
 
 def stamp(role: Role) -> str:
     """Of every file of the user's that the voice may read. Keys, which are stored, cover fewer."""
-    checkpoint, voice = role.checkpoint, str(role.request.voice).lower()
+    checkpoint = role.checkpoint
     paths = list(checkpoint.paths_in(checkpoint.folder)) if checkpoint.folder else []
     if checkpoint.family == "kokoro":
-        paths += [path for path in kokoro.own_files(checkpoint) if path.stem == voice]
+        paths += kokoro.files_of(checkpoint, role.request.voice)
     return digest(_states(paths))
 
 

@@ -2,37 +2,15 @@
 
 import pytest
 from support import narration as fixtures
+from support.narration import PLAIN_BOOK, ended, held_voice, narrated, upload
 from support.serving import b64, refusal, served
 from support.tools import eventually
 
 from tonearm.audio.decode import read_audio
 from tonearm.errors import ModelError
-from tonearm.models.speech import Reader
 from tonearm.server import shelf
 
 model = fixtures.model
-BOOK = b"Chapter 1\n\nThe boats lay still in the harbour.\n\nChapter 2\n\nThey sailed at dawn."
-OPEN = ("queued", "in_progress")
-
-
-@pytest.fixture(autouse=True)
-def home(monkeypatch, tmp_path):
-    monkeypatch.setenv("TONEARM_HOME", str(tmp_path))
-
-
-def upload(server, data=BOOK, **fields):
-    return server.http.post("/v1/books", files={"file": ("../my_book.txt", data)}, data=fields)
-
-
-def ended(server, path):
-    eventually(lambda: server.http.get(path).json()["status"] not in OPEN)
-    return server.http.get(path).json()
-
-
-def narrated(server, path, **fields):
-    reply = server.http.post(f"{path}/narrate", json={"response_format": "wav"} | fields)
-    assert reply.status_code == 202, reply.text
-    return ended(server, path)
 
 
 def test_a_book_outlasts_its_server_and_only_what_is_asked_is_made_again(model):
@@ -45,7 +23,7 @@ def test_a_book_outlasts_its_server_and_only_what_is_asked_is_made_again(model):
             "my_book.txt",
             "new",
         )
-        assert book["chapters"][1]["opening"] == "They sailed at dawn."
+        assert book["chapters"][1]["opening"] == "We sailed at dawn."
         refusal(server.http.get(f"{path}/content"), 404)
         book = narrated(server, path, takes=2, speed=1.5)
         assert (book["status"], book["pieces_made"], book["pieces_doubtful"]) == ("completed", 4, 1)
@@ -86,8 +64,7 @@ def test_a_failure_is_kept_with_the_book_and_another_try_clears_it(model):
 
 
 def test_a_book_has_one_job_at_a_time_and_can_be_deleted_under_it(model):
-    model.prepare = lambda *_, **__: Reader(16_000, 4, False, lambda _: None)
-    with served(device="cpu", max_jobs=1) as server:
+    with held_voice(model), served(device="cpu", max_jobs=1) as server:
         path, other = (upload(server).headers["location"] for _ in range(2))
         server.http.post(f"{path}/narrate", json={})
         eventually(lambda: server.http.get(path).json()["stage"] == "narrating")
@@ -106,7 +83,7 @@ def test_bad_books_and_settings_are_refused_at_once(model, monkeypatch):
     with served(device="cpu") as server:
         assert "no text" in refusal(upload(server, b"* * *"), param="file")
         refusal(server.http.post("/v1/books", json={"file": "book.epub"}), param="file")
-        reply = server.http.post("/v1/books", json={"file": b64(BOOK), "title": "Salt"})
+        reply = server.http.post("/v1/books", json={"file": b64(PLAIN_BOOK), "title": "Salt"})
         path = reply.headers["location"]
         refusal(upload(server), 413)
         for fields in ({"takes": 0}, {"check_model": "kokoro"}, {"ref_audio": b64(b"a")}):
@@ -126,9 +103,7 @@ def test_a_newer_tonearms_book_asks_for_an_upgrade_and_is_left_alone(model, note
         file.write_text(newer := '{"version": 2}')
         for reply in (server.http.get(path), server.http.post(f"{path}/narrate", json={})):
             assert refusal(reply).endswith("cannot read; upgrade tonearm.")
-        eventually(
-            lambda: server.http.get("/v1/narrations").json()["data"][0]["status"] not in OPEN
-        )
+        eventually(server.is_idle)
         assert file.read_text() == newer
         assert server.http.delete(path).is_success
 

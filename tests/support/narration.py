@@ -1,13 +1,20 @@
 """Fixtures that narrate small books with the stand-in voice, in the library and on a server."""
 
+from contextlib import contextmanager
+
 import pytest
 
 import tonearm
 from support.books import StandIn
+from support.tools import eventually
+from tonearm.models.speech import Reader
 from tonearm.server import residents
 
 KEY = "We looked all morning, and the key was under the blue flowerpot."
 BOOK = f"# Rain\n\nIt cost $2 in the end.\n\n{KEY}\n\n# Sun\n\nWe walked home together. [pause 2]"
+PLAIN_BOOK = (
+    b"Chapter 1\n\nThe boats lay still in the harbour.\n\nChapter 2\n\nWe sailed at dawn."
+)
 
 
 @pytest.fixture
@@ -26,8 +33,9 @@ def narrate(voice, tmp_path):
 
 
 @pytest.fixture
-def model(monkeypatch):
-    """On a server, it stands in for both the voice and the check."""
+def model(monkeypatch, tmp_path):
+    """On a server, it stands in for both the voice and the check. The data folder is new."""
+    monkeypatch.setenv("TONEARM_HOME", str(tmp_path))
     model = StandIn()
     model.close = lambda: None
 
@@ -38,3 +46,26 @@ def model(monkeypatch):
     monkeypatch.setattr(residents, "load", load)
     monkeypatch.setattr(residents, "Speaker", lambda *_: model.speaker)
     return model
+
+
+@contextmanager
+def held_voice(model):
+    """Narrations that begin in this block never get a take."""
+    model.prepare = lambda *_, **__: Reader(model.rate, 4, False, lambda _: None)
+    yield
+    del model.prepare
+
+
+def upload(server, data=PLAIN_BOOK, **fields):
+    return server.http.post("/v1/books", files={"file": ("../my_book.txt", data)}, data=fields)
+
+
+def ended(server, path):
+    eventually(lambda: server.http.get(path).json()["status"] not in ("queued", "in_progress"))
+    return server.http.get(path).json()
+
+
+def narrated(server, path, **fields):
+    reply = server.http.post(f"{path}/narrate", json={"response_format": "wav"} | fields)
+    assert reply.status_code == 202, reply.text
+    return ended(server, path)

@@ -28,7 +28,9 @@ async def order(service: Service, volume: Volume, settings: Json, redo: Json | N
 
 def cancel(volume: Volume, board: Board) -> None:
     with _ordering, suppress(Error):  # The job may be long gone.
-        board.cancel(KIND, volume.read("order").get("job", ""))
+        last = volume.read("order")
+        if board.cancel(KIND, last.get("job", ""))["status"] == "cancelled":
+            volume.write("order", last | {"stopped_by": "client"})
 
 
 async def prune(service: Service, volume: Volume) -> None:
@@ -64,8 +66,10 @@ def _submit(
             volume.label(last["settings"], report["duration"])  # Version 0.1.0 wrote no labels.
         run = new_id("run")  # It tells this job's report from an earlier one's.
         job = board.submit(KIND, (volume.id, run, settings, rejected), told)["id"]
+        facts = dict(job=job, run=run, settings=settings, rejected=rejected)
         try:
-            volume.write("order", dict(job=job, run=run, settings=settings, rejected=rejected))
+            # A server that dies cannot say so, so it is to blame unless a client cancels.
+            volume.write("order", facts | {"stopped_by": "server"})
         except Error:  # Nothing could follow or stop the job.
             board.cancel(KIND, job)
             raise

@@ -96,6 +96,7 @@ def _view(volume: Volume, order: Json, job: Json, contents: Json) -> Json:
     own = _of_this_run(order, report)
     status = own.get("status") or ("stopped" if order else "new")
     status = job["status"] if job.get("status") in (*OPEN, "failed") else status
+    stopped_by = "client" if job else order.get("stopped_by")
     pieces = pieces_of(report)
     doubts = [piece for piece in pieces if piece["fault"]]
     rejected = {(take["number"], take["file"]) for take in order.get("rejected", ())}
@@ -103,6 +104,7 @@ def _view(volume: Volume, order: Json, job: Json, contents: Json) -> Json:
     told = (notice for source in (contents, own, job) for notice in source.get("notices", ()))
     return summary(volume) | {
         "status": status,
+        "stopped_by": stopped_by if status == "stopped" else None,
         "stage": job.get("stage"),
         "progress": 1.0 if status == "completed" else job.get("progress", 0.0),
         "seconds_left": own.get("seconds_left") if status == "in_progress" else None,

@@ -123,7 +123,7 @@ def add(source: bytes, facts: Json, contents: Json) -> Volume:
 
 def find(id: str) -> Volume:
     if not (_ID.fullmatch(id) and (_root() / id / "book.json").exists()):
-        raise Refusal(f"There is no book {id!r}.", 404, "id")
+        raise Refusal("The server has no such book; it may have been deleted.", 404, "id")
     return Volume(_root() / id)
 
 

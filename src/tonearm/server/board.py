@@ -4,15 +4,19 @@ A job is a kind and an order, which only its kind understands. A worker claims i
 sends its files and ends it. One whose worker falls silent is queued again.
 """
 
+import math
 import pickle
 import shutil
-import tempfile
 import threading
 import time
+from bisect import bisect_left
+from collections.abc import Collection, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tonearm.server import scratch
 from tonearm.server.errors import Refusal, too_many
 from tonearm.server.replies import Json, new_id
 from tonearm.server.settings import MEGABYTE
@@ -21,12 +25,16 @@ KEEP_SECONDS, MAX_KEPT_JOBS, MAX_KEPT_REPLIES = 3600, 256, 4096
 SILENT_SECONDS, MAX_ATTEMPTS = 15, 3
 FETCH_SECONDS = 5  # How long a shutdown waits for the next request for a job's files.
 BLOCK = 4 * MEGABYTE
+SIZE_CLASSES = (30, 600)  # seconds of audio, at which short jobs and then medium ones end
+
+Queue = tuple[str, int]  # a kind and a size class, which has workers of its own
 
 
 class Ticket(NamedTuple):
     id: str
     kind: str
     attempt: int
+    queue: Queue
 
 
 @dataclass
@@ -34,6 +42,7 @@ class _Job:
     id: str
     kind: str
     created_at: int
+    size: float
     status: str = "queued"
     stage: str | None = None
     progress: float = 0.0  # of the stage
@@ -47,6 +56,10 @@ class _Job:
     def is_open(self) -> bool:
         return self.status in ("queued", "in_progress")
 
+    @property
+    def queue(self) -> Queue:
+        return self.kind, bisect_left(SIZE_CLASSES, self.size)
+
     def view(self) -> Json:
         names = ("id", "created_at", "status", "stage", "progress", "error", "outputs")
         facts = {name: getattr(self, name) for name in names}
@@ -56,15 +69,19 @@ class _Job:
 class Board:
     def __init__(self, max_jobs: int) -> None:
         self._max_jobs, self._lock = max_jobs, threading.Lock()
-        self._folder = tempfile.TemporaryDirectory(prefix="tonearm-jobs-")
+        self._held = ExitStack()
+        self._folder = self._held.enter_context(scratch.folder())
         self._jobs: dict[str, _Job] = {}
         self._replies: dict[str, tuple[int, Any]] = {}
 
     def close(self) -> None:
-        self._folder.cleanup()
+        self._held.close()
 
-    def submit(self, kind: str, order: Any, notices: list[str]) -> Json:
-        job = _Job(new_id(kind), kind, int(time.time()), notices=notices)
+    def submit(
+        self, kind: str, order: Any, notices: Sequence[str] = (), size: float = math.inf
+    ) -> Json:
+        """`size` is about how many seconds of audio it is to make or hear."""
+        job = _Job(new_id(kind), kind, int(time.time()), size, notices=list(notices))
         with self._lock:
             if sum(other.is_open for other in self._jobs.values()) >= self._max_jobs:
                 raise too_many("jobs", self._max_jobs)
@@ -109,16 +126,18 @@ class Board:
         with self._lock:
             return any(j.is_open or (j.outputs and j.touched > lately) for j in self._jobs.values())
 
-    def claim(self) -> tuple[Ticket, Any] | None:
+    def claim(self, full: Collection[Queue] = ()) -> tuple[Ticket, Any] | None:
+        """The next job of any other queue. A shorter one overtakes, but only by the difference."""
         with self._lock:
             self._tidy()
-            job = next((job for job in self._jobs.values() if job.status == "queued"), None)
+            ready = (j for j in self._jobs.values() if j.status == "queued" and j.queue not in full)
+            job = min(ready, key=lambda job: job.created_at + job.size, default=None)
             if job is None:
                 return None
             job.status, job.touched = "in_progress", time.monotonic()
             job.attempt += 1
             with self._path(job.id, "order").open("rb") as file:
-                return Ticket(job.id, job.kind, job.attempt), pickle.load(file)
+                return Ticket(job.id, job.kind, job.attempt, job.queue), pickle.load(file)
 
     def report(self, ticket: Ticket, stage: str | None = None, progress: float = 0) -> bool:
         """False if nobody wants the work."""
@@ -158,11 +177,13 @@ class Board:
         return reply if expires_at >= time.time() else None
 
     def _path(self, *parts: object) -> Path:
-        return Path(self._folder.name, *map(str, parts))
+        return Path(self._folder, *map(str, parts))
 
     def _find(self, kind: str, id: str) -> _Job:
         if id not in self._jobs or self._jobs[id].kind != kind:
-            raise Refusal(f"There is no {kind} {id!r}; it may have expired.", 404, "id")
+            causes = "it was deleted, it has expired, or the server has restarted"
+            message = f"The server does not have this {kind}: {causes}."
+            raise Refusal(message, 404, "id", "job_not_found")
         return self._jobs[id]
 
     def _claimed(self, ticket: Ticket) -> _Job | None:
@@ -175,6 +196,9 @@ class Board:
     def _end(self, job: _Job, status: str) -> None:
         job.status, job.stage, job.touched = status, None, time.monotonic()
         self._path(job.id, "order").unlink()
+        if status != "completed":  # A full disk must get its space back.
+            for output in self._path(job.id).iterdir():
+                output.unlink()
 
     def _forget(self, job: _Job) -> None:
         del self._jobs[job.id]
@@ -189,7 +213,8 @@ class Board:
             elif job.status == "in_progress" and now - job.touched > SILENT_SECONDS:
                 job.status, job.stage, job.progress = "queued", None, 0.0
                 if job.attempt == MAX_ATTEMPTS:
-                    job.error = Refusal("The job's workers kept dying.", 500).describe()
+                    message = f"The server crashed in each of {MAX_ATTEMPTS} tries at this."
+                    job.error = Refusal(message, 500).describe()
                     self._end(job, "failed")
         for id in [id for id, (expires_at, _) in self._replies.items() if expires_at < time.time()]:
             del self._replies[id]

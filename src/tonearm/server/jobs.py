@@ -5,9 +5,10 @@ A kind of job supplies a route that calls `submit`, and a function that makes it
 
 import asyncio
 import logging
-import tempfile
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
+import math
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -16,7 +17,8 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 
 from tonearm import notices
-from tonearm.server.board import BLOCK, Board, Ticket
+from tonearm.server import downloads, scratch
+from tonearm.server.board import BLOCK, Board, Queue, Ticket
 from tonearm.server.bodies import exchange_of
 from tonearm.server.errors import Refusal, explain
 from tonearm.server.replies import Chunks, Json, Stream, json_reply
@@ -24,7 +26,8 @@ from tonearm.server.service import Service
 from tonearm.server.threads import Brake, first_of, in_thread
 
 log = logging.getLogger(__name__)
-WORKERS, REPORT_SECONDS, POLL_SECONDS = 2, 0.2, 0.5
+WORKERS = 2  # for each queue, so that no kind or size of job keeps another waiting
+REPORT_SECONDS, POLL_SECONDS = 0.2, 0.5
 
 
 @dataclass(frozen=True)
@@ -38,8 +41,9 @@ class Output:
 Maker = Callable[[Service, Any, Path, Brake], Awaitable[list[Output]]]
 
 
-async def submit(service: Service, kind: str, order: Any) -> Response:
-    job = await service.home(partial(Board.submit, kind=kind, order=order, notices=notices.take()))
+async def submit(service: Service, kind: str, order: Any, size: float = math.inf) -> Response:
+    told = notices.take()
+    job = await service.home(lambda board: board.submit(kind, order, told, size))
     service.has_new_job.set()
     return json_reply(job, 202, {"location": f"/v1/{kind}s/{job['id']}"})
 
@@ -74,7 +78,8 @@ def routes_for(kind: str) -> APIRouter:
         home = exchange_of(request).service.home
         job = await home(lambda board: board.view(kind, id))
         if job["status"] != "completed":
-            raise Refusal(f"The {kind} is {job['status']}, so it has no content.", param="id")
+            message = f"The {kind} has no content, because its status is {job['status']}."
+            raise Refusal(message, param="id")
         if not 0 <= index < len(job["outputs"]):
             raise Refusal(f"The {kind} has no output {index}.", 404, "index")
         output = job["outputs"][index]
@@ -89,18 +94,47 @@ def routes_for(kind: str) -> APIRouter:
 
 
 async def work(service: Service, makers: Mapping[str, Maker]) -> None:
-    """Does the board's jobs, one at a time, for good."""
-    while True:
-        service.has_new_job.clear()
-        try:
-            if claimed := await service.home(Board.claim):
-                with service.admit("jobs"), notices.collected():
-                    await _run(service, makers, *claimed)
-                continue
-        except Exception as error:  # The board is out of reach or of space. It requeues the job.
-            explain(error, "A worker")
-        with suppress(TimeoutError):
-            await asyncio.wait_for(service.has_new_job.wait(), POLL_SECONDS)
+    """Starts each of the board's jobs when its queue has a worker free, for good."""
+    running: dict[asyncio.Task[None], Queue] = {}
+    downloads.lift_limit()
+
+    async def do(ticket: Ticket, order: Any) -> None:
+        with _surviving(), service.admit("jobs"), notices.collected():
+            await _run(service, makers, ticket, order)
+
+    def leave(task: asyncio.Task[None]) -> None:
+        del running[task]
+        service.has_new_job.set()
+
+    async def start_next() -> bool:
+        full = [queue for queue, count in Counter(running.values()).items() if count >= WORKERS]
+        if claimed := await service.home(partial(Board.claim, full=full)):
+            running[task := asyncio.create_task(do(*claimed))] = claimed[0].queue
+            task.add_done_callback(leave)
+        return claimed is not None
+
+    try:
+        while True:
+            service.has_new_job.clear()
+            with _surviving():
+                if len(running) < service.settings.max_jobs and await start_next():
+                    continue
+            with suppress(TimeoutError):
+                async with asyncio.timeout(POLL_SECONDS):
+                    await service.has_new_job.wait()
+    finally:
+        for task in running:
+            task.cancel()
+        await asyncio.gather(*running, return_exceptions=True)
+
+
+@contextmanager
+def _surviving() -> Iterator[None]:
+    """The board may be out of reach or of space. It queues the job again."""
+    try:
+        yield
+    except Exception as error:
+        explain(error, "A worker")
 
 
 async def _run(service: Service, makers: Mapping[str, Maker], ticket: Ticket, order: Any) -> None:
@@ -119,8 +153,8 @@ async def _run(service: Service, makers: Mapping[str, Maker], ticket: Ticket, or
         nonlocal status
         outputs, failure = [], None
         try:
-            with tempfile.TemporaryDirectory(prefix="tonearm-job-") as folder:
-                for index, output in enumerate(await make(service, order, Path(folder), brake)):
+            with scratch.folder() as folder:
+                for index, output in enumerate(await make(service, order, folder, brake)):
                     outputs.append(await _hand_in(service, ticket, index, output))
         except Exception as error:
             outputs, failure = [], explain(error, ticket.id).describe()

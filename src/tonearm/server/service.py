@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Protocol, TypeVar
+from typing import BinaryIO, Protocol, TypeVar
 
 from tonearm.server.access import Access
 from tonearm.server.board import Board
@@ -13,12 +13,13 @@ from tonearm.server.directory import Directory
 from tonearm.server.errors import too_large, too_many
 from tonearm.server.metrics import Metrics
 from tonearm.server.residents import Residents
-from tonearm.server.settings import Settings
+from tonearm.server.settings import MEGABYTE, Settings
 from tonearm.server.threads import in_thread
 from tonearm.tasks.cloning import Voice
 
 T = TypeVar("T")
 AT_ONCE = 2
+SMALL_UPLOAD = 4 * MEGABYTE
 
 
 class Home(Protocol):
@@ -63,6 +64,12 @@ class Service:
         finally:
             self.active[kind] -= 1
             gauge.dec()
+
+    def turn(self, kind: str, upload: BinaryIO) -> asyncio.Semaphore:
+        """A small upload does not wait behind large ones, which may take minutes to decode."""
+        size = upload.seek(0, 2)
+        upload.seek(0)
+        return self.turns[f"small {kind}" if size <= SMALL_UPLOAD else kind]
 
     def check_length(self, characters: int, param: str) -> None:
         if characters > self.settings.max_text:

@@ -44,10 +44,11 @@ async def create_transcript(request: Request) -> Response:
     model = service.directory.find(body.model, "translation" if body.translate else "transcription")
     if model.checkpoint.family == "whisper":
         options["words"] = True
-    async with service.turns[KIND]:
+    await service.models.check_download(model)
+    async with service.turn(KIND, body.file):
         with blaming("file"):
             sound, seconds = await with_brake(_sound_of, body.file)
-        return await jobs.submit(service, KIND, (body.model, sound, seconds, options))
+        return await jobs.submit(service, KIND, (body.model, sound, seconds, options), seconds)
 
 
 @router.post("/v1/subtitles", openapi_extra=documented(Subtitles))

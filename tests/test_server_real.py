@@ -172,7 +172,7 @@ def test_word_times_come_with_or_without_brackets(server, said, name):
 @pytest.mark.parametrize("route", ["transcriptions", "translations", "alignments"])
 def test_a_missing_file_is_named(server, route):
     reply = server.http.post(f"/v1/audio/{route}", json={"text": "Hello.", "file": None})
-    assert refusal(reply, param="file") == "The file is missing."
+    assert refusal(reply, param="file") == "The field file is missing."
 
 
 def test_open_webuis_json_upload_works(server, said):
@@ -368,7 +368,7 @@ def test_wyoming_speaks_streamed_text_once_and_before_it_ends(server):
 def test_wyoming_reports_mistakes_and_drops_what_is_not_its_protocol(server):
     wish = tts.Synthesize("Hi.", tts.SynthesizeVoice(name="nobody"))
     assert "Unknown voice" in exchange(server, wish, "error")[0].data["text"]
-    wish = tts.Synthesize("<speak>Hi.</speak>", text_format="ssml")
+    wish = Event("synthesize", {"text": "Hi.", "text_format": "braille"})
     assert "text_format" in exchange(server, wish, "error")[0].data["text"]
     exchange(
         server, AudioStart(16000, 2, 1), AudioChunk(16000, 2, 1, bytes(64)), "transcript-start"

@@ -7,6 +7,10 @@ from collections.abc import Iterable
 class Error(Exception):
     """A problem with the input, the model or the machine, told in one sentence."""
 
+    def __init__(self, message: str = "", *, option: str | None = None) -> None:
+        super().__init__(message)
+        self.option = option  # the one at fault, if the problem lies in one
+
 
 class LimitError(Error):
     """The audio is longer than a stated limit."""
@@ -29,4 +33,5 @@ def check_usable(is_closed: bool, process: int) -> None:
 
 
 def unknown(kind: str, name: object, valid: Iterable[str]) -> Error:
-    return Error(f"Unknown {kind} {name!r}; choose from {', '.join(sorted(valid))}.")
+    choices = ", ".join(sorted(valid))
+    return Error(f"Unknown {kind} {name!r}; choose from {choices}.", option=kind.replace(" ", "_"))

@@ -16,19 +16,26 @@ SAMPLING: dict[str, Limits] = {
 }
 
 
+def wrong(name: str, rule: str) -> Error:
+    """`name` is an option's, or else a phrase such as "number of takes"."""
+    if name.isidentifier():
+        return Error(f"The value of {name} must {rule}.", option=name)
+    return Error(f"The {name} must {rule}.")
+
+
 def number(name: str, value: Any, limits: Limits) -> Any:
     kind, low, high = limits
     is_number = isinstance(value, Integral if kind is int else Real)
     if not is_number or isinstance(value, bool) or not low <= value <= high:
         noun = "a whole number" if kind is int else "a number"
         span = f"of {low} or more" if high == math.inf else f"from {low} to {high}"
-        raise Error(f"The {name} must be {noun} {span}, not {value!r}.")
+        raise wrong(name, f"be {noun} {span}, not {value!r}")
     return kind(value)
 
 
 def string(name: str, value: Any) -> str:
     if not isinstance(value, str):
-        raise Error(f"The {name} must be a string, not {type(value).__name__}.")
+        raise wrong(name, f"be a string, not {type(value).__name__}")
     return value.strip()
 
 
@@ -50,4 +57,4 @@ def given(options: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
 def refuse(request: object, subject: str, *names: str) -> None:
     for name in names:
         if getattr(request, name) is not None:
-            raise Error(f"{subject} has no {name} setting; leave it out.")
+            raise Error(f"{subject} has no {name} setting; leave it out.", option=name)

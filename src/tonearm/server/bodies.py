@@ -25,6 +25,7 @@ from starlette.datastructures import UploadFile
 from starlette.requests import HTTPConnection, Request
 
 from tonearm.server.errors import Refusal, too_large
+from tonearm.server.invalid import invalid, place_in
 from tonearm.server.replies import Json
 from tonearm.server.settings import MAX_CLIP, MEGABYTE
 from tonearm.server.threads import in_thread
@@ -61,7 +62,7 @@ def from_base64(text: Any) -> bytes:
         return base64.b64decode("".join(text.split()), validate=True)
     except (AttributeError, ValueError):
         raise ValueError(
-            "audio must be an upload, base64 or a data URL; paths and addresses are never read"
+            "must be an upload, base64 or a data URL; paths and addresses are never read"
         ) from None
 
 
@@ -89,7 +90,7 @@ VoiceName = Annotated[
 
 def read_clip(file: BinaryIO, param: str) -> bytes:
     if file.seek(0, 2) > MAX_CLIP:
-        raise too_large(param, f"{MAX_CLIP // MEGABYTE} MB", param)
+        raise too_large(f"{param} upload", f"{MAX_CLIP // MEGABYTE} MB", param)
     file.seek(0)
     return file.read()
 
@@ -103,23 +104,19 @@ def parse_json(text: str | bytes | bytearray) -> Json:
     except (ValueError, RecursionError):
         values = None
     if not isinstance(values, dict):
-        raise Refusal("This is not a JSON object.", code="invalid_json")
+        raise Refusal("What was sent is not a JSON object.", code="invalid_json")
     return values
 
 
-def parse(kind: type[B], values: Any) -> B:
-    """A null is the same as a missing field."""
+def parse(kind: type[B], values: Any, name: str = "body") -> B:
+    """A null is the same as a missing field. `name` is what a message calls the whole."""
     if isinstance(values, dict):
-        values = {name: value for name, value in values.items() if value is not None}
+        values = {key: value for key, value in values.items() if value is not None}
     try:
         return kind.model_validate(values)
     except ValidationError as error:
         first = error.errors()[0]
-        param = ".".join(map(str, first["loc"])) or "body"
-        if first["type"] == "missing":
-            raise Refusal(f"The {param} is missing.", param=param) from None
-        reason = first["msg"].removeprefix("Value error, ")
-        raise Refusal(f"Invalid {param}: {reason[0].lower()}{reason[1:]}.", param=param) from None
+        raise invalid(first, place_in(values, first) or [name]) from None
 
 
 async def read(request: Request, kind: type[B]) -> B:
@@ -160,7 +157,7 @@ def _gather(items: list[tuple[str, Any]], lists: set[str]) -> Json:
         elif inner and isinstance(values.setdefault(name, {}), dict):
             values[name][inner] = value
         elif name in values:
-            raise Refusal(f"The {name} is given twice.", param=name)
+            raise Refusal(f"The field {name} is given twice.", param=name)
         else:
             values[name] = value
     return values

@@ -55,7 +55,7 @@ def json_reply(
 
 def refusal_reply(refusal: Refusal) -> Response:
     headers = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}}.get(refusal.status)
-    if refusal.code == "model_unavailable":
+    if refusal.code in ("model_unavailable", "disk_error"):
         headers = {"x-should-retry": "false"}
     return json_reply({"error": refusal.describe()}, refusal.status, headers)
 

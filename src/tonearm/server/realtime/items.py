@@ -48,7 +48,7 @@ class Item:
     @staticmethod
     def read(values: object, format: Format) -> "Item":
         refuse_tools(isinstance(values, dict) and "function_call" in str(values.get("type")))
-        message = parse(Message, values)
+        message = parse(Message, values, "item")
         item = Item(message.id or new_id("item"), Line(message.role, []), [])
         for part in message.content:
             item.content.append(part.pick(["type", "text", "transcript"]))

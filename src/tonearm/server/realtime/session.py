@@ -216,7 +216,7 @@ class Session(Socket):
     async def _respond(self, values: Any) -> None:
         if self._config.type == "transcription":
             raise Refusal("A transcription session makes no responses.", param="type")
-        wish = parse(Wish, values)
+        wish = parse(Wish, values, "response")
         refuse_tools(wish.tools)
         self._speaking.check_room()
         config = self._config.changed({k: v for k, v in values.items() if v is not None})

@@ -1,7 +1,10 @@
 """The cores and memory that this process may use. Importing joblib would slow Piper by a fifth."""
 
+import ctypes
+import gc
 import math
 import os
+import sys
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -35,3 +38,11 @@ def usable_bytes() -> int:
         with suppress(OSError, ValueError):
             limits.append(int((CGROUP / name).read_text()))
     return min(limits)
+
+
+def return_free_memory() -> None:
+    """glibc keeps what a closed model freed, in a heap for each thread that used it."""
+    gc.collect()
+    if sys.platform == "linux":
+        with suppress(AttributeError):  # musl has no such function, and keeps little.
+            ctypes.CDLL(None).malloc_trim(0)

@@ -15,10 +15,12 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
 import tonearm
+from tonearm import notices
 from tonearm.errors import Error
 from tonearm.server import (
     books,
     chat,
+    conversions,
     encoders,
     inventory,
     jobs,
@@ -28,16 +30,19 @@ from tonearm.server import (
     page,
     plans,
     realtime,
+    scratch,
     songs,
     speech,
     transcription,
     transcripts,
+    voice_languages,
     voices,
 )
 from tonearm.server.casting import Delivery, check, speak
 from tonearm.server.directory import Model
 from tonearm.server.errors import Refusal
 from tonearm.server.exchange import exchanges
+from tonearm.server.invalid import invalid
 from tonearm.server.residents import ON_CPU
 from tonearm.server.service import Service
 from tonearm.server.threads import in_thread
@@ -47,9 +52,13 @@ from tonearm.workers import spare_cores
 log = logging.getLogger(__name__)
 PROTOCOLS = (
     *(speech, live_speech, voices, transcription, chat, realtime, songs, operation),
-    *(books, transcripts, plans, inventory, page),
+    *(books, transcripts, plans, inventory, voice_languages, conversions, page),
 )
 MAKERS = {kind.KIND: kind.make for kind in (songs, plans, transcripts, narrations)}
+_HTTP_MESSAGES = {
+    404: "The server has no such route; /openapi.json lists those that it has.",
+    405: "This route does not take that method; /openapi.json lists those that it takes.",
+}
 
 
 def create_app(service: Service) -> FastAPI:
@@ -76,10 +85,11 @@ def create_app(service: Service) -> FastAPI:
 async def _as_refusal(request: Request, error: Exception) -> NoReturn:
     """FastAPI's own errors take the shape of all the others."""
     if isinstance(error, HTTPException):
-        raise Refusal(f"{error.detail.rstrip('.')}.", error.status_code)
+        message = _HTTP_MESSAGES.get(error.status_code, f"{error.detail.rstrip('.')}.")
+        raise Refusal(message, error.status_code)
     assert isinstance(error, RequestValidationError)
-    name = str(error.errors()[0]["loc"][-1])
-    raise Refusal(f"The {name} is not valid.", param=name)
+    first = error.errors()[0]
+    raise invalid(first, first["loc"][-1:])
 
 
 def tune_interpreter() -> None:
@@ -89,14 +99,15 @@ def tune_interpreter() -> None:
     # A full collection stalls every stream, so it skips what was imported, and comes seldom.
     gc.freeze()
     gc.set_threshold(5000, 4, 50)
+    # A notice from a thread that lost its caller may quote a client, so it must not be logged.
+    notices.log.disabled = True
 
 
 @asynccontextmanager
 async def running(service: Service) -> AsyncIterator[None]:
-    works = [
-        jobs.work(service, MAKERS) for _ in range(min(jobs.WORKERS, service.settings.max_jobs))
-    ]
-    tasks = [asyncio.create_task(work) for work in (*works, service.models.unload_idle_models())]
+    await in_thread(scratch.clear_abandoned)
+    works = jobs.work(service, MAKERS), service.models.unload_idle_models()
+    tasks = [asyncio.create_task(work) for work in works]
     try:
         # Only a GPU makes speech faster than threads can encode it.
         with encoders.hired(spare_cores() if uses_cuda(service.settings.device) else 0):

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, AsyncIterable
 from contextlib import aclosing
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -123,6 +123,8 @@ async def cast(service: Service, delivery: Delivery, sample: str) -> tuple[Model
         None if stock else voice, request.language, request.style if is_designed else None
     )
     model = _model(service, delivery.model, wanted, sample, _is_man(stock))
+    if service.directory.is_stock(delivery.model, "speech"):
+        model = replace(model, is_unasked=not service.directory.is_default_speaker(model))
     if delivery.task_type == "VoiceDesign" and not _is_kind(model, "design"):
         raise Refusal(f"{model.name} cannot design a voice; choose qwen3-tts.", param="model")
 

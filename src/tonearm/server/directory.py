@@ -4,7 +4,8 @@ Nothing else is ever resolved, so a request can name no path and no other reposi
 """
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from tonearm.errors import Error
@@ -13,12 +14,14 @@ from tonearm.models.catalog import (
     PIPER_NAME,
     QWEN_FAMILIES,
     Checkpoint,
+    LoadOptions,
     resolve,
 )
 from tonearm.models.published import ALIASES
+from tonearm.models.speech import SpeechRequest
 from tonearm.server.errors import Refusal
 from tonearm.server.settings import Settings
-from tonearm.tasks.choice import uses_cuda
+from tonearm.tasks.choice import default_for, uses_cuda
 from tonearm.tasks.loading import default_whisper
 
 # A model is the default for the first of its tasks, if the operator names it.
@@ -49,6 +52,15 @@ class Model:
     name: str  # as clients see it
     source: str  # what `tonearm.load` takes
     checkpoint: Checkpoint
+    # The server chose it, and it is not the default for its task.
+    is_unasked: bool = field(default=False, compare=False)
+
+    @property
+    def checkpoints(self) -> list[Checkpoint]:
+        """All that it may read. A family keeps a designed voice by cloning its first sentences."""
+        if self.source not in QWEN_FAMILIES:
+            return [self.checkpoint]
+        return [self.checkpoint, resolve(self.checkpoint.name.replace("voicedesign", "base"))]
 
     @property
     def tasks(self) -> tuple[str, ...]:
@@ -62,7 +74,7 @@ class Model:
 
 class Directory:
     def __init__(self, settings: Settings) -> None:
-        self.has_gpu = uses_cuda(settings.device)
+        self._device, self.has_gpu = settings.device, uses_cuda(settings.device)
         self._known: dict[str, Model] = {}
         self._families: set[str] = set(QWEN_FAMILIES)
         for name in (*(c.name for c in CATALOG), *(c.repo for c in CATALOG), *ALIASES):
@@ -84,7 +96,7 @@ class Directory:
             name = self._defaults.get(task, "whisper")
         model = self.get(name or "")
         if task not in model.tasks:
-            raise Refusal(f"The model {model.name} is not for {task}.", param="model")
+            raise Refusal(f"The model {model.name} cannot be used for {task}.", param="model")
         return model
 
     def get(self, name: str) -> Model:
@@ -93,7 +105,7 @@ class Directory:
         is_piper = len(name) < MAX_NAME and PIPER_NAME.fullmatch(name)
         if is_piper and resolve(name).is_here:
             return Model.of(resolve(name))
-        message = f"There is no model {name!r} for this; /v1/models lists them."
+        message = f"There is no model {name!r}; /v1/models lists those that there are."
         raise Refusal(message, 404, "model", "model_not_found")
 
     def is_stock(self, name: str | None, task: str) -> bool:
@@ -107,6 +119,15 @@ class Directory:
         """The names that the operator gave for this task."""
         task = "transcription" if task == "translation" else task
         return [name for name, model in self.named.items() if model.tasks[0] == task]
+
+    def is_default_speaker(self, model: Model) -> bool:
+        """Whether it is of the family that speaks when a request asks for nothing special."""
+        named = [self.named[name].checkpoint.family for name in self.defaults("speech")]
+        return model.checkpoint.family in (named or [self._plain_speaker.family])
+
+    @cached_property
+    def _plain_speaker(self) -> Checkpoint:
+        return default_for(SpeechRequest(), LoadOptions(self._device), "")
 
     def family(self, name: str) -> str | None:
         """If the name stands for several checkpoints, among which each request chooses."""

@@ -1,7 +1,6 @@
 """The life of every request and socket: its id, limits, cancelling, errors and record."""
 
 import asyncio
-import logging
 import time
 from contextlib import AsyncExitStack
 
@@ -11,14 +10,14 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocketDisconnect
 
 from tonearm import notices
+from tonearm.server import downloads
 from tonearm.server.access import PROBES
 from tonearm.server.errors import Refusal, explain, too_large
+from tonearm.server.metrics import GONE, log_request
 from tonearm.server.replies import new_id, notice_header, refusal_reply
 from tonearm.server.service import Service
 from tonearm.server.settings import MAX_JSON, MEGABYTE, STALL_SECONDS
 
-log = logging.getLogger(__name__)
-GONE = 499  # What the log and the metrics call a client that left early.
 _STARTS = ("http.response.start", "websocket.http.response.start", "websocket.accept")
 
 
@@ -75,6 +74,7 @@ class Exchange:
             return
         if service.draining.is_set() and scope.get("method") not in ("GET", "DELETE"):
             raise Refusal("The server is shutting down.", 503, code="shutting_down")
+        downloads.set_limit(self._request_headers.get(downloads.HEADER))
         self.held.enter_context(service.admit("requests" if "method" in scope else "sockets"))
 
     async def _serve(self, app: ASGIApp) -> None:
@@ -175,10 +175,7 @@ class Exchange:
         return getattr(self._scope.get("route"), "path", "other")
 
     def _record(self) -> None:
-        seconds = time.perf_counter() - self._started
-        metrics, route = self.service.metrics, self._route
-        metrics.requests.labels(route, self._status).inc()
-        metrics.duration.labels(route).observe(seconds)
+        seconds, route = time.perf_counter() - self._started, self._route
+        self.service.metrics.count(route, self._status, seconds)
         if route not in (*PROBES, "/metrics"):
-            method = self._scope.get("method", "SOCKET")
-            log.info("%s %s %s %d %.0f ms", self.id, method, route, self._status, 1000 * seconds)
+            log_request(self.id, self._scope.get("method", "SOCKET"), route, self._status, seconds)

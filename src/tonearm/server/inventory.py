@@ -14,6 +14,7 @@ from tonearm.server.bodies import exchange_of
 from tonearm.server.casting import Delivery, cast
 from tonearm.server.directory import Model
 from tonearm.server.replies import Json, json_reply
+from tonearm.server.residents import Residents
 from tonearm.server.threads import in_thread
 from tonearm.tasks.storage import bytes_on_disk
 from tonearm.text.languages import NAMES as SPOKEN
@@ -33,8 +34,7 @@ async def get_catalog(request: Request) -> Response:
     directory, models = service.directory, service.directory.listed()
     entries = await in_thread(lambda: list(map(_describe, models)))
     for model, entry in zip(models, entries, strict=True):
-        entry["loaded"] = service.models.is_loaded(model)
-        entry["loading"] |= service.models.is_loading(model)
+        entry |= _state(service.models, model, entry["on_disk"], entry["bytes_on_disk"])
     tasks = ("transcription", "music", "conversation")
     defaults = {task: directory.find(None, task).name for task in tasks}
     defaults["speech"] = (await cast(service, Delivery(), ""))[0].name
@@ -70,8 +70,21 @@ def _describe(model: Model) -> Json:
         "bytes": here if is_whole else checkpoint.megabytes * 10**6,
         "bytes_on_disk": here + arriving,
         "on_disk": is_whole,
-        # A Qwen3-TTS family counts as loaded before it fetches the checkpoint that it needs.
-        "loading": bool(arriving) and checkpoint.family == "qwen3_tts",
+    }
+
+
+def _state(residents: Residents, model: Model, is_here: bool, size: int) -> Json:
+    downloads, checkpoint = residents.downloads, model.checkpoint
+    is_loading = downloads.is_running(checkpoint)
+    is_downloading = is_loading and not is_here
+    size, is_stalled = downloads.progress(checkpoint, size) if is_downloading else (size, False)
+    return {
+        "bytes_on_disk": size,
+        "loaded": residents.is_loaded(model),
+        "loading": is_loading,
+        "downloading": is_downloading,
+        "stalled": is_stalled,
+        "error": downloads.error(checkpoint, is_here),
     }
 
 

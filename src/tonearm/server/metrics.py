@@ -1,10 +1,13 @@
-"""What Prometheus is told. No label holds anything that a client wrote."""
+"""What Prometheus and the log are told. Neither gets anything that a client wrote."""
 
+import logging
 import sys
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
+log = logging.getLogger(__name__)
+GONE = 499  # The status of a request whose client left early.
 SECONDS = (0.005, 0.01, 0.02, 0.035, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120, 600)
 
 
@@ -24,6 +27,10 @@ class Metrics:
         self._gauge("slots", "Slots that streams hold").set_function(lambda: _reserved()[0])
         self._gauge("pages", "Pages that streams hold").set_function(lambda: _reserved()[1])
 
+    def count(self, route: str, status: int, seconds: float) -> None:
+        self.requests.labels(route, status).inc()
+        self.duration.labels(route).observe(seconds)
+
     def _counter(self, name: str, about: str, *labels: str) -> Counter:
         return Counter(name, about, labels, "tonearm", registry=self.registry)
 
@@ -32,6 +39,10 @@ class Metrics:
 
     def _histogram(self, name: str, about: str) -> Histogram:
         return Histogram(name, about, ["route"], "tonearm", registry=self.registry, buckets=SECONDS)
+
+
+def log_request(id: str, method: str, route: str, status: int, seconds: float) -> None:
+    log.info("%s %s %s %d %.0f ms", id, method, route, status, 1000 * seconds)
 
 
 def _reserved() -> tuple[int, int]:

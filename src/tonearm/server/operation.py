@@ -56,11 +56,19 @@ async def get_model(request: Request, name: str) -> Response:
     return json_reply(_describe(service, service.directory.get(name)) | {"id": name})
 
 
+@router.post("/v1/models/{name:path}/download")
+async def download_model(request: Request, name: str) -> Response:
+    """Answers when all that the model can need is on disk. It goes on if the client leaves."""
+    service = exchange_of(request).service
+    await service.models.download(model := service.directory.get(name))
+    return json_reply(_describe(service, model))
+
+
 @router.post("/v1/models/{name:path}/load")
 async def load_model(request: Request, name: str) -> Response:
     service = exchange_of(request).service
     if not (model := service.directory.get(name)).tasks:
-        raise Refusal(f"{name} is only a part of a model.", param="model")
+        raise Refusal(f"{name} is only a part of a model, so it cannot be loaded.", param="model")
     async with service.models.hold(model):
         return json_reply(_describe(service, model))
 

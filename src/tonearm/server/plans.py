@@ -35,9 +35,10 @@ class PlanOrder(Body):
 async def create_plan(request: Request) -> Response:
     """Its output's `plan`, edited or not, is the `plan` of a song."""
     service, body = exchange_of(request).service, await read(request, PlanOrder)
-    service.directory.find(body.model, "music")
+    model = service.directory.find(body.model, "music")
     options = body.pick(["lyrics", "seed", *METADATA])
     await in_thread(partial(check_request, body.caption, **options))
+    await service.models.check_download(model)
     return await jobs.submit(service, KIND, (body.model, body.method, body.caption, options))
 
 

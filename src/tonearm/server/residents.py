@@ -4,25 +4,26 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Coroutine, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
-from tonearm.cores import usable_bytes
+from tonearm.cores import return_free_memory, usable_bytes
 from tonearm.errors import Error
 from tonearm.models.catalog import QWEN_FAMILIES, LoadOptions
+from tonearm.server import downloads
 from tonearm.server.directory import Directory, Model
 from tonearm.server.errors import Refusal
 from tonearm.server.metrics import Metrics
 from tonearm.server.settings import Settings
 from tonearm.server.threads import in_thread
+from tonearm.tasks.checkpoints import pull
 from tonearm.tasks.loading import load
 from tonearm.tasks.speech import Speaker
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 IDLE_SECONDS = 900  # unless the operator chooses, for a model that the operator did not name
 WEIGHTS_SHARE = 0.7  # Of a device's memory; the rest is for the state of streams.
 ON_CPU = ("piper", "kokoro")
@@ -47,14 +48,34 @@ class Residents:
         self._residents: dict[Model, _Resident] = {}
         self._blanks: dict[Model, Speaker] = {}
         self._closing: set[asyncio.Task[None]] = set()
+        self._pulls: dict[Model, asyncio.Task[None]] = {}
+        self.downloads = downloads.Downloads()
         _check_options(settings)
         self._budget = _budget(settings, directory.has_gpu)
 
     def is_loaded(self, model: Model) -> bool:
-        return model in self._residents and self._residents[model].loading.done()
+        return any(self._residents[same].loading.done() for same in self._same_as(model))
 
-    def is_loading(self, model: Model) -> bool:
-        return model in self._residents and not self.is_loaded(model)
+    async def check_download(self, model: Model) -> None:
+        """Refuse a model whose loading would download more than the request allows."""
+        if model not in self._residents and not self._options(model).get("random_weights"):
+            await downloads.check(model)
+
+    async def download(self, model: Model) -> None:
+        """Fetch all that it can need. That goes on if the caller is cancelled."""
+
+        async def fetch() -> None:
+            try:
+                with _opening(model):
+                    await self.downloads.run(model.checkpoint, partial(pull, model.source))
+            finally:
+                del self._pulls[model]
+
+        if model not in self._pulls:
+            await downloads.check(model)
+        if model not in self._pulls:
+            self._pulls[model] = _unattended(fetch())
+        await asyncio.shield(self._pulls[model])
 
     @asynccontextmanager
     async def hold(self, model: Model, is_patient: bool = False) -> AsyncIterator[Any]:
@@ -62,6 +83,7 @@ class Residents:
 
         Where the models in use fill the budget, a patient caller waits, and others are refused.
         """
+        await self.check_download(model)
         while is_patient and model not in self._residents and self._is_crowded(self._size(model)):
             await asyncio.sleep(0.5)
         resident = self._residents.get(model) or self._start_loading(model)
@@ -82,14 +104,15 @@ class Residents:
             return speaker
 
         if model not in self._blanks:
-            self._blanks[model] = await _opening(model, describe)
+            with _opening(model):
+                self._blanks[model] = await in_thread(describe)
         return self._blanks[model]
 
     async def unload(self, model: Model) -> None:
-        if model in self._residents and not self._residents[model].is_idle:
-            raise Refusal(f"{model.name} is in use.", 409, "model")
-        if model in self._residents:
-            await asyncio.shield(self._evict(model))
+        if not all(self._residents[same].is_idle for same in self._same_as(model)):
+            message = f"{model.name} is in use; unload it when its work has ended."
+            raise Refusal(message, 409, "model")
+        await asyncio.shield(asyncio.gather(*map(self._evict, self._same_as(model))))
 
     async def unload_idle_models(self) -> None:
         while True:
@@ -104,14 +127,21 @@ class Residents:
                     self._evict(model)
 
     async def close(self) -> None:
-        for model in list(self._residents):
-            self._evict(model)
+        for model, resident in list(self._residents.items()):
+            # A download may take hours, and has nothing to close.
+            if resident.loading.done() or model.checkpoint.is_here:
+                self._evict(model)
         await asyncio.gather(*self._closing)
+
+    def _same_as(self, model: Model) -> list[Model]:
+        """A designed voice is resident under its family's name, which the catalog does not list."""
+        families = (Model(family, family, model.checkpoint) for family in QWEN_FAMILIES)
+        return [same for same in dict.fromkeys([model, *families]) if same in self._residents]
 
     def _start_loading(self, model: Model) -> _Resident:
         size = self._size(model)
         self._make_room(model, size)
-        loading = asyncio.create_task(self._load(model, size, list(self._closing)))
+        loading = _unattended(self._load(model, size, list(self._closing)))
         self._residents[model] = _Resident(size, loading)
         return self._residents[model]
 
@@ -123,7 +153,8 @@ class Residents:
     def _make_room(self, model: Model, size: float) -> None:
         if self._settings.memory and size > self._budget:
             needs = f"{model.name} needs {size / 1e9:.3g} GB"
-            raise Refusal(f"{needs}, which is over the budget.", 503, "model", "model_unavailable")
+            message = f"{needs}, which is over the budget that the server's --memory sets."
+            raise Refusal(message, 503, "model", "model_unavailable")
         if self._is_crowded(size):
             message = f"The models in use leave no memory for {model.name}; try again shortly."
             raise Refusal(message, 429, code="rate_limit_exceeded")
@@ -132,9 +163,16 @@ class Residents:
                 self._evict(other)
 
     async def _load(self, model: Model, size: float, closing: list[asyncio.Task[None]]) -> Any:
+        def fetch_and_load() -> Any:
+            options = self._options(model)
+            if model.source in QWEN_FAMILIES and not options["random_weights"]:
+                model.checkpoint.fetch()  # A family would wait for its first request.
+            return load(model.source, **options)
+
         try:
             await asyncio.gather(*closing)
-            loaded = await _opening(model, partial(load, model.source, **self._options(model)))
+            with _opening(model):
+                loaded = await self.downloads.run(model.checkpoint, fetch_and_load)
         except Exception:
             self._residents.pop(model, None)
             raise
@@ -145,6 +183,8 @@ class Residents:
         async def close(resident: _Resident) -> None:
             with suppress(Error):  # It never loaded.
                 await in_thread((await resident.loading).close)
+                del resident  # It holds the model's Python objects.
+                await in_thread(return_free_memory)
                 log.info("Unloaded %s.", model.name)
 
         task = asyncio.create_task(close(self._residents.pop(model)))
@@ -172,9 +212,17 @@ class Residents:
         return {name: getattr(self._settings, name) for name in (*names, "max_batch")}
 
 
-async def _opening(model: Model, work: Callable[[], T]) -> T:
+def _unattended(work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+    """A task whose failure is kept elsewhere, so that asyncio need not log it if nobody waits."""
+    task = asyncio.create_task(work)
+    task.add_done_callback(lambda task: task.cancelled() or task.exception())
+    return task
+
+
+@contextmanager
+def _opening(model: Model) -> Iterator[None]:
     try:
-        return await in_thread(work)
+        yield
     except Error as error:
         log.error("Cannot load %s: %s", model.name, error)
         raise Refusal(str(error), 503, "model", "model_unavailable") from error

@@ -73,16 +73,19 @@ async def create_song(request: Request) -> Response:
     async with service.turns[KIND]:
         for name, file in body.pick(RECORDINGS).items():
             options[name] = await in_thread(partial(read_clip, file, name))
-        if not service.models.is_loaded(model):  # A bad request must not start a download.
+        if service.models.is_loaded(model):
+            async with service.models.hold(model) as composer:
+                await in_thread(partial(composer.check, **options))
+        else:  # The job waits for the model, and fails on any mistake that only the model can see.
             await in_thread(partial(check_request, **options))
-        async with service.models.hold(model) as composer:
-            await in_thread(partial(composer.check, **options))
+            await service.models.check_download(model)
         return await jobs.submit(service, KIND, (body.model, options, format))
 
 
 async def make(service: Service, order: Any, folder: Path, brake: Brake) -> list[Output]:
     name, options, format = order
     model = service.directory.find(name, "music")
+    brake("loading", 0)
     async with service.models.hold(model, is_patient=True) as composer:
         songs = await in_thread(
             partial(composer.compose_many, progress=brake, **options), brake.stop

@@ -1,8 +1,9 @@
 """Calling the library's blocking functions from the event loop, and stopping them."""
 
 import asyncio
+import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
@@ -47,6 +48,21 @@ async def in_thread(
         raise
     finally:
         del future  # Its error refers to this frame, and the cycle would keep the work's audio.
+
+
+async def detached(work: Callable[[], T]) -> T:
+    """On a thread that nothing waits for, not even the exit: a download cannot be interrupted."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=notices.carried(run), name="tonearm-loader", daemon=True).start()
+    return await asyncio.wrap_future(future)
 
 
 async def with_brake(work: Callable[..., T], *arguments: Any, **options: Any) -> T:

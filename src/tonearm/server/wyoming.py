@@ -6,8 +6,9 @@ An event is a line of JSON, then `data_length` bytes of more JSON, then `payload
 import asyncio
 import json
 import queue
-from collections.abc import AsyncIterable, Iterator
-from contextlib import aclosing, closing, suppress
+import time
+from collections.abc import AsyncIterable, AsyncIterator, Iterator
+from contextlib import aclosing, asynccontextmanager, closing, suppress
 from functools import partial
 from typing import Literal
 
@@ -18,11 +19,13 @@ from tonearm import notices
 from tonearm.audio.clip import Audio
 from tonearm.audio.packing import unpack
 from tonearm.errors import Error
+from tonearm.models.catalog import PIPER_NAME
 from tonearm.models.whisper.languages import NAMES
 from tonearm.server.bodies import Body, parse, parse_json
 from tonearm.server.casting import Delivery, speak
-from tonearm.server.errors import Refusal
+from tonearm.server.errors import Refusal, explain
 from tonearm.server.live_speech import Fragment, OpenText
+from tonearm.server.metrics import GONE, log_request
 from tonearm.server.replies import Json, new_id, with_notices
 from tonearm.server.service import Service
 from tonearm.server.settings import MAX_MESSAGE, MEGABYTE, STALL_SECONDS
@@ -30,13 +33,20 @@ from tonearm.server.sockets import MAX_UNTRANSCRIBED, Connection, Lane
 from tonearm.server.speech import RATE, packed
 from tonearm.server.threads import from_thread
 from tonearm.server.transcription import Hints, listener
-from tonearm.server.voices import languages_of, list_voices
+from tonearm.server.voice_languages import languages_of
+from tonearm.server.voices import list_voices
 
 MAX_LINE = MEGABYTE
 MAX_UNHEARD = 120  # seconds of audio; past them, the socket is read no further
 MAX_TERMS = 2000  # characters, which is more than Whisper reads
 CHUNK_BYTES = 4096
 SOUND = {"rate": RATE, "width": 2, "channels": 1}
+# The request that each event is a part of, as the log and the metrics call it.
+ROUTES = {
+    "describe": "describe",
+    **dict.fromkeys(("transcribe", "audio-start", "audio-chunk", "audio-stop"), "transcribe"),
+    **dict.fromkeys(("synthesize", "synthesize-start", "synthesize-chunk"), "synthesize"),
+}
 
 
 class Header(Body):
@@ -67,7 +77,7 @@ class Voice(Body):
 
 class Synthesize(Body):
     text: str = ""
-    text_format: Literal["text"] = "text"  # and not SSML, whose tags would be read out
+    text_format: Literal["text", "ssml"] = "text"  # The library reads SSML's tags in either.
     voice: Voice = Voice()
 
     def delivery(self) -> Delivery:
@@ -93,11 +103,11 @@ class _Recording:
 
     def __init__(self) -> None:
         self._chunks: queue.SimpleQueue[Audio | None] = queue.SimpleQueue()
-        self._given = self._taken = 0.0  # seconds
+        self._given = self.taken = 0.0  # seconds
         self._is_abandoned = False
 
     async def add(self, chunk: Audio) -> None:
-        while self._given - self._taken > MAX_UNHEARD and not self._is_abandoned:
+        while self._given - self.taken > MAX_UNHEARD and not self._is_abandoned:
             await asyncio.sleep(0.05)
         if len(chunk.samples) and not self._is_abandoned:
             self._given += chunk.duration
@@ -112,7 +122,7 @@ class _Recording:
 
     def __iter__(self) -> Iterator[Audio]:
         while (chunk := self._chunks.get()) and not self._is_abandoned:
-            self._taken += chunk.duration
+            self.taken += chunk.duration
             yield chunk
         if self._is_abandoned:
             raise Error("The request was cancelled.")
@@ -131,6 +141,8 @@ class _Client(Connection):
 
     async def receive(self) -> Json | None:
         """Bytes that are not an event end the connection, as a web page's request would be."""
+        if self._writer.is_closing():
+            return None
         try:
             header = parse(Header, parse_json(await self._reader.readuntil()))
             async with asyncio.timeout(STALL_SECONDS):
@@ -145,14 +157,14 @@ class _Client(Connection):
         return None
 
     async def send_refusal(self, refusal: Refusal, event: Json) -> None:
-        error = refusal.describe()
-        await self._send("error", text=error["message"], code=error["code"] or error["type"])
+        await self._refuse(refusal, ROUTES.get(event.get("type", ""), "other"), time.perf_counter())
 
     async def handle(self, event: Json) -> None:
         """Other events are dropped, as the protocol asks."""
         match event["type"]:
             case "describe":
-                await self._send("info", **await _info(self.service))
+                async with self._request("describe"):
+                    await self._send("info", **await _info(self.service))
             case "ping":
                 await self._send("pong", text=event.get("text"))
             case "transcribe":
@@ -180,6 +192,31 @@ class _Client(Connection):
                 self._text.add(parse(Fragment, event).text)
             case "synthesize-stop":
                 self._end_text()
+
+    @asynccontextmanager
+    async def _request(self, route: str) -> AsyncIterator[None]:
+        started = time.perf_counter()
+        try:
+            yield
+        except (ConnectionError, asyncio.CancelledError):
+            self._record(route, GONE, started)
+            raise
+        except Exception as error:
+            await self._refuse(explain(error, self.id), route, started)
+        else:
+            self._record(route, 200, started)
+
+    async def _refuse(self, refusal: Refusal, route: str, started: float) -> None:
+        """It also closes: Home Assistant before August 2026 ignores errors, and would wait."""
+        self._record(route, refusal.status, started)
+        error = refusal.describe()
+        with closing(self._writer):
+            await self._send("error", text=error["message"], code=error["code"] or error["type"])
+
+    def _record(self, route: str, status: int, started: float) -> None:
+        seconds = time.perf_counter() - started
+        self.service.metrics.count(f"wyoming/{route}", status, seconds)
+        log_request(self.id, "WYOMING", route, status, seconds)
 
     async def _send(self, type: str, payload: bytes = b"", /, **data: object) -> None:
         values = json.dumps(with_notices(data)).encode()
@@ -211,36 +248,33 @@ class _Client(Connection):
 
     async def _transcribe(self, hints: Hints, recording: _Recording) -> None:
         text, language = "", hints.language
-        try:
-            async with listener(self.service, hints.model, options := hints.options()) as model:
-                texts = from_thread(model.listen(recording, **options), recording.abandon)
-                await self._send("transcript-start", language=language)
-                async with aclosing(texts):
-                    async for added in texts:
-                        text += added
-                        await self._send("transcript-chunk", text=text)
+        async with self._request("transcribe"):
+            try:
+                async with listener(self.service, hints.model, options := hints.options()) as model:
+                    texts = from_thread(model.listen(recording, **options), recording.abandon)
+                    await self._send("transcript-start", language=language)
+                    async with aclosing(texts):
+                        async for added in texts:
+                            text += added
+                            await self._send("transcript-chunk", text=text)
+            finally:
+                recording.abandon()
+                self.service.metrics.heard.inc(recording.taken)
             await self._send("transcript", text=text, language=language)
             await self._send("transcript-stop")
-        except Exception as error:
-            await self.send_error(error)
-        finally:
-            recording.abandon()
 
     async def _speak(self, delivery: Delivery, text: str | AsyncIterable[str]) -> None:
-        has_started = False
-        try:
-            async with aclosing(packed(speak(self.service, delivery, text), "pcm", RATE)) as blocks:
-                async for block in blocks:
-                    if not has_started:
-                        await self._send("audio-start", **SOUND)
-                    has_started = True
-                    for start in range(0, len(block), CHUNK_BYTES):
-                        await self._send("audio-chunk", block[start : start + CHUNK_BYTES], **SOUND)
+        has_started, blocks = False, packed(speak(self.service, delivery, text), "pcm", RATE)
+        async with self._request("synthesize"), aclosing(blocks):
+            async for block in blocks:
+                if not has_started:
+                    await self._send("audio-start", **SOUND)
+                has_started = True
+                for start in range(0, len(block), CHUNK_BYTES):
+                    await self._send("audio-chunk", block[start : start + CHUNK_BYTES], **SOUND)
             await self._send("audio-stop")
-        except Exception as error:
-            await self.send_error(error)
-        if not isinstance(text, str):
-            await self._send("synthesize-stopped")
+            if not isinstance(text, str):
+                await self._send("synthesize-stopped")
 
 
 async def _info(service: Service) -> Json:
@@ -248,10 +282,12 @@ async def _info(service: Service) -> Json:
     for voice in await list_voices(service, None):
         if voice["type"] == "stock":
             continue
-        if voice["type"] == "built_in":
-            languages = await languages_of(service, voice["id"])
+        if match := PIPER_NAME.fullmatch(voice["id"]):  # Its config may not be on disk yet.
+            languages = [f"{match[1]}_{match[2]}"]
+        elif voice["type"] == "built_in":
+            languages = await languages_of(service, None, voice["id"])
         else:  # One model clones all the saved voices, so one of them tells for the rest.
-            cloned = await languages_of(service, voice["id"]) if cloned is None else cloned
+            cloned = await languages_of(service, None, voice["id"]) if cloned is None else cloned
             languages = cloned
         if languages:
             voices.append(_entry(voice["id"], languages=languages))

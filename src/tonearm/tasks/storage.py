@@ -19,6 +19,13 @@ def bytes_on_disk(checkpoint: Checkpoint) -> tuple[int, int]:
     return _size(whole), _size(partial, since=time.time() - STALLED_SECONDS)
 
 
+def missing_bytes(checkpoint: Checkpoint) -> int:
+    """What is still to download, or 0 if the catalog does not know its size."""
+    if checkpoint.is_here:
+        return 0
+    return max(checkpoint.megabytes * 10**6 - bytes_on_disk(checkpoint)[0], 0)
+
+
 def _cache(part: Checkpoint) -> Path:
     from huggingface_hub import constants
 

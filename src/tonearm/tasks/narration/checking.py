@@ -2,7 +2,8 @@
 
 A recogniser misspells names and mishears words, but what it writes is then about as long as what
 was said. A speech model's faults are those of length: words missing, or sound that the text does
-not explain. So spellings count for little here, and lengths for much.
+not explain. So spellings count for little here, and lengths for much. The exceptions are negations
+and numbers, which are short but decide what a sentence means.
 """
 
 import math
@@ -12,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from difflib import SequenceMatcher
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -22,6 +23,7 @@ from tonearm.audio.clip import Audio
 from tonearm.audio.loudness import BLOCK_SECONDS, QUIET, amplitude, envelope, rms
 from tonearm.errors import Error
 from tonearm.models.transcription import BRIEF_SECONDS
+from tonearm.tasks.narration.meaning import changes_negation, changes_number
 from tonearm.tasks.transcript import Transcript
 from tonearm.text.pieces import MAX_SIZE, Piece, split
 from tonearm.text.pronunciations import ATOM
@@ -38,6 +40,7 @@ SLOWEST = 0.07  # seconds a letter, counting two more for each word
 SILENT, LOUD_ENDING = 0.003, 0.5  # of full scale, and of the take's RMS
 DOUBTFUL = 0.7  # A brief hearing is not trusted from this badness. One good take in ten has it.
 _SYLLABLE = re.compile("[\u3040-\u30ff\u3400-\u9fff]")  # kana and Han
+_DOTTED_TIME = re.compile(r"(?<=\d)\.(?=[0-5]\d\b)")
 
 
 @dataclass(frozen=True)
@@ -100,11 +103,7 @@ def measure(piece: Piece, audio: Audio, transcript: Transcript) -> dict[str, flo
     if levels.max() < SILENT:
         return {"is silent": math.inf}
     is_sound = levels > levels.max() * amplitude(QUIET)
-    # A respelled name may well be heard as it was written.
-    heard = said_words(transcript.text, transcript.language)
-    forms = dict.fromkeys((piece.text, piece.written or piece.text))
-    readings = (_differences(said_words(form, transcript.language), heard) for form in forms)
-    signs = min(readings, key=lambda signs: sum(signs.values()))
+    signs = _compare(piece, transcript)
     pauses = np.diff(np.flatnonzero(np.r_[True, is_sound, True])) * BLOCK_SECONDS
     signs["falls silent"] = float(pauses.max()) / LONGEST_PAUSE
     signs["has sound that is not its text"] = (
@@ -113,6 +112,20 @@ def measure(piece: Piece, audio: Audio, transcript: Transcript) -> dict[str, flo
     ending = levels[-3:-1].mean() / rms(audio.samples) if len(levels) > 3 else 1
     signs["is cut off"] = float(ending) / LOUD_ENDING
     return signs
+
+
+def _compare(piece: Piece, transcript: Transcript) -> dict[str, float]:
+    """The signs in the words alone, by the kindest reading of each side."""
+    language = transcript.language
+    # A respelled name may well be heard as it was written, and Whisper writes 9:30 as 9.30.
+    texts = dict.fromkeys((piece.readable, piece.written or piece.readable))
+    hearings = dict.fromkeys((transcript.text, _DOTTED_TIME.sub(":", transcript.text)))
+    pairs = list(product(*([said_words(t, language) for t in side] for side in (texts, hearings))))
+    signs = min((_differences(*pair) for pair in pairs), key=lambda signs: sum(signs.values()))
+    return signs | {
+        "loses or adds a negation": min(float(changes_negation(a, b, language)) for a, b in pairs),
+        "changes a number": min(float(changes_number(a, b)) for a, b in pairs),
+    }
 
 
 def said_words(text: str, language: str | None) -> list[str]:
@@ -170,7 +183,7 @@ def _unexplained(piece: Piece, is_sound: NDArray[np.bool_], transcript: Transcri
     A recogniser passes over babble, and writes a repeated clause once, but their time remains.
     """
     words = transcript.words
-    sizes = np.array([_spoken_size(word.text) for word in words] or [_spoken_size(piece.text)])
+    sizes = np.array([_spoken_size(word.text) for word in words] or [_spoken_size(piece.readable)])
     cuts = [0, *(round(word.start / BLOCK_SECONDS) for word in words[1:]), len(is_sound)]
     seconds = np.array([is_sound[a:b].sum() for a, b in pairwise(cuts)]) * BLOCK_SECONDS
     pace = min(float(np.median(seconds / sizes)), SLOWEST) if len(words) > 4 else SLOWEST

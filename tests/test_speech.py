@@ -220,7 +220,7 @@ def test_a_stream_is_admitted_ahead_of_work_that_nobody_waits_for(load):
     next(first)
     scheduler = device.scheduler_for(device.choose_device(None))
     with ThreadPoolExecutor(2) as threads:
-        offline = threads.submit(tts.speak, TEXT, max_frames=8192)
+        offline = threads.submit(tts.speak, TEXT * 9, max_frames=8192)
         eventually(lambda: scheduler._lines)
         urgent = threads.submit(lambda: list(tts.stream(TEXT, max_frames=2)))
         eventually(lambda: sum(map(len, scheduler._lines.values())) == 2)

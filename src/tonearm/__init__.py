@@ -11,6 +11,8 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from tonearm.audio.clip import Audio as Audio
+    from tonearm.audio.words import Doubt as Doubt
+    from tonearm.audio.words import Word as Word
     from tonearm.errors import Error as Error
     from tonearm.errors import LimitError as LimitError
     from tonearm.errors import ModelError as ModelError
@@ -33,12 +35,12 @@ if TYPE_CHECKING:
     from tonearm.tasks.talk import Talk as Talk
     from tonearm.tasks.transcript import Segment as Segment
     from tonearm.tasks.transcript import Transcript as Transcript
-    from tonearm.tasks.transcript import Word as Word
     from tonearm.tasks.transcription import Transcriber as Transcriber
     from tonearm.text.books import read_book as read_book
 else:  # The same names, imported on first use so that `tonearm --help` answers at once.
     _NAMES = {
         "audio.clip": ["Audio"],
+        "audio.words": ["Doubt", "Word"],
         "errors": ["Error", "LimitError", "ModelError", "RunawayError"],
         "models.chat": ["Event"],
         "models.plan": ["Plan"],
@@ -52,7 +54,7 @@ else:  # The same names, imported on first use so that `tonearm --help` answers 
         "tasks.song": ["Recipe", "Song"],
         "tasks.speech": ["Speaker"],
         "tasks.talk": ["Talk"],
-        "tasks.transcript": ["Segment", "Transcript", "Word"],
+        "tasks.transcript": ["Segment", "Transcript"],
         "tasks.transcription": ["Transcriber"],
         "text.books": ["read_book"],
     }

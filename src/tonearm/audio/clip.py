@@ -4,14 +4,13 @@ import base64
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
 from numbers import Real
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tonearm.audio.encode import FORMATS, Encoder, open_output
-from tonearm.audio.words import Word
+from tonearm.audio.words import Doubt, Word, retimed
 from tonearm.errors import Error
 from tonearm.files import PathLike
 
@@ -27,6 +26,7 @@ class Audio:
     rate: int
     codes: NDArray[np.int32] | None = None  # [frames, codebooks], if the model has a codec
     words: Sequence[Word] = ()  # if they were asked for, timed from the first of these samples
+    doubts: Sequence[Doubt] = ()  # where checked speech may still not say its text
 
     @property
     def duration(self) -> float:
@@ -37,13 +37,13 @@ class Audio:
     def join(chunks: Sequence["Audio"]) -> "Audio":
         codes = [chunk.codes for chunk in chunks if chunk.codes is not None]
         samples = np.concatenate([chunk.samples for chunk in chunks])
-        starts = accumulate((chunk.duration for chunk in chunks), initial=0.0)
-        words = tuple(
-            word.shifted(start)
-            for chunk, start in zip(chunks, starts, strict=False)
-            for word in chunk.words
-        )
-        return Audio(samples, chunks[0].rate, np.concatenate(codes) if codes else None, words)
+        words, doubts, start = list[Word](), list[Doubt](), 0.0
+        for chunk in chunks:
+            words += retimed(chunk.words, start)
+            doubts += retimed(chunk.doubts, start)
+            start += chunk.duration
+        joined_codes = np.concatenate(codes) if codes else None
+        return Audio(samples, chunks[0].rate, joined_codes, tuple(words), tuple(doubts))
 
     def checked(self) -> "Audio":
         """As float32, whatever a user made it from. Integer samples are taken as PCM."""

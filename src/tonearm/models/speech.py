@@ -1,5 +1,6 @@
 """The speech request that every interface uses, and what a family provides to serve it."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from itertools import groupby
@@ -115,9 +116,10 @@ def least_seconds(text: str) -> float:
 
 
 class Take(Job[Audio]):
-    """One attempt at saying one piece. A model serves the take with the nearest `deadline` first.
+    """One attempt at saying one piece. A model serves the take of the lowest `rank` first.
 
-    Its `seed` is random if the request has none.
+    Its `seed` is random if the request has none. If it `is_streamed`, its first audio is sent as
+    soon as it exists.
     """
 
     def __init__(
@@ -129,18 +131,19 @@ class Take(Job[Audio]):
         *,
         is_streamed: bool,
         is_urgent: bool,
+        size: float = math.inf,
+        attempt: int = 0,
     ) -> None:
-        super().__init__(notify, is_urgent=is_urgent)
+        super().__init__(notify, size=size, is_streamed=is_streamed, is_urgent=is_urgent)
         self.piece, self.seed, self.max_frames = piece, seed, max_frames
-        self.is_streamed = is_streamed  # Whether to send the first audio as soon as it exists.
+        self.attempt = attempt  # How many takes of the piece came before it.
         if not piece.is_complete:  # It is a cycle, and a busy server pays for collecting those.
             piece.on_change = lambda: self.wake()
 
-    def emit(self, output: Audio, seconds: float = 0) -> None:
-        deadline = self.deadline
-        super().emit(output, seconds)
-        if not self.is_streamed:  # The clock must not order a request's takes, or batches vary.
-            self.deadline = deadline + seconds
+    def report(self, seconds: float) -> None:
+        """Tell how much has been made of audio that is held back."""
+        self.seconds = seconds
+        self._notify()
 
     def frame_limit(self, text_ids: int, is_random: bool) -> int:
         """Random weights never end by themselves, so they get the usual pace."""
@@ -152,7 +155,7 @@ class Take(Job[Audio]):
 
     def check_ending(self) -> None:
         """For a model that chooses when to stop, and has."""
-        if not self.max_frames and self.seconds < least_seconds(self.piece.text):
+        if not self.max_frames and self.seconds < least_seconds(self.piece.readable):
             raise RunawayError(f"The model stopped too soon to have said {self.piece.excerpt}")
 
 

@@ -75,7 +75,7 @@ def _round_trip(model: PathLike, checkpoint: Checkpoint, device: str | None) -> 
 
         try:
             speaker = either(SPEAKERS, DEFAULT_PIPER)
-            audio = speaker.speak(ROUND_TRIP, seed=0, **_speaking_options(checkpoint))
+            audio = speaker.speak(ROUND_TRIP, seed=0, check=False, **_speaking_options(checkpoint))
             heard = either(LISTENERS, "whisper-base").transcribe(audio).text
         except RunawayError as error:
             return Finding("round trip", False, str(error))

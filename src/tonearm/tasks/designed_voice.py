@@ -10,6 +10,7 @@ from tonearm.audio.clip import Audio
 from tonearm.models.speech import Reader, SpeechRequest, Synthesizer
 from tonearm.models.voice import Voice
 from tonearm.tasks.cloning import SAMPLE
+from tonearm.tasks.listeners import Listening
 from tonearm.tasks.roles import Role
 from tonearm.tasks.utterance import Utterance
 from tonearm.text.pieces import Piece, split
@@ -20,14 +21,21 @@ SAMPLE_SIZE = 150  # bytes, about ten seconds
 
 
 def prepare_designed(
-    designer: Role, cloner: Synthesizer, pieces: list[Piece], request: SpeechRequest, is_live: bool
+    designer: Role,
+    cloner: Synthesizer,
+    pieces: list[Piece],
+    listening: Listening | None,
+    request: SpeechRequest,
+    is_live: bool,
 ) -> Reader:
     # The text's own opening is in the right language. Text that is still arriving has none yet.
     opening = " ".join(piece.text for piece in pieces[:SAMPLE_SIZE])
     text = split(opening or SAMPLE, SAMPLE_SIZE, "auto", Diction(normalize=False))[0].text
     design = replace(request, speed=1.0, language=request.language if opening else "en")
-    as_it_is = replace(design, normalize=False, pronunciations=None, cast=None)
-    sample = Utterance({NARRATOR: replace(designer, request=as_it_is)}, [text])
-    audio = Audio.join([chunk for _, chunk in sample.chunks(is_streamed=False)])
+    as_it_is = replace(design, normalize=False, pronunciations=None, cast=None, words=False)
+    listening = listening and replace(listening, aligner=None)
+    roles = {NARRATOR: replace(designer, request=as_it_is)}
+    sample = Utterance(roles, [text], is_streamed=False, listening=listening)
+    audio = Audio.join([chunk for _, chunk in sample.chunks()])
     voice = Voice(audio=audio, text=text, codes=audio.codes)
     return cloner.prepare(replace(request, voice=voice, style=None), is_live)

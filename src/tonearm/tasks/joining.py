@@ -3,6 +3,7 @@
 import numpy as np
 
 from tonearm.audio.clip import Audio, Samples
+from tonearm.audio.words import retimed
 from tonearm.models.speech import SpeechRequest
 from tonearm.text.pieces import Piece
 
@@ -20,12 +21,15 @@ class Joiner:
         self._speed = request.speed
         self._piece: Piece | None = None
         self._last = 0.0
+        self._taken = self._given = 0  # samples, before and after the change of speed
+        self._ramp = np.linspace(0, 1, int(RAMP_SECONDS * rate), dtype=np.float32)
         self._tempo = None
         if request.speed != 1:
             from tonearm.audio.tempo import Tempo
 
             self._tempo = Tempo(request.speed, rate)
-        self._held: list[Audio] = []  # Codes whose samples are still inside the tempo filter.
+        # Codes and words whose samples are still inside the tempo filter.
+        self._held: list[Audio] = []
 
     def add(self, piece: Piece, chunk: Audio) -> list[Audio]:
         chunk = chunk.resample(self._rate)  # A script's voices may differ in rate.
@@ -34,10 +38,22 @@ class Joiner:
             pause = piece.pause * (self._speed if piece.is_pause_given else 1)
             samples = np.concatenate([self._bridge(pause, samples[0]), samples])
         self._piece, self._last = piece, samples[-1]
+        self._taken += len(samples)
+        start = (self._taken - len(chunk.samples)) / self._speed  # of the model's own samples
         if self._tempo:
             samples = self._tempo.push(samples)
-        is_same = samples is chunk.samples
-        return self._release(chunk if is_same else Audio(samples, self._rate, chunk.codes))
+        if samples is not chunk.samples:
+            origin = (start - self._given) / self._rate
+            words = retimed(chunk.words, origin, self._speed)
+            doubts = retimed(chunk.doubts, origin, self._speed)
+            chunk = Audio(samples, self._rate, chunk.codes, words, doubts)
+        self._given += len(samples)
+        return self._release(chunk)
+
+    @property
+    def seconds(self) -> float:
+        """Where in the speech the next chunk starts."""
+        return self._given / self._rate
 
     def finish(self) -> list[Audio]:
         if self._piece is None:
@@ -49,9 +65,8 @@ class Joiner:
         return self._release(Audio(samples, self._rate))
 
     def _bridge(self, pause: float, first: float) -> Samples:
-        ramp = np.linspace(0, 1, int(RAMP_SECONDS * self._rate), dtype=np.float32)
         silence = np.zeros(int(pause * self._rate), np.float32)
-        return np.concatenate([self._last * ramp[::-1], silence, first * ramp])
+        return np.concatenate([self._last * self._ramp[::-1], silence, first * self._ramp])
 
     def _release(self, chunk: Audio) -> list[Audio]:
         self._held.append(chunk)

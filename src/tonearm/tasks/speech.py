@@ -1,44 +1,52 @@
 """Speech from text: `tonearm.load` and the model that it returns."""
 
-import logging
 import os
 import threading
 from collections.abc import AsyncGenerator, AsyncIterable, Generator, Iterable
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any, BinaryIO
 from weakref import WeakSet
 
+from tonearm import notices
 from tonearm.audio.clip import Audio
 from tonearm.audio.encode import open_output
+from tonearm.audio.words import Doubt, Word, retimed
 from tonearm.errors import Error, check_usable
 from tonearm.files import PathLike
 from tonearm.models.catalog import QWEN_FAMILIES, Checkpoint, LoadOptions, resolve
 from tonearm.models.options import refuse
 from tonearm.models.speech import SpeechRequest, Synthesizer
+from tonearm.outputs import Outputs
 from tonearm.tasks import choice, voices
 from tonearm.tasks.closable import Closable
 from tonearm.tasks.designed_voice import prepare_designed
+from tonearm.tasks.listeners import Listeners
 from tonearm.tasks.roles import Role
+from tonearm.tasks.spoken_words import transcript_of
 from tonearm.tasks.utterance import Progress, Utterance
 from tonearm.text.pieces import Piece
 from tonearm.text.script import NARRATOR
 
-log = logging.getLogger(__name__)
 Text = str | Iterable[str]
 
 
 class Speaker(Closable):
     """Safe to share: calls from several threads or tasks run in the same batches.
 
-    Every method takes the fields of `SpeechRequest` as keyword options.
+    Every method takes the fields of `SpeechRequest` as keyword options, and two more. `check` is
+    False, True for the device's default Whisper, a Whisper's name, or a loaded one; by default,
+    whole speech is checked if its model can skip words. `aligner` names the model that times
+    `words`, or is a loaded one.
     """
 
     def __init__(self, model: PathLike | None, options: LoadOptions) -> None:
         refuse(options, "A speech model", "planner", "lora", "lora_strength")
         self._options = options
         self._synthesizers: dict[Checkpoint, Synthesizer] = {}
+        self._listeners = Listeners(options.device)
         self._lock = threading.Lock()
         self._utterances: WeakSet[Utterance] = WeakSet()
         self._is_closed, self._process = False, os.getpid()
@@ -83,12 +91,17 @@ class Speaker(Closable):
 
     def preview(self, text: str, **options: Any) -> list[Piece]:
         """What `speak` would give the model: each piece's `text`, `pause` and `speaker`."""
-        return self._begin([text], options).pieces
+        return self._begin([text], options, is_streamed=False).pieces
+
+    def phonemes(self, text: str, **options: Any) -> list[str]:
+        """What Piper or Kokoro is really given for each piece of `preview`."""
+        utterance = self._begin([text], options, is_streamed=False)
+        return [utterance.roles[piece.speaker].phonemes(piece) for piece in utterance.pieces]
 
     def speak(self, text: Text, *, progress: Progress | None = None, **options: Any) -> Audio:
         """The whole of the speech. `progress` is told the share of the text that is done."""
-        chunks = self._utter(text, options).chunks(is_streamed=False, progress=progress)
-        return Audio.join([chunk for _, chunk in chunks])
+        chunks = self._utter(text, options, is_streamed=False).chunks(progress)
+        return _whole([chunk for _, chunk in chunks])
 
     def speak_many(
         self,
@@ -105,13 +118,13 @@ class Speaker(Closable):
         if isinstance(texts, str) or not isinstance(texts, Iterable):
             raise Error("speak_many takes a list of texts; use speak for one.")
         texts = list(texts)
-        utterance = self._begin(texts, options, keeps_going=return_errors)
+        utterance = self._begin(texts, options, is_streamed=False, keeps_going=return_errors)
         chunks: list[list[Audio]] = [[] for _ in texts]
-        for index, chunk in utterance.chunks(is_streamed=False, progress=progress):
+        for index, chunk in utterance.chunks(progress):
             chunks[index].append(chunk)
         # Each text's chunks are let go as they are joined, so the audio is never held twice.
         chunks.reverse()
-        results = (Audio.join(chunks.pop()) for _ in texts)
+        results = (_whole(chunks.pop()) for _ in texts)
         return [utterance.errors.get(index, audio) for index, audio in enumerate(results)]
 
     def speak_to(
@@ -119,25 +132,40 @@ class Speaker(Closable):
         output: PathLike | BinaryIO,
         text: Text,
         *,
+        subtitles: PathLike | None = None,
         progress: Progress | None = None,
         **options: Any,
-    ) -> None:
-        """Write speech as it is made, so that memory does not grow with the text.
+    ) -> list[Doubt]:
+        """Write speech as it is made, so that memory does not grow with it. Returns its doubts.
 
         A path gets the format of its extension, and appears only when it is whole. An open file
-        gets WAV, streamed if it is a pipe.
+        gets WAV, streamed if it is a pipe. `subtitles` is an .srt, .vtt or .json file.
         """
+        outputs = Outputs([] if isinstance(text, str) else [text])  # An open file is an iterator.
+        if isinstance(output, str | os.PathLike):
+            outputs.typed(output)
+        if subtitles is not None:
+            _check_subtitles(subtitles)
+            outputs.typed(subtitles)
+            options["words"] = True
         is_pipe = not isinstance(output, str | os.PathLike) and not output.seekable()
-        chunks = self._utter(text, options).chunks(is_pipe, progress)
+        chunks = self._utter(text, options, is_streamed=is_pipe).chunks(progress)
+        words, doubts, seconds = list[Word](), list[Doubt](), 0.0
         with open_output(output) as encoder, closing(chunks):
             for _, chunk in chunks:
                 encoder.write(chunk.samples, chunk.rate)
+                words += retimed(chunk.words, seconds)
+                doubts += retimed(chunk.doubts, seconds)
+                seconds += chunk.duration
+        if subtitles is not None:
+            transcript_of(words, seconds).save(subtitles)
+        return doubts
 
     def stream(
         self, text: Text, *, progress: Progress | None = None, **options: Any
     ) -> Generator[Audio, None, None]:
         """Chunks of speech as soon as they exist. Closing the generator stops the work."""
-        return _audio(self._utter(text, options).chunks(is_streamed=True, progress=progress))
+        return _audio(self._utter(text, options, is_streamed=True).chunks(progress))
 
     def astream(
         self,
@@ -151,7 +179,7 @@ class Speaker(Closable):
 
         If not `eager`, it works as `speak` does: the first chunk comes later, and the last sooner.
         """
-        return self._utter(text, options, Iterable | AsyncIterable).async_chunks(eager, progress)
+        return self._utter(text, options, eager, Iterable | AsyncIterable).async_chunks(progress)
 
     def roles(self, request: SpeechRequest, sample: str = "") -> dict[str, Role]:
         """The narrator's, and each of the cast's, checked as far as can be without weights."""
@@ -167,6 +195,7 @@ class Speaker(Closable):
                 utterance.abort(Error("The model is closed."))
             while self._synthesizers:
                 self._synthesizers.popitem()[1].close()
+        self._listeners.close()
 
     def _roles(self, request: SpeechRequest, sample: str) -> dict[str, Role]:
         wishes = {NARRATOR: request}
@@ -181,30 +210,38 @@ class Speaker(Closable):
             roles[speaker] = Role(checkpoint, self._options, model, wish, model.check(wish))
         return roles
 
-    def _utter(self, text: Any, options: dict[str, Any], iterators: Any = Iterable) -> Utterance:
+    def _utter(
+        self, text: Any, options: dict[str, Any], is_streamed: bool, iterators: Any = Iterable
+    ) -> Utterance:
         if isinstance(text, iterators) and not isinstance(text, str | bytes):
-            return self._begin([], options, fragments=text)
-        return self._begin([text], options)
+            return self._begin([], options, is_streamed, fragments=text)
+        return self._begin([text], options, is_streamed)
 
-    def _begin(self, texts: list[Any], options: dict[str, Any], **how: Any) -> Utterance:
+    def _begin(
+        self, texts: list[Any], options: dict[str, Any], is_streamed: bool, **how: Any
+    ) -> Utterance:
         """Check all that can be checked before a model is downloaded or loaded."""
+        check, aligner = options.pop("check", None), options.pop("aligner", None)
         request = SpeechRequest.parse(options)
         if request.cast and "fragments" in how:
             raise Error("A cast needs the whole script at once, not text that is still arriving.")
         sample = " ".join(text[:10_000] for text in texts[:100] if isinstance(text, str))
         roles = self._roles(request, sample)
-        utterance, narrator = Utterance(roles, texts, **how), roles[NARRATOR]
-        utterance.may_block = len(roles) > 1 or not (self._is_loaded and narrator.is_built_in)
+        listening = self._listeners.plan(roles, check, aligner, is_streamed, sample)
+        utterance = Utterance(roles, texts, is_streamed, listening=listening, **how)
+        narrator = roles[NARRATOR]
+        is_ready = self._is_loaded and narrator.is_built_in
+        utterance.may_block = len(roles) > 1 or bool(listening) or not is_ready
         is_designed = narrator.is_designed and not request.max_frames
         if is_designed and (len(pieces := utterance.pieces) > 1 or "fragments" in how):
             if self._checkpoint:
-                log.warning(
+                notices.tell(
                     "This checkpoint designs each paragraph's voice anew; qwen3-tts keeps one."
                 )
             else:
                 base = resolve(narrator.checkpoint.name.replace("voicedesign", "base"))
                 cloner = self._synthesizer(base)
-                utterance.prepare = partial(prepare_designed, narrator, cloner, pieces)
+                utterance.prepare = partial(prepare_designed, narrator, cloner, pieces, listening)
         with self._lock:
             self._utterances.add(utterance)
         return utterance
@@ -227,3 +264,12 @@ def _audio(chunks: Generator[tuple[int, Audio], None, None]) -> Generator[Audio,
     with closing(chunks):
         for _, chunk in chunks:
             yield chunk
+
+
+def _whole(chunks: list[Audio]) -> Audio:
+    return chunks[0] if len(chunks) == 1 else Audio.join(chunks)
+
+
+def _check_subtitles(path: PathLike) -> None:
+    if Path(path).suffix.lower() not in (".srt", ".vtt", ".json"):
+        raise Error(f"Subtitles are a file that ends in .srt, .vtt or .json, not {path}.")

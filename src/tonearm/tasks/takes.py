@@ -7,6 +7,7 @@ so the same code serves threads and event loops.
 import hashlib
 import logging
 import secrets
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
@@ -20,11 +21,16 @@ log = logging.getLogger(__name__)
 ATTEMPTS = 4
 WIDE = 16  # Only a GPU takes so many pieces at once, and they hardly slow the one being heard.
 BYTES_PER_SECOND = 15  # of speech, roughly
+ESTIMATE_SECONDS = 0.05  # between estimates of progress, each of which visits a whole wave
 
 
 def derived_seed(*parts: object) -> int:
     name = " ".join(map(str, parts)).encode()
     return int.from_bytes(hashlib.blake2b(name, digest_size=8).digest())
+
+
+def usual_seconds(piece: Piece) -> float:
+    return len(piece.text.encode()) / BYTES_PER_SECOND
 
 
 @dataclass(eq=False)
@@ -45,8 +51,8 @@ class Performance:
     """A wave starts only when the one before it is done, so that a request that runs alone has
     the same batches, and so the same rounding, every time.
 
-    `lines` yields None while its next line is still being written. A request that `is_short` goes
-    before long ones, as a stream does.
+    `lines` yields None while its next line is still being written. `seconds` is about how long they
+    all take to say, so that a short request can go before long ones.
     """
 
     def __init__(
@@ -57,11 +63,10 @@ class Performance:
         notify: Callable[[], None],
         is_streamed: bool,
         max_wave: int,
-        is_short: bool,
+        seconds: float,
     ) -> None:
-        self._is_short = is_short
         self._reader, self._lines, self._notify = reader, lines, notify
-        self._is_streamed, self._max_wave = is_streamed, max_wave
+        self._is_streamed, self._max_wave, self._seconds = is_streamed, max_wave, seconds
         self._seed = secrets.randbits(64) if request.seed is None else request.seed
         self._max_frames = request.max_frames
         self._frames: dict[int, int] = {}  # delivered, by text
@@ -72,6 +77,7 @@ class Performance:
         self._wave_size = 0
         self._has_more = True
         self._delivered = 0  # characters
+        self._estimate, self._estimate_due = 0.0, 0.0
         self._attempts = 1 if request.temperature == 0 else ATTEMPTS  # A greedy take only repeats.
 
     def events(self) -> Generator[Event | None, None, None]:
@@ -89,11 +95,13 @@ class Performance:
 
     def characters_done(self) -> float:
         """An estimate, since a wave's takes all finish at about the same time."""
-        done: float = self._delivered
-        for take in self._takes.values():
-            text = take.piece.text
-            done += len(text) * min(0.95, take.seconds * BYTES_PER_SECOND / len(text.encode()))
-        return done
+        if (now := time.monotonic()) >= self._estimate_due:
+            self._estimate_due = now + ESTIMATE_SECONDS
+            self._estimate = self._delivered + sum(
+                len(take.piece.text) * min(0.95, take.seconds / usual_seconds(take.piece))
+                for take in self._takes.values()
+            )
+        return max(self._estimate, self._delivered)
 
     def _next_event(self) -> Event | None:
         if not self._queue:
@@ -162,16 +170,20 @@ class Performance:
         return self._max_frames and self._max_frames - self._frames.get(line.text, 0)
 
     def _start(self, lines: list[Line]) -> None:
+        ahead = 0.0  # A listener waits only for the pieces up to the one that is due.
         for line in lines:
             seed = derived_seed(self._seed, line.piece.index, line.attempts)
-            line.attempts += 1
+            ahead += usual_seconds(line.piece)
             self._takes[line] = Take(
                 line.piece,
                 seed,
                 self.frames_left(line),
                 self._notify,
                 is_streamed=self._is_streamed,
-                is_urgent=line is lines[0] if self._is_streamed else self._is_short,
+                is_urgent=self._is_streamed and line is lines[0],
+                size=ahead if self._is_streamed else self._seconds,
+                attempt=line.attempts,
             )
+            line.attempts += 1
         self._running = [self._takes[line] for line in lines]
         self._reader.start(list(self._running))

@@ -1,6 +1,7 @@
 """One request on its way from texts to chunks of audio, for a thread or for an event loop."""
 
 import asyncio
+import math
 import threading
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Mapping
@@ -8,20 +9,24 @@ from contextlib import closing, suppress
 from functools import lru_cache
 from typing import Any
 
+from tonearm import notices
 from tonearm.audio.clip import Audio
+from tonearm.audio.words import Doubt
 from tonearm.errors import Error
 from tonearm.models.speech import Reader
 from tonearm.tasks.joining import Joiner
+from tonearm.tasks.listeners import Listening
 from tonearm.tasks.live_text import LiveText
 from tonearm.tasks.roles import Role, diction_of, ensemble
-from tonearm.tasks.takes import Line, Performance
-from tonearm.text.pieces import Piece, split
+from tonearm.tasks.spoken_words import Respeller
+from tonearm.tasks.takes import Line, Performance, usual_seconds
+from tonearm.text.pieces import SENTENCE_SIZE, Piece, split
 from tonearm.text.script import NARRATOR, Script
 
 Progress = Callable[[float], None]
 # Pieces of one text that run at once. Each reserves about 90 MB on Qwen3-TTS.
 MAX_WAVE, MAX_STREAMED_WAVE = 128, 16
-SHORT = 400  # characters. Whoever asks for no more is taken to be waiting to hear it.
+MAX_SENTENCE_WAVE = 1024  # A piece of one sentence is shorter, and reserves nothing.
 
 
 class _Waker:
@@ -60,11 +65,14 @@ class Utterance:
         self,
         roles: Mapping[str, Role],
         texts: list[Any],
+        is_streamed: bool,
         fragments: Iterable[str] | AsyncIterable[str] | None = None,
         keeps_going: bool = False,
+        listening: Listening | None = None,
     ) -> None:
-        self._roles, self._narrator, self._request = roles, roles[NARRATOR], roles[NARRATOR].request
-        self._fragments, self._keeps_going = fragments, keeps_going
+        self.roles, self._narrator, self._request = roles, roles[NARRATOR], roles[NARRATOR].request
+        self._fragments, self._keeps_going, self._listening = fragments, keeps_going, listening
+        self._is_streamed = is_streamed
         self.prepare = self._narrator.synthesizer.prepare
         self.may_block = True  # Whether `prepare` may take too long for an event loop.
         self._size = min(role.synthesizer.piece_size for role in roles.values())
@@ -87,12 +95,10 @@ class Utterance:
         if self._live:
             self._live.fail(error)
 
-    def chunks(
-        self, is_streamed: bool, progress: Progress | None = None
-    ) -> Generator[tuple[int, Audio], None, None]:
+    def chunks(self, progress: Progress | None = None) -> Generator[tuple[int, Audio], None, None]:
         """Each chunk, with the number of its text."""
         changed = threading.Event()
-        with closing(self._poll(self._prepare(), changed.set, is_streamed, progress)) as results:
+        with closing(self._poll(self._prepare(), changed.set, progress)) as results:
             for result in results:
                 if result:
                     yield result
@@ -100,9 +106,7 @@ class Utterance:
                     changed.wait()
                     changed.clear()
 
-    async def async_chunks(
-        self, is_streamed: bool, progress: Progress | None
-    ) -> AsyncGenerator[Audio, None]:
+    async def async_chunks(self, progress: Progress | None) -> AsyncGenerator[Audio, None]:
         loop = asyncio.get_running_loop()
         waker, changed = _waker_of(loop), loop.create_future()
 
@@ -110,7 +114,7 @@ class Utterance:
             waker.wake(changed)
 
         reader = await asyncio.to_thread(self._prepare) if self.may_block else self._prepare()
-        with closing(self._poll(reader, notify, is_streamed, progress)) as results:
+        with closing(self._poll(reader, notify, progress)) as results:
             for result in results:
                 if result:
                     yield result[1]
@@ -123,6 +127,8 @@ class Utterance:
             script = Script(self._request.cast) if self._request.cast else None
             pieces = split(text, self._size, self._language, self._diction, script)
             self._narrator.check_language(text)
+            for piece in pieces:
+                self.roles[piece.speaker].check_phonemes(piece)
             return pieces
         except Error as error:
             self._fail(index, error)
@@ -136,20 +142,27 @@ class Utterance:
         else:
             raise error
 
+    def _tell(self, doubt: Doubt, index: int, origin: float) -> None:
+        subject = f"Text {index + 1} of {self._count}" if self._count > 1 else "The speech"
+        notices.tell(
+            f"{subject} {doubt.fault} at {origin + doubt.start:.1f} s: "
+            f"{doubt.text!r} was heard as {doubt.heard!r}."
+        )
+
     def _prepare(self) -> Reader:
         reader = self.prepare(self._request, self._fragments is not None)
         others = {
             speaker: role.synthesizer.prepare(role.request, is_live=False)
-            for speaker, role in self._roles.items()
+            for speaker, role in self.roles.items()
             if speaker != NARRATOR
         }
-        return ensemble({NARRATOR: reader} | others) if others else reader
+        reader = ensemble({NARRATOR: reader} | others) if others else reader
+        return self._listening.over(reader) if self._listening else reader
 
     def _poll(
         self,
         reader: Reader,
         notify: Callable[[], None],
-        is_streamed: bool,
         progress: Progress | None,
     ) -> Generator[tuple[int, Audio] | None, None, None]:
         """Yields None when it cannot go on until `notify` has been called."""
@@ -159,16 +172,19 @@ class Utterance:
             size = self._size if reader.follows_live_text else None
             self._live = LiveText(self._fragments, size, self._language, self._diction, notify)
             live, wave = self._live, 1
-        elif is_streamed:
+        elif self._is_streamed:
             wave = min(wave, MAX_STREAMED_WAVE)
         else:
-            wave = min(wave, max(MAX_WAVE, self._count))
+            most = MAX_SENTENCE_WAVE if self._size <= SENTENCE_SIZE else MAX_WAVE
+            wave = min(wave, max(most, self._count))
         lines = live.lines() if live else iter(self._lines)
         total, told = sum(len(line.piece.text) for line in self._lines), -1.0
-        is_short = not live and total <= SHORT
-        performance = Performance(reader, request, lines, notify, is_streamed, wave, is_short)
+        seconds = math.inf if live else sum(usual_seconds(line.piece) for line in self._lines)
+        performance = Performance(reader, request, lines, notify, self._is_streamed, wave, seconds)
         events = performance.events()
         joiners = [Joiner(request, reader.rate) for _ in range(self._count)]
+        is_aligned = self._listening and self._listening.aligner
+        respellers = [Respeller() for _ in joiners] if request.words and not is_aligned else None
         try:
             for event in events:
                 if live and live.error:
@@ -180,9 +196,14 @@ class Utterance:
                     continue
                 line, result = event
                 if live and not line.piece.index:  # The voice was chosen before any text came.
-                    self._narrator.check_language(line.piece.text)
+                    self._narrator.check_language(line.piece.readable)
                 if isinstance(result, Audio):
+                    if respellers:
+                        result = respellers[line.text].respelt(line.piece, result)
+                    start = joiners[line.text].seconds
                     for chunk in joiners[line.text].add(line.piece, result):
+                        for doubt in chunk.doubts:
+                            self._tell(doubt, line.text, start)
                         yield line.text, chunk
                     continue
                 if result:

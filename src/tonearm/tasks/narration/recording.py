@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import repeat
 
+from tonearm import notices
 from tonearm.audio.clip import Audio, from_pcm, to_pcm
 from tonearm.audio.loudness import trimmed
 from tonearm.errors import ModelError, RunawayError
@@ -20,6 +21,7 @@ from tonearm.models.speech import Reader, SpeechRequest, Take
 from tonearm.tasks.narration.checking import Checker, Verdict
 from tonearm.tasks.narration.plan import Line
 from tonearm.tasks.narration.store import Record, Store
+from tonearm.tasks.retakes import Retakes, most_takes, wording
 from tonearm.tasks.takes import derived_seed
 
 MAX_SPEAKING = 256  # Enough to fill an H100. Each reserves about 90 MB on Qwen3-TTS.
@@ -37,8 +39,7 @@ class Work:
     stored: Record | None = None  # A take that only needs checking.
     tries: int = 0
     take: Take | None = None
-    best: tuple[Verdict, Audio] | None = None
-    heard: list[str | None] = field(default_factory=list)
+    retakes: Retakes = field(default_factory=Retakes)
 
 
 class Recorder:
@@ -49,10 +50,11 @@ class Recorder:
         store: Store,
         checker: Checker | None,
         takes: int,
+        takes_differ: bool = True,
     ) -> None:
         self._reader, self._store, self._checker = reader, store, checker
         self._seed = secrets.randbits(64) if request.seed is None else request.seed
-        self._attempts = takes
+        self._attempts, self._takes_differ = most_takes(takes, takes_differ), takes_differ
         # A SimpleQueue can wait for ever, if its timeout passes while the thread is set aside.
         self._events: queue.Queue[Callable[[], None]] = queue.Queue()
         self._waiting: deque[Work] = deque()
@@ -100,6 +102,7 @@ class Recorder:
         for work in (self._waiting.popleft() for _ in range(count)):
             piece, notify = work.line.piece, partial(self._on_change, work)
             seed = derived_seed(self._seed, piece.text, work.earlier + work.tries)
+            piece = wording(piece, work.tries + bool(work.stored), self._takes_differ)
             work.take = Take(piece, seed, None, notify, is_streamed=False, is_urgent=False)
             work.tries += 1
             takes.append(work.take)
@@ -124,7 +127,7 @@ class Recorder:
         while self._spoken and self._listeners < LISTENERS:
             works = [self._spoken.popleft() for _ in range(min(MAX_HEARD, len(self._spoken)))]
             self._listeners += 1
-            future = threads.submit(self._judge, works)
+            future = threads.submit(notices.carried(self._judge), works)
             future.add_done_callback(lambda f: self._events.put(partial(self._on_listened, f)))
 
     def _on_listened(self, future: Future[None]) -> None:
@@ -159,12 +162,7 @@ class Recorder:
         pairs = [(work.line.piece, audio) for work, audio in takes.items()]
         verdicts = self._checker.check(pairs, self._go_on) if self._checker else repeat(Verdict())
         for (work, audio), verdict in zip(takes.items(), verdicts, strict=False):
-            if not work.best or verdict.badness < work.best[0].badness:
-                work.best = verdict, audio
-            # Two takes that are heard alike point to the recogniser, so a third would not help.
-            is_final = not verdict.fault or (bool(verdict.heard) and verdict.heard in work.heard)
-            work.heard.append(verdict.heard)
-            self._settle(work, is_final)
+            self._settle(work, is_final=work.retakes.add(verdict, audio))
 
     def _audio(self, work: Work) -> Audio | None:
         """Exactly as it would be stored, so that it is judged the same after a restart."""
@@ -181,9 +179,10 @@ class Recorder:
 
     def _settle(self, work: Work, is_final: bool) -> None:
         is_spent = work.tries + bool(work.stored) >= self._attempts
-        is_stored = work.best is not None and (is_final or is_spent)
-        if work.best and is_stored:
-            (verdict, audio), line, work.best = work.best, work.line, None
+        best = work.retakes.best
+        is_stored = best is not None and (is_final or is_spent)
+        if best and is_stored:
+            (verdict, audio), line, work.retakes = best, work.line, Retakes()
             takes = work.earlier + work.tries
             record = Record(line.key, line.piece.text, takes, verdict.heard, verdict.fault)
             self._store.keep(record, audio)

@@ -3,6 +3,7 @@
 import os
 import shutil
 import time
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -45,6 +46,15 @@ def data_folder() -> Path:
     import platformdirs
 
     return platformdirs.user_data_path("tonearm", appauthor=False)
+
+
+def checksum(path: Path) -> str:
+    """To tell whether a kept file is still as it was written."""
+    value = 0
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            value = zlib.crc32(block, value)
+    return f"{value:08x}"
 
 
 @contextmanager

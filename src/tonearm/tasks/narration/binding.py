@@ -7,7 +7,6 @@ A part's name is the digest of what went into it, and then the checksum of what 
 
 import os
 import threading
-import zlib
 from collections import deque
 from collections.abc import Container
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
@@ -17,7 +16,7 @@ from pathlib import Path
 
 from tonearm.audio.encode import Encoder, Format, Tags, splice
 from tonearm.cores import usable_cores
-from tonearm.files import write_atomically, write_errors
+from tonearm.files import checksum, write_atomically, write_errors
 from tonearm.outputs import Outputs
 from tonearm.tasks.narration.output import AAC, BOOK_FORMATS, Output, copy_whole
 from tonearm.tasks.narration.plan import digest
@@ -120,7 +119,7 @@ def _encode(
     stopped: threading.Event | None = None,
 ) -> Path:
     with suppress(OSError):
-        if kept and kept.stem == f"{name}-{_checksum(kept)}":
+        if kept and kept.stem == f"{name}-{checksum(kept)}":
             return kept
     # Two chapters can be alike, and so be encoded at once under one name.
     store, path = Store(output.pieces), output.parts / f"{name}-{os.urandom(4).hex()}.encoded"
@@ -135,12 +134,4 @@ def _encode(
                     if stopped and stopped.is_set():
                         raise CancelledError
                     encoder.write(samples, layout.rate)
-        return path.replace(path.with_stem(f"{name}-{_checksum(path)}"))
-
-
-def _checksum(path: Path) -> str:
-    checksum = 0
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            checksum = zlib.crc32(block, checksum)
-    return f"{checksum:08x}"
+        return path.replace(path.with_stem(f"{name}-{checksum(path)}"))

@@ -1,5 +1,7 @@
-"""Headless Chromium on the studio's page, with a microphone that plays a file."""
+"""Headless Chromium and Firefox on the studio's page, with a microphone that plays a file."""
 
+import base64
+import copy
 import os
 import re
 import shutil
@@ -40,6 +42,28 @@ _UNLABELLED = """() => [...document.querySelectorAll("button, input, select, tex
   .map((e) => e.outerHTML)"""
 
 
+# Firefox's stand-in microphone only hums, so this plays a file into the page's stream.
+_PLAY_TO_MICROPHONE = """
+const open = navigator.mediaDevices?.getUserMedia.bind(navigator.mediaDevices);
+if (open) navigator.mediaDevices.getUserMedia = async (wanted) => {
+  (await open(wanted)).getTracks()[0].stop();
+  const context = new AudioContext();
+  const bytes = Uint8Array.from(atob("%s"), (letter) => letter.charCodeAt());
+  const source = new AudioBufferSourceNode(context, { loop: true });
+  source.buffer = await context.decodeAudioData(bytes.buffer);
+  const { stream } = source.connect(context.createMediaStreamDestination());
+  source.start();
+  return stream;
+};
+"""
+PREFERENCES = {
+    "media.navigator.streams.fake": True,
+    "media.navigator.permission.disabled": True,
+    "media.autoplay.default": 0,
+    "network.proxy.type": 0,
+}
+
+
 @contextmanager
 def chromium(microphone=None):
     path = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -48,8 +72,27 @@ def chromium(microphone=None):
     flags = [*FLAGS, *([f"--use-file-for-fake-audio-capture={microphone}"] if microphone else [])]
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=path, args=flags, timeout=PATIENCE)
+        browser.scripts = [WATCH_AUDIO]
         yield browser
         browser.close()
+
+
+@contextmanager
+def firefox(microphone):
+    """The system's own build, over WebDriver BiDi."""
+    path = shutil.which("firefox-esr") or shutil.which("firefox")
+    require(path, "needs firefox on the PATH")
+    expect.set_options(timeout=PATIENCE)
+    options = dict(channel="moz-firefox", firefox_user_prefs=PREFERENCES, timeout=PATIENCE)
+    with sync_playwright() as playwright:
+        browser = playwright.firefox.launch(executable_path=path, **options)
+        sound = base64.b64encode(microphone.read_bytes()).decode()
+        browser.scripts = [WATCH_AUDIO, _PLAY_TO_MICROPHONE % sound]
+        yield browser
+        browser.close()
+
+
+BROWSERS = {"chromium": chromium, "firefox": firefox}
 
 
 class Tab:
@@ -57,11 +100,23 @@ class Tab:
 
     def __init__(self, browser, url):
         self.url, self.complaints, self.expected, self.asked = url, [], [], []
-        self.context = browser.new_context(viewport=SIZES["desktop"], permissions=["microphone"])
+        self.is_firefox = browser.browser_type.name == "firefox"
+        permissions = None if self.is_firefox else ["microphone"]
+        self.context = browser.new_context(viewport=SIZES["desktop"], permissions=permissions)
         self.context.set_default_timeout(PATIENCE)
+        for script in browser.scripts:
+            self.context.add_init_script(f"{{{script}}}")
+        self._open_page()
+
+    def another(self):
+        """A second tab of the same profile, which closes with this one."""
+        other = copy.copy(self)
+        other._open_page()
+        return other
+
+    def _open_page(self):
         self.page = page = self.context.new_page()
         self.view = page.locator(".view:not([hidden])")
-        page.add_init_script(WATCH_AUDIO)
         page.on("request", lambda request: self.asked.append(request.url))
         page.on("pageerror", lambda error: self.complaints.append(error.stack))
         page.on("console", lambda message: self.complaints.append(message.text))
@@ -69,7 +124,8 @@ class Tab:
     def close(self):
         """Chromium itself logs every refused request, so a test names those that it expects."""
         self.context.close()
-        assert [c for c in self.complaints if not any(e in c for e in self.expected)] == []
+        unexpected = [c for c in self.complaints if not any(e in c for e in self.expected)]
+        assert not unexpected, unexpected
         assert all(url.removeprefix("blob:").startswith(self.url) for url in self.asked)
 
     def expect_refusals(self, *statuses):
@@ -103,8 +159,14 @@ class Tab:
             button.click()
         return started.value.suggested_filename, Path(started.value.path()).read_bytes()
 
-    def confirm(self):
-        self.button("Delete", self.page.get_by_role("dialog")).click()
+    def confirm(self, answer="Delete"):
+        self.button(answer, self.page.get_by_role("dialog")).click()
+
+    def undo(self):
+        self.button("Undo", self.page.locator("#undo")).click()
+
+    def decline_undo(self):
+        self.button("Dismiss", self.page.locator("#undo")).click()
 
     def code(self):
         """The view's request as curl, and as Python."""

@@ -2,8 +2,9 @@
 
 import { getCatalog, untilAnswered } from "./lib/api.js";
 import { showCode } from "./lib/code.js";
+import { onReconnect } from "./lib/connection.js";
 import { button, errorLine, h, icon, reporting } from "./lib/dom.js";
-import { recall, remember } from "./lib/saved.js";
+import { onRemembered, recall, remember } from "./lib/saved.js";
 import { silence } from "./lib/sound.js";
 import { book } from "./views/book.js";
 import { compose } from "./views/compose.js";
@@ -31,7 +32,7 @@ const main = document.querySelector("main");
 const mounted = new Map();
 
 // Given the catalog, a view returns its `element`, the `request` that it would send, and if it
-// needs them, `enter` and `leave`.
+// needs them, `enter` and `leave`. It is entered again when a lost server comes back.
 async function mount(name, section) {
   const [create, title, about] = VIEWS[name];
   const heading = h("h1", { tabIndex: -1 }, title);
@@ -68,11 +69,11 @@ async function route(event) {
 }
 
 function setTheme(theme) {
-  remember("theme", theme);
   document.documentElement.style.colorScheme = theme === "auto" ? "" : theme;
   const toggle = document.querySelector("#theme");
   toggle.replaceChildren(icon("theme"), `Theme: ${theme}`);
-  toggle.onclick = () => setTheme(THEMES[(THEMES.indexOf(theme) + 1) % THEMES.length]);
+  const next = THEMES[(THEMES.indexOf(theme) + 1) % THEMES.length];
+  toggle.onclick = () => (remember("theme", next), setTheme(next));
 }
 
 for (const [name, [, title]] of Object.entries(VIEWS)) {
@@ -84,6 +85,17 @@ for (const type of ["dragover", "drop"]) {
     if (event.dataTransfer.types.includes("Files")) event.preventDefault();
   });
 }
+// A double click or a held key is one press, even if another button has come under it.
+function ignoreRepeat(event) {
+  const isRepeat =
+    event.type === "click" ? event.detail > 1 : event.repeat && event.key === "Enter";
+  if (!isRepeat || !event.target.closest("button:not(#theme)")) return;
+  event.preventDefault();
+  event.stopPropagation();
+}
+for (const type of ["click", "keydown"]) addEventListener(type, ignoreRepeat, { capture: true });
 addEventListener("hashchange", route);
+onReconnect(async () => (await mounted.get(current).view).enter?.());
+onRemembered("theme", (theme) => setTheme(theme ?? "auto"));
 setTheme(recall("theme") ?? "auto");
 route();

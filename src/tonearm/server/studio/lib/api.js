@@ -1,18 +1,16 @@
 // The server's public API. A request is `{path, method, body}`, and the same object is what
 // "Code" shows. A body that holds a file goes as a form, and any other as JSON.
 
-import { ask, h, row, saveFile } from "./dom.js";
+import { address, lost, sleep, unbroken } from "./connection.js";
+import { ask, confirm, h, row, saveFile } from "./dom.js";
 import { recall, remember } from "./saved.js";
 import { size } from "./words.js";
 
-const LOST = "The server cannot be reached. Check that tonearm serve is still running.";
-const RETRYING =
-  "The connection is lost. Start the server again if it stopped; this page reconnects.";
-const NO_MODEL = "Check the server’s connection and disk, or choose a model that is on disk.";
-const banner = document.querySelector("#banner");
+export { address, sleep, unbroken };
 
-export const address = (path) => new URL(path.slice(1), document.baseURI).href;
-export const sleep = (seconds) => new Promise((resolve) => setTimeout(resolve, 1000 * seconds));
+const NO_MODEL = "Check the server’s connection and disk, or choose a model that is on disk.";
+const LARGE = 200e6; // bytes; a smaller download is not asked about
+
 export const post = (path, body) => ({ path, method: "POST", body });
 export const hasFile = (body) => Object.values(body).some((value) => value instanceof Blob);
 export const newSeed = () => Math.floor(Math.random() * 1e6);
@@ -20,24 +18,21 @@ export let key = recall("key");
 
 export function failure({ message, param, code }, status) {
   const advice = code === "model_unavailable" ? ` ${NO_MODEL}` : "";
-  return Object.assign(new Error(message + advice), { param, status });
+  return Object.assign(new Error(message + advice), { param, code, status });
 }
 
-/** Shows the banner until the server answers again, and returns the error to throw. */
-export function lost() {
-  if (!banner.textContent) {
-    banner.textContent = RETRYING;
-    untilAnswered(() => sleep(1).then(() => call({ path: "/health" }))).then(() => {
-      banner.textContent = "";
-    });
-  }
-  return Object.assign(new Error(LOST), { isPassing: true });
-}
+export const isGone = (error) => error.status === 404;
+/** Those of a reply that is not JSON. A JSON reply, a job or an event has its own `notices`. */
+export const noticesOf = (reply) => JSON.parse(reply.headers.get("x-notices") ?? "[]");
 
+/** It asks for the key if the server wants one, and before a download of more than the request's
+ * `maxDownload`, which may be null for no limit. If that is declined, it throws as if stopped.
+ */
 export async function call(request, signal) {
-  const { path, method = "GET" } = request;
+  const { path, method = "GET", keepalive, maxDownload = LARGE } = request;
   let { body } = request;
   const [headers, usedKey] = [{}, key];
+  if (method === "POST" && maxDownload !== null) headers["x-max-download"] = maxDownload;
   // A header holds bytes, and the server reads the key's as UTF-8.
   if (key)
     headers.authorization = `Bearer ${String.fromCharCode(...new TextEncoder().encode(key))}`;
@@ -49,7 +44,7 @@ export async function call(request, signal) {
   } else if (body) {
     [body, headers["content-type"]] = [JSON.stringify(body), "application/json"];
   }
-  const reply = await unbroken(fetch(address(path), { method, headers, body, signal }));
+  const reply = await unbroken(fetch(address(path), { method, headers, body, signal, keepalive }));
   if (reply.ok) return reply;
   const { error } = await reply.json().catch(() => ({}));
   if (!error) {
@@ -57,16 +52,15 @@ export async function call(request, signal) {
     if (reply.status >= 500) throw lost();
     throw new Error(`A proxy refused the request, with status ${reply.status}.`);
   }
+  if (error.code === "download_needed" && error.bytes > maxDownload) {
+    await askToDownload(error);
+    return call({ ...request, maxDownload: error.bytes }, signal);
+  }
   if (reply.status !== 401) {
     throw Object.assign(failure(error, reply.status), { isPassing: reply.status === 429 });
   }
   if (key === usedKey) await askForKey(error.message);
   return call(request, signal);
-}
-
-/** A transfer that breaks off is a lost connection. */
-export function unbroken(transfer) {
-  return transfer.catch((error) => Promise.reject(error.name === "AbortError" ? error : lost()));
 }
 
 export const json = async (request, signal) => unbroken((await call(request, signal)).json());
@@ -76,8 +70,17 @@ export const onDisk = new Set(); // as of the last catalog
 
 export async function getCatalog() {
   const catalog = await get("/v1/catalog");
-  for (const { id, on_disk } of catalog.models) if (on_disk) onDisk.add(id);
+  for (const { id, on_disk } of catalog.models) onDisk[on_disk ? "add" : "delete"](id);
   return catalog;
+}
+
+const agreed = new Set(); // the models that this page has been allowed to download
+
+async function askToDownload({ model, bytes }) {
+  const text = `This needs the model ${model}, which the server downloads once and then keeps.`;
+  const ask = () => confirm(`Download ${size(bytes)}?`, text, ["Not now", "Download"]);
+  if (!agreed.has(model) && !(await ask())) throw new DOMException("Declined", "AbortError");
+  agreed.add(model);
 }
 
 /** Tries again while the server is away or full. */
@@ -115,7 +118,7 @@ function askForKey(message) {
   const keep = h("input", { type: "checkbox" });
   asking ??= ask(
     "This server needs its API key",
-    h("p", {}, "Enter the key that it was started with, by --api-key or TONEARM_API_KEY."),
+    h("p", {}, "Enter the key that the server was given, with --api-key or TONEARM_API_KEY."),
     h("label", { class: "field" }, "API key", input),
     key && h("p", { class: "error", role: "alert" }, message),
     h("label", { class: "check" }, keep, "Remember it in this browser"),

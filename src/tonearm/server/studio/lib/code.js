@@ -85,6 +85,7 @@ export function showCode(request) {
   return ask(
     "This request as code",
     request.note && h("p", { class: "muted" }, request.note),
+    key && h("p", {}, "First set the environment variable TONEARM_API_KEY to this server’s key."),
     listing("curl", curl(request)),
     listing("Python", python(request)),
     row(h("button", {}, "Close")),

@@ -1,5 +1,6 @@
 // Building elements. A string always becomes a text node, so nobody's words are read as markup.
 
+const MAX_NAME_BYTES = 200; // Most file systems allow 255.
 const ICONS = {
   speak: "M4 10v4M8 6v12M12 3v18M16 8v8M20 11v2",
   voices: "M12 12a4 4 0 1 0 0-8 4 4 0 0 0 0 8zM4.5 20.5c1-6.5 14-6.5 15 0",
@@ -18,6 +19,7 @@ const ICONS = {
   upload: "M12 16V5M7 9l5-5 5 5M5 20h14",
   remove: "M4 7h16M9 7V4h6v3M6.5 7l1 13h9l1-13",
   edit: "M4 20l1-4.5L16.5 4 20 7.5 8.5 19z",
+  close: "M6 6l12 12M18 6L6 18",
   open: "M9 6l6 6-6 6",
   again: "M19.5 13a7.5 7.5 0 1 1-2.5-6.6L20 9M20 4v5h-5",
 };
@@ -39,6 +41,25 @@ export function fill(element, ...children) {
   return element;
 }
 
+/** Keeps a list's children in step with items that have ids. A card is made once and never moved,
+ * so its focus and playback last. It may have `update(item)` and `destroy()`.
+ */
+export function mirror(list, makeCard) {
+  const cards = new Map();
+  return (items) => {
+    const ids = new Set(items.map(({ id }) => id));
+    for (const [id, card] of cards) {
+      if (!ids.has(id)) (cards.delete(id), card.destroy?.(), card.remove());
+    }
+    let next = null;
+    for (const item of items.toReversed()) {
+      if (cards.has(item.id)) cards.get(item.id).update?.(item);
+      else cards.set(item.id, list.insertBefore(makeCard(item), next));
+      next = cards.get(item.id);
+    }
+  };
+}
+
 export function icon(name) {
   const [svg, path] = ["svg", "path"].map((tag) =>
     document.createElementNS("http://www.w3.org/2000/svg", tag),
@@ -51,7 +72,18 @@ export function icon(name) {
   return svg;
 }
 
-export function button(text, onclick, { icon: name, ...properties } = {}) {
+/** While an `action` that returns a promise is under way, presses are ignored. */
+export function button(text, action, { icon: name, ...properties } = {}) {
+  let isBusy = false;
+  const onclick = async (event) => {
+    if (isBusy) return;
+    isBusy = true;
+    try {
+      await action?.(event);
+    } finally {
+      isBusy = false;
+    }
+  };
   return h("button", { type: "button", onclick, ...properties }, name && icon(name), text);
 }
 
@@ -68,6 +100,34 @@ export const row = (...children) => h("div", { class: "row" }, children);
 export const tag = (text, kind = "") => h("span", { class: `tag ${kind}` }, text);
 export const errorLine = () => h("p", { class: "error", role: "alert" });
 
+/** What the server said about an input: a guess that it made, or a part that it left out. */
+export function showNotices(list, notices = []) {
+  const isShown = notices.join("") === list.textContent;
+  if (isShown) return list;
+  return fill(
+    list,
+    notices.map((text) => h("li", { dir: "auto" }, text)),
+  );
+}
+
+export const noticeList = (notices) =>
+  showNotices(h("ul", { class: "notices", "aria-live": "polite" }), notices);
+
+/** An error about the connection has a button to `retry`, and is marked for `withdrawOffline`. */
+export function showError(line, error, retry) {
+  if (error.name === "AbortError") return;
+  const again = retry && error.isPassing && button("Try again", retry);
+  fill(line, h("span", { class: error.isOffline ? "offline" : undefined }, error.message), again);
+}
+
+/** Those errors are no longer true. Only an offer to try again stays. */
+export function withdrawOffline() {
+  for (const words of document.querySelectorAll(".offline")) {
+    if (words.nextSibling) fill(words, "The server is back.").className = "mended";
+    else words.remove();
+  }
+}
+
 export function empty(name, title, advice) {
   return h("div", { class: "empty" }, icon(name), h("strong", {}, title), h("p", {}, advice));
 }
@@ -78,7 +138,7 @@ export async function reporting(line, action) {
   try {
     return await action();
   } catch (error) {
-    if (error.name !== "AbortError") line.textContent = error.message;
+    showError(line, error, () => reporting(line, action));
   }
 }
 
@@ -93,20 +153,23 @@ export function ask(title, ...children) {
   });
 }
 
-export async function confirmDelete(name, consequence) {
-  const keep = h("button", {}, "Keep it");
-  const remove = h("button", { value: "yes", class: "danger" }, "Delete");
-  return (await ask(`Delete “${name}”?`, h("p", {}, consequence), row(keep, remove))) === "yes";
+/** Whether the second button is chosen. The first, which changes nothing, has the focus. */
+export async function confirm(title, text, [no, yes], kind = "primary") {
+  const buttons = row(h("button", {}, no), h("button", { value: "yes", class: kind }, yes));
+  return (await ask(title, h("p", {}, text), buttons)) === "yes";
 }
 
-/** Saves a blob, or what a path of the server holds. */
+export const confirmDelete = (name, consequence) =>
+  confirm(`Delete “${name}”?`, consequence, ["Keep it", "Delete"], "danger");
+
+/** Saves a blob, or what a path of the server holds. Of its title, only what a file system
+ * would refuse is changed.
+ */
 export function saveFile(source, title, extension) {
   const href = source instanceof Blob ? URL.createObjectURL(source) : source;
-  const stem =
-    title
-      .replace(/[^\p{L}\p{M}\p{N}]+/gu, " ")
-      .slice(0, 60)
-      .trim() || "tonearm";
-  h("a", { href, download: `${stem}.${extension}` }).click();
+  const letters = [...title.replace(/[\s\p{Cc}<>:"/\\|?*]+/gu, " ").slice(0, MAX_NAME_BYTES)];
+  while (new Blob(letters).size > MAX_NAME_BYTES) letters.pop();
+  const stem = letters.join("").replace(/^[. ]+|[. ]+$/g, "") || "tonearm";
+  h("a", { href, download: extension ? `${stem}.${extension}` : stem }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }

@@ -1,19 +1,34 @@
 // A place to drop a file, choose one, or record one.
 
-import { button, errorLine, fill, h, icon, reporting } from "./dom.js";
+import { button, confirm, errorLine, fill, h, icon, reporting } from "./dom.js";
 import { openMicrophone } from "./microphone.js";
 import { silence, wav } from "./sound.js";
 import { clock, size } from "./words.js";
 
-/** Returns its `element`, and `show` to name the file that is chosen. */
-export function dropZone({ label, hint, params, canRecord, onfile }) {
+const RECORDED = /^recording( [\d .-]+)?\.wav$/i;
+const ONLY_COPY = "What you recorded is not saved anywhere else.";
+
+export const isSameFile = (a, b) =>
+  ["name", "size", "lastModified"].every((fact) => a?.[fact] === b?.[fact]);
+
+/** Returns its `element`, and `show` to name the file that is chosen. It asks before a recording
+ * from the microphone is replaced, unless that `isKept` elsewhere.
+ */
+export function dropZone({ label, hint, params, canRecord, onfile, isKept = () => false }) {
   const error = errorLine();
   const [title, note] = [h("strong", {}, label), h("span", { class: "hint" }, hint)];
   // It takes any name, since the server tells a format by its bytes.
   const picker = h("input", { type: "file", class: "unseen", "aria-label": label });
   const zone = h("label", { class: "drop" }, picker, icon("upload"), title, note);
+  let shown;
 
-  const take = (file) => file && reporting(error, () => onfile(file));
+  async function mayReplace() {
+    if (!RECORDED.test(shown?.name) || (await isKept(shown))) return true;
+    return confirm("Replace your recording?", ONLY_COPY, ["Keep it", "Replace"], "danger");
+  }
+
+  const use = (file) => reporting(error, () => onfile(file));
+  const take = async (file) => file && (await mayReplace()) && use(file);
   picker.onchange = () => (take(picker.files[0]), (picker.value = ""));
   zone.ondragover = () => zone.classList.add("over");
   zone.ondragleave = () => zone.classList.remove("over");
@@ -23,17 +38,22 @@ export function dropZone({ label, hint, params, canRecord, onfile }) {
     else take(files[0]);
   };
 
-  const recorder = canRecord && recordButton(take, error);
+  const recorder = canRecord && recordButton(mayReplace, use, error);
   return {
     element: h("div", { class: "field", "data-params": params }, zone, recorder, error),
     show(file) {
-      title.textContent = file?.name ?? label;
+      title.textContent = (shown = file)?.name ?? label;
       note.textContent = file ? `${size(file.size)} · drop or choose another` : hint;
     },
   };
 }
 
-function recordButton(take, error) {
+/** With the local time, so that a list can tell recordings apart. */
+function recordingName() {
+  return `Recording ${new Date().toLocaleString("sv").replaceAll(":", ".")}.wav`;
+}
+
+function recordButton(mayStart, use, error) {
   const [time, meter] = [h("span", { class: "time" }), h("meter", { "aria-label": "Level" })];
   const toggle = button("Record", () => reporting(error, finish ?? start), { icon: "microphone" });
   const element = h("div", { class: "row" }, toggle);
@@ -42,6 +62,7 @@ function recordButton(take, error) {
   addEventListener("beforeunload", (event) => finish && event.preventDefault());
 
   async function start() {
+    if (finish || !(await mayStart())) return;
     const chunks = [];
     const onblock = (samples, level) => {
       chunks.push(samples);
@@ -60,7 +81,7 @@ function recordButton(take, error) {
       fill(toggle, icon("microphone"), "Record").classList.remove("danger");
       meter.remove();
       time.remove();
-      take(new File([wav(chunks, microphone.rate)], "recording.wav", { type: "audio/wav" }));
+      use(new File([wav(chunks, microphone.rate)], recordingName(), { type: "audio/wav" }));
     };
     fill(toggle, icon("stop"), "Stop recording").classList.add("danger");
     element.append(meter, time);

@@ -1,12 +1,37 @@
-// Following the server's jobs, also across a reload, each with a card that shows how far it is.
+// Following the server's jobs, in every tab and across a reload, each with a card that shows how
+// far it is. A job's record keeps its request, so that it can be tried again.
 
-import { call, failure, get, json, sleep, untilAnswered, whatIsLoading } from "./api.js";
-import { button, errorLine, fill, h, reporting } from "./dom.js";
-import { recall, remember } from "./saved.js";
+import {
+  call,
+  failure,
+  get,
+  isGone,
+  json,
+  post,
+  sleep,
+  untilAnswered,
+  whatIsLoading,
+} from "./api.js";
+import {
+  button,
+  errorLine,
+  fill,
+  h,
+  mirror,
+  noticeList,
+  reporting,
+  row,
+  showNotices,
+} from "./dom.js";
+import { reworded } from "./form.js";
+import { exchange, recall, remember, Shelf } from "./saved.js";
+import { removeItems } from "./undo.js";
 import { capital } from "./words.js";
 
 export const POLL_SECONDS = 0.5;
 export const isOpen = (job) => ["queued", "in_progress"].includes(job.status);
+const FORGOTTEN =
+  "The server no longer has this work. It has restarted, or the work ended over an hour ago.";
 
 /** An open job's stage, in words. Its share done goes on the bar. */
 export async function progressOf(job, bar) {
@@ -21,47 +46,97 @@ export async function progressOf(job, bar) {
 export class Jobs {
   element = h("div", { class: "stack jobs" });
 
-  /** `ondone` gets a completed job and the note that it was started with, which has a `title`. */
-  constructor(name, ondone, ondrop = () => {}) {
-    Object.assign(this, { name: `jobs.${name}`, ondone, ondrop });
-    for (const [path, note] of Object.entries(recall(this.name) ?? {})) this.#follow(path, note);
+  /** `collect` gets a completed job and its record, `{id, request, note}`, whose id is its path.
+   * It returns what to keep, as `[shelf, item]` pairs. Only one tab's are stored.
+   */
+  constructor(name, collect) {
+    Object.assign(this, { shelf: new Shelf(`job.${name}`), collect });
+    this.#open(`jobs.${name}`);
   }
 
+  /** The note has a `title` for the card, and may have its form's `labels` for errors. */
   async start(request, note, signal) {
-    const path = `${request.path}/${(await json(request, signal)).id}`;
-    remember(this.name, { ...recall(this.name), [path]: note });
-    this.#follow(path, note);
+    const id = `${request.path}/${(await json(request, signal)).id}`;
+    const isEarlierTry = (record) => record.failure && record.note.title === note.title;
+    for (const record of await this.shelf.all())
+      if (isEarlierTry(record)) this.shelf.remove(record.id);
+    await this.shelf.put({ id, request, note });
     this.element.scrollIntoView({ block: "nearest" });
   }
 
-  async #follow(path, note) {
-    const [line, error] = [h("p", { class: "hint" }, "Starting…"), errorLine()];
+  /** Release 0.1.0 listed its jobs in localStorage, without their requests. */
+  async #open(oldName) {
+    for (const [id, note] of Object.entries(recall(oldName) ?? {}))
+      await this.shelf.put({ id, note });
+    remember(oldName, null);
+    this.shelf.follow(mirror(this.element, (record) => this.#card(record)));
+  }
+
+  #card(record) {
+    const { id, request, note } = record;
+    const [line, error, notices] = [
+      h("p", { class: "hint" }, "Starting…"),
+      errorLine(),
+      noticeList(),
+    ];
     const bar = h("progress", { "aria-label": note.title });
-    const cancel = button("Cancel", () =>
-      reporting(error, () => call({ path: `${path}/cancel`, method: "POST" })),
-    );
     const title = h("h3", { class: "clamp" }, note.title);
-    const card = h("article", { class: "card stack job" }, h("header", {}, title, cancel));
-    card.append(bar, line, error);
-    this.element.prepend(card);
-    const forget = () => {
-      remember(this.name, { ...recall(this.name), [path]: undefined });
-      card.remove();
+    const cancel = button("Cancel", () => reporting(error, () => call(post(`${id}/cancel`))));
+    const card = h(
+      "article",
+      { class: "card stack job" },
+      h("header", {}, title, cancel),
+      bar,
+      line,
+      notices,
+      error,
+    );
+    const following = new AbortController();
+
+    const retry = async () => {
+      await this.start(request, note);
+      await this.shelf.remove(id);
     };
-    try {
-      let job;
-      while (isOpen((job = await untilAnswered(() => get(path))))) {
-        line.textContent = await progressOf(job, bar);
-        await sleep(POLL_SECONDS);
-      }
-      if (job.error) throw failure(job.error);
-      if (job.status === "completed") await untilAnswered(() => this.ondone(job, note));
-      else this.ondrop(note);
-      forget();
-    } catch ({ message }) {
-      error.textContent = message;
-      const dismiss = button("Dismiss", () => (forget(), this.ondrop(note)));
-      fill(card, h("header", {}, title, dismiss), error).classList.add("failed");
+    card.update = ({ failure }) => {
+      if (!failure || following.signal.aborted) return;
+      following.abort();
+      const buttons = row(
+        request && button("Try again", () => reporting(error, retry)),
+        button("Dismiss", () => removeItems(`Dismissed “${note.title}”.`, [this.shelf, id]), {
+          class: "quiet",
+        }),
+      );
+      const cause = Object.assign(errorLine(), { textContent: failure });
+      fill(card, title, notices, cause, fill(error), buttons).classList.add("failed");
+    };
+    card.destroy = () => following.abort();
+    card.update(record);
+
+    const show = async (job) => {
+      showNotices(notices, job.notices);
+      line.textContent = await progressOf(job, bar);
+    };
+    this.#follow(record, show, following.signal).catch((cause) => {
+      const failure = isGone(cause) ? FORGOTTEN : reworded(cause.message, note.labels);
+      if (!following.signal.aborted) this.shelf.update(id, () => ({ failure }));
+    });
+    return card;
+  }
+
+  async #follow(record, show, signal) {
+    let job;
+    while (!signal.aborted && isOpen((job = await untilAnswered(() => get(record.id))))) {
+      await show(job);
+      await sleep(POLL_SECONDS);
     }
+    if (signal.aborted) return;
+    if (job.error) throw failure(job.error);
+    const isMade = job.status === "completed";
+    const kept = isMade ? await untilAnswered(() => this.collect(job, record)) : [];
+    const places = [[this.shelf, record.id], ...kept.map(([shelf, item]) => [shelf, item.id])];
+    const items = [undefined, ...kept.map(([, item]) => item)];
+    const { old, isStored } = await exchange(places, ([open]) => (open ? items : null));
+    // The browser has the only copy that is wanted. Failing this, the server's own goes in an hour.
+    if (old[0] && isStored) await call({ path: record.id, method: "DELETE" }).catch(() => {});
   }
 }

@@ -1,5 +1,7 @@
 // Opening the microphone, and saying what to do when that fails.
 
+import { lost, unlessAway } from "./connection.js";
+
 const MAX_RATE = 48_000;
 const ADVICE = {
   NotAllowedError:
@@ -10,9 +12,10 @@ const ADVICE = {
 const INSECURE = "Browsers allow the microphone only at localhost or over HTTPS. Open it that way.";
 
 /** `onblock` gets samples and their level, from 0 to 1. A call needs its echo removed, whereas a
- * voice to clone is best left untouched. Resolves with the `rate`, and `close`.
+ * voice to clone is best left untouched. Resolves with the `rate`, and `close`. If the `signal`
+ * goes off meanwhile, it is closed again.
  */
-export async function openMicrophone(onblock, { isCall = false, onlost } = {}) {
+export async function openMicrophone(onblock, { isCall = false, onlost, signal } = {}) {
   if (!navigator.mediaDevices) throw new Error(INSECURE);
   const audio = { echoCancellation: isCall, noiseSuppression: isCall, autoGainControl: isCall };
   const stream = await navigator.mediaDevices.getUserMedia({ audio }).catch((error) => {
@@ -25,10 +28,13 @@ export async function openMicrophone(onblock, { isCall = false, onlost } = {}) {
   }
   const [track] = stream.getTracks();
   const close = () => (track.stop(), context.close());
-  await context.audioWorklet.addModule(new URL("capture.js", import.meta.url)).catch((error) => {
+  try {
+    await unlessAway(context.audioWorklet.addModule(new URL("capture.js", import.meta.url)));
+  } catch (error) {
     close();
-    throw error;
-  });
+    throw error.isOffline ? error : lost(); // The script that reads the microphone comes from the server.
+  }
+  if (signal?.aborted) (close(), signal.throwIfAborted());
   const mono = { numberOfOutputs: 0, channelCount: 1, channelCountMode: "explicit" };
   const capture = new AudioWorkletNode(context, "capture", mono);
   capture.port.onmessage = ({ data }) => {

@@ -20,6 +20,8 @@ const LOOK = {
 };
 
 export class Player {
+  isBroken = false;
+
   /** `shape` is `{peaks, duration}`, which spares decoding. Without it, `onshape` is given it. */
   constructor(blob, { name, shape, onshape, height = 44, plugins = [] }) {
     const toggle = iconButton("play", `Play ${name}`, () => this.wave.playPause(), "play");
@@ -47,6 +49,7 @@ export class Player {
       if (!shape) onshape?.({ peaks: wave.exportPeaks({ maxLength: 1000 }), duration });
     });
     wave.on("error", () => {
+      this.isBroken = true;
       this.element.replaceChildren(h("p", { class: "hint" }, "This browser cannot play the file."));
     });
     this.track.onkeydown = (event) => {
@@ -67,7 +70,8 @@ export class Player {
 /** `getBlob` is called on each click. Its failure goes to `onerror`. */
 export function playButton(label, getBlob, onerror) {
   let isActive = false;
-  const element = iconButton("play", label, () => (isActive ? silence() : play()), "soft");
+  // It is not awaited, so that a second press can stop the wait.
+  const element = iconButton("play", label, () => void (isActive ? silence() : play()), "soft");
 
   async function play() {
     const [audio, wanted] = [new Audio(), new AbortController()];

@@ -1,6 +1,6 @@
 // Playing 16-bit audio while it arrives, and letting one thing sound at a time.
 
-import { call, failure, unbroken } from "./api.js";
+import { call, failure, noticesOf, unbroken } from "./api.js";
 
 export const RATE = 24_000;
 const LEAD = 0.05; // Seconds in hand at the start. It doubles whenever the stream falls behind.
@@ -92,10 +92,13 @@ export function fromBase64(text) {
   return new Int16Array(bytes.buffer);
 }
 
-/** Sends a speech request, and yields its samples. Only events can tell of a late failure. */
-export async function* speech(request, signal) {
+/** Sends a speech request, and yields its samples. Only events can tell of a late failure.
+ * `onnotices` gets each list of notices as it comes.
+ */
+export async function* speech(request, signal, onnotices = () => {}) {
   const body = { ...request.body, response_format: "pcm", stream_format: "sse" };
   const reply = await call({ ...request, body }, signal);
+  onnotices(noticesOf(reply));
   const reader = reply.body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
   for (let read; !(read = await unbroken(reader.read())).done;) {
@@ -103,6 +106,7 @@ export async function* speech(request, signal) {
     rest = lines.pop();
     for (const line of lines.filter((line) => line.startsWith("data: {"))) {
       const event = JSON.parse(line.slice("data: ".length));
+      if (event.notices) onnotices(event.notices);
       if (event.error) throw failure(event.error);
       if (event.audio) yield fromBase64(event.audio);
     }

@@ -2,17 +2,20 @@
 
 import Regions from "../vendor/wavesurfer.js-8.1.2/regions.esm.js";
 import { showCode } from "./code.js";
-import { button, confirmDelete, h, iconButton, row, saveFile } from "./dom.js";
-import { area, choice, columns, field, Form, number, submit } from "./form.js";
+import { button, h, iconButton, noticeList, row, saveFile } from "./dom.js";
+import { area, choice, columns, fault, field, Form, number, stopButton, submit } from "./form.js";
 import { Player } from "./player.js";
-import { capital, clock, facts } from "./words.js";
+import { onRemembered } from "./saved.js";
+import { capital, clock, facts, stemOf } from "./words.js";
 
 const MODES = ["repaint", "extend", "cover"];
+const NO_SPAN = "“To second” must be after “From second”. Type them, or drag over the waveform.";
+const NO_SECONDS = "Type how many seconds to add before or after it.";
 const SHADE = "#e2622b33";
 const MAX_DRAGGED = 60; // seconds that the handle adds; more can be typed
 const MAX_DRAWN = 120e6; // bytes, which ten minutes of WAV stay under
 
-/** `actions`: `save`, `remove`, `editPlan`, `request(fields)` and `start(request, origin, signal)`. */
+/** `actions`: `saveShape`, `remove`, `editPlan`, `request(fields)` and `start(request, note, signal)`. */
 export function takeCard(take, firstMode, actions) {
   const { plan, file } = take;
   const regions = Regions.create();
@@ -21,7 +24,7 @@ export function takeCard(take, firstMode, actions) {
     height: 80,
     plugins: [regions],
     shape: take.shape,
-    onshape: (shape) => ((take.shape = shape), actions.save()),
+    onshape: actions.saveShape,
   });
   const tail = h("input", { type: "range", class: "tail", max: MAX_DRAGGED, value: 0 });
   tail.ariaLabel = tail.title = "Drag to add seconds at the end";
@@ -62,6 +65,7 @@ export function takeCard(take, firstMode, actions) {
     ),
     row(
       go,
+      stopButton(() => form.stop()),
       hear,
       button("Close", close, { class: "quiet" }),
       iconButton("code", "Show this edit as code", () => showCode(request())),
@@ -89,7 +93,9 @@ export function takeCard(take, firstMode, actions) {
   }
 
   function close() {
+    const hadFocus = form.element.contains(document.activeElement);
     [form.element.hidden, tools.hidden] = [true, false];
+    if (hadFocus) tools.children[MODES.indexOf(form.values().mode)].focus({ preventScroll: true });
     regions.clearRegions();
     showTail(0);
   }
@@ -120,10 +126,13 @@ export function takeCard(take, firstMode, actions) {
 
   function send() {
     return form.run("Uploading…", async (signal) => {
-      const { mode, start, end } = form.values();
+      const { mode, start = 0, end = 0, before, after } = form.values();
+      if (mode === "repaint" && start < 0) throw fault("start", "“From second” must be 0 or more.");
+      if (mode === "repaint" && end <= start) throw fault("end", NO_SPAN);
+      if (mode === "extend" && !before && !after) throw fault("after", NO_SECONDS);
       const repainted = `Repainted ${clock(start)} to ${clock(end)}`;
       const origin = { repaint: repainted, extend: "Extended", cover: "Cover" }[mode];
-      await actions.start(request(), origin, signal);
+      await actions.start(request(), { origin, labels: form.labels() }, signal);
       close();
     });
   }
@@ -133,6 +142,7 @@ export function takeCard(take, firstMode, actions) {
   regions.on("region-updated", dragged);
   tail.oninput = () => open("extend", { after: tail.value });
   form.element.addEventListener("input", () => open(form.values().mode));
+  onRemembered(`draft.take.${take.id}`, () => form.element.hidden || open(form.values().mode));
   close();
   if (firstMode) open(firstMode);
 
@@ -146,20 +156,19 @@ export function takeCard(take, firstMode, actions) {
     h("h3", { class: "clamp" }, take.title),
     h("p", { class: "hint" }, about),
   );
-  const download = () => saveFile(file, take.title, file.name.split(".").at(-1));
-  const remove = async () => {
-    if (!(await confirmDelete(take.title.slice(0, 80), "The take is removed from this browser.")))
-      return;
-    player.destroy();
-    card.remove();
-    form.discard();
-    actions.remove();
-  };
+  const download = () => saveFile(file, take.title, file.name.slice(stemOf(file.name).length + 1));
   const icons = [
     iconButton("download", "Download", download),
-    iconButton("remove", "Remove", remove),
+    iconButton("remove", "Remove", actions.remove),
   ];
   const header = h("header", {}, title, h("div", { class: "tools" }, icons));
-  const card = h("article", { class: "card stack take" }, header, player.element, form.element);
-  return card;
+  const card = h(
+    "article",
+    { class: "card stack take" },
+    header,
+    noticeList(take.notices),
+    player.element,
+    form.element,
+  );
+  return Object.assign(card, { destroy: () => player.destroy() });
 }

@@ -25,4 +25,6 @@ export const count = (number, noun) =>
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 export const facts = (...items) => items.filter(Boolean).join(" · ");
 export const languageName = (code) => languages.of(code);
+export const shortened = (text, length) =>
+  text.length > length ? `${text.slice(0, length)}…` : text;
 export const stemOf = (name) => name.replace(/\.\w{1,5}$/, "");

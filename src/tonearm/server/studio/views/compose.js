@@ -1,5 +1,5 @@
 import { blob, post } from "../lib/api.js";
-import { button, empty, fill, h, row, tag } from "../lib/dom.js";
+import { button, empty, fill, h, mirror, row, tag } from "../lib/dom.js";
 import { dropZone } from "../lib/drop.js";
 import {
   area,
@@ -12,26 +12,30 @@ import {
   more,
   number,
   select,
+  stopButton,
   submit,
 } from "../lib/form.js";
 import { Jobs } from "../lib/jobs.js";
-import { newId, recall, remember, Shelf } from "../lib/saved.js";
+import { newId, onRemembered, recall, remember, Shelf } from "../lib/saved.js";
 import { takeCard } from "../lib/take.js";
-import { clock, stemOf } from "../lib/words.js";
+import { removeItems } from "../lib/undo.js";
+import { clock, shortened, stemOf } from "../lib/words.js";
 
 const PLANNED = ["lyrics", "duration", "bpm", "key", "time_signature", "language"];
+const WRITTEN = ["caption", ...PLANNED];
 const METRES = [["", "Auto"], ...["2/4", "3/4", "4/4", "6/8"].map((name) => [name[0], name])];
 const FORMATS = ["flac", "mp3", "wav", "opus"].map((name) => [name, name.toUpperCase()]);
 const LYRICS = "[Verse]\nLeave this blank for an instrumental.";
 
 export async function compose(catalog) {
-  const shelf = new Shelf("song");
+  const [songs, plans] = [new Shelf("song"), new Shelf("plan")];
+  const offers = h("div", { class: "stack list" });
   const takes = h("div", { class: "stack list" });
   const sketch = h("div", { class: "sketch row", role: "status" });
   const undo = button("Undo", undefined, { class: "quiet", hidden: true });
   const form = new Form(
     "compose",
-    () => start(request(), form.values().caption),
+    () => start("Starting…", request(), { title: form.values().caption ?? "Untitled" }),
     field("Caption", area("caption", 2, "Such as: slow piano waltz, warm and a little sad")),
     field("Lyrics", area("lyrics", 5, LYRICS)),
     row(
@@ -43,6 +47,7 @@ export async function compose(catalog) {
       }),
       undo,
     ),
+    offers,
     h(
       "fieldset",
       { class: "stack plan" },
@@ -66,19 +71,32 @@ export async function compose(catalog) {
         field("Format", select("response_format", FORMATS)),
       ),
     ),
-    h("div", { class: "row actions" }, submit("Compose", "compose"), h("kbd", {}, "Ctrl+Enter")),
+    h(
+      "div",
+      { class: "row actions" },
+      submit("Compose", "compose"),
+      stopButton(() => form.stop()),
+      h("kbd", {}, "Ctrl+Enter"),
+    ),
   );
   const zone = dropZone({
     label: "Drop or choose a recording of your own",
     hint: "To cover, repaint or extend it",
     params: "file",
-    onfile: (file) => keep({ title: stemOf(file.name), file, plan: {} }, "cover"),
+    onfile: (file) =>
+      songs.put({ id: (dropped = newId()), title: stemOf(file.name), file, plan: {} }),
   });
-  const jobs = new Jobs("compose", finish);
+  const jobs = new Jobs("compose", collect);
+  let dropped; // The id of the latest recording, whose card opens ready to cover it.
   let codes = recall("codes"); // The melody, which fits only the plan that it was written for.
 
   function setCodes(next) {
-    remember("codes", (codes = next));
+    remember("codes", next);
+    showCodes(next);
+  }
+
+  function showCodes(next) {
+    codes = next;
     const drop = button("Discard", () => setCodes(null), {
       class: "quiet",
       "aria-label": "Discard the melody",
@@ -90,16 +108,35 @@ export async function compose(catalog) {
     );
   }
 
-  function showPlan(plan) {
+  function showPlan(plan, way = "Undo") {
     const before = { ...form.values(), codes };
-    setPlan(plan);
-    undo.hidden = false;
-    undo.onclick = () => (setPlan(before), (undo.hidden = true));
+    form.set(Object.fromEntries(WRITTEN.map((name) => [name, plan[name]])));
+    setCodes(plan.codes);
+    [undo.hidden, undo.textContent] = [false, way];
+    undo.onclick = () => showPlan(before, way === "Undo" ? "Redo" : "Undo");
   }
 
-  function setPlan(plan) {
-    form.set(Object.fromEntries(["caption", ...PLANNED].map((name) => [name, plan[name]])));
-    setCodes(plan.codes);
+  async function usePlan({ id, plan }) {
+    const { old } = await plans.remove(id);
+    if (old[0]) showPlan(plan); // Otherwise another tab has used it.
+  }
+
+  /** A plan fills the form by itself only if that still holds what the plan was made from. */
+  function offer(item) {
+    const values = form.values();
+    const isWanted = item.from && WRITTEN.every((name) => values[name] === item.from[name]);
+    if (isWanted) usePlan(item);
+    const discard = () => removeItems("Discarded the plan.", [plans, item.id]);
+    return h(
+      "div",
+      { class: "stack offer", role: "status", hidden: Boolean(isWanted) },
+      h("p", {}, "A plan is ready. It would replace what you have changed since you asked for it."),
+      h("p", { class: "hint clamp", dir: "auto" }, item.plan.caption),
+      row(
+        button("Use the plan", () => usePlan(item)),
+        button("Discard the plan", discard, { class: "quiet" }),
+      ),
+    );
   }
 
   function parts() {
@@ -117,41 +154,41 @@ export async function compose(catalog) {
     // Lyrics that someone has written are reworked, and never thrown away.
     if (method === "inspire" && plan.lyrics && plan.lyrics !== "[Instrumental]") method = "format";
     else if (method === "inspire") delete plan.lyrics;
-    return start(post("/v1/plans", { method, ...plan, model, seed }), "Planning");
+    const order = post("/v1/plans", { method, ...plan, model, seed });
+    return start("Asking for a plan…", order, { title: "Planning", from: form.values() });
   }
 
-  function start(order, title = "Untitled") {
-    const note = { title, format: order.body.response_format };
-    return form.run("Starting…", (signal) => jobs.start(order, note, signal));
+  function start(doing, order, about) {
+    const note = { ...about, format: order.body.response_format, labels: form.labels() };
+    return form.run(doing, (signal) => jobs.start(order, note, signal));
   }
 
-  async function finish({ object, outputs }, note) {
-    if (object === "plan") return showPlan(outputs[0].plan);
-    const sounds = await Promise.all(outputs.map(({ url }) => blob({ path: url })));
-    for (const [index, { plan, seed }] of [...outputs.entries()].reverse()) {
-      const file = new File([sounds[index]], `song.${note.format}`, { type: sounds[index].type });
-      await keep({ title: plan.caption || note.title, origin: note.origin, file, plan, seed });
+  async function collect({ object, outputs, notices }, { note }) {
+    if (object === "plan") {
+      form.tell(notices);
+      return [[plans, { id: newId(), plan: outputs[0].plan, from: note.from }]];
     }
+    const sounds = await Promise.all(outputs.map(({ url }) => blob({ path: url })));
+    return [...outputs.entries()].reverse().map(([index, { plan, seed }]) => {
+      const file = new File([sounds[index]], `song.${note.format}`, { type: sounds[index].type });
+      const title = plan.caption || note.title;
+      return [songs, { id: newId(), title, origin: note.origin, file, plan, seed, notices }];
+    });
   }
 
-  async function keep(values, mode) {
-    const take = { id: newId(), ...values };
-    await shelf.put(take);
-    takes.prepend(card(take, mode));
-  }
-
-  function card(take, mode) {
-    return takeCard(take, mode, {
-      save: () => shelf.put(take),
-      remove: () => shelf.remove(take.id),
+  function card(take) {
+    const removed = `Removed “${shortened(take.title, 60)}”.`;
+    return takeCard(take, take.id === dropped && "cover", {
+      saveShape: (shape) => songs.update(take.id, () => ({ shape })),
+      remove: () => removeItems(removed, [songs, take.id], `draft.take.${take.id}`),
       editPlan: () => (showPlan(take.plan), form.controls.caption.focus()),
       request(fields) {
         const { model, takes, response_format } = parts();
         return songRequest({ ...fields, model, takes, response_format });
       },
-      start(order, origin, signal) {
-        const title = `${origin}: ${take.title}`;
-        return jobs.start(order, { title, origin, format: order.body.response_format }, signal);
+      start(order, note, signal) {
+        const title = `${note.origin}: ${take.title}`;
+        return jobs.start(order, { ...note, title, format: order.body.response_format }, signal);
       },
     });
   }
@@ -159,8 +196,11 @@ export async function compose(catalog) {
   form.element.addEventListener("input", ({ target }) => {
     if (codes && PLANNED.includes(target.name)) setCodes(null);
   });
-  setCodes(codes);
-  takes.append(...(await shelf.all()).reverse().map((take) => card(take)));
+  showCodes(codes);
+  onRemembered("codes", showCodes);
+  const drawTakes = mirror(takes, card);
+  await songs.follow((items) => drawTakes(items.toReversed()));
+  await plans.follow(mirror(offers, offer));
   const nothing = empty(
     "compose",
     "No takes yet",

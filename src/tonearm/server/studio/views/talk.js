@@ -1,19 +1,20 @@
-import { address, call, failure, key, lost, post } from "../lib/api.js";
-import { button, empty, errorLine, fill, h, icon } from "../lib/dom.js";
+import { call, post } from "../lib/api.js";
+import { button, empty, fill, h, icon, mirror } from "../lib/dom.js";
 import { area, field, Form, modelField } from "../lib/form.js";
 import { openMicrophone } from "../lib/microphone.js";
-import { recall, remember } from "../lib/saved.js";
-import { fromBase64, Stream } from "../lib/sound.js";
+import { recall, remember, Shelf } from "../lib/saved.js";
+import { Session } from "../lib/session.js";
+import { removeItems } from "../lib/undo.js";
 
-const MAX_KEPT = 200; // turns, across a reload
+const IDLE = "Press to start talking";
 
-export function talk(catalog) {
+export async function talk(catalog) {
+  const turns = new Shelf("turn");
   const log = h("ol", { class: "stack list turns", role: "log", "aria-label": "Conversation" });
   const orb = h("button", { class: "orb", type: "submit" });
   const state = h("p", { class: "state", role: "status" });
-  const error = errorLine();
-  const toggle = () => (session ? end() : begin());
-  const stage = new Form(null, toggle, h("div", { class: "stage" }, orb, state), error);
+  const toggle = () => (conversation ? end() : begin());
+  const stage = new Form(null, toggle, h("div", { class: "stage" }, orb, state));
   const form = new Form(
     "talk",
     toggle,
@@ -22,64 +23,80 @@ export function talk(catalog) {
     }),
     modelField(catalog, "conversation"),
   );
-  let session = null;
+  const blank = new Map(); // This tab's turns that have no words yet, and so are not stored.
+  let stored = [];
+  let conversation = null; // from the press that starts one, with its `session` once it is ready
 
   function show(text) {
-    if (state.textContent === text) return;
-    state.textContent = text;
-    orb.ariaLabel = session ? "End the conversation" : "Start talking";
-    fill(orb, icon(session ? "stop" : "microphone")).classList.toggle("on", Boolean(session));
+    if (state.textContent !== text) state.textContent = text;
+    const label = conversation ? "End the conversation" : "Start talking";
+    if (orb.ariaLabel === label) return;
+    orb.ariaLabel = label;
+    fill(orb, icon(conversation ? "stop" : "microphone")).classList.toggle(
+      "on",
+      Boolean(conversation),
+    );
   }
 
   function begin() {
     return stage.run("Getting ready…", async (signal) => {
-      error.textContent = "";
+      const own = (conversation = {});
+      const fail = (error) => (conversation === own && end(), stage.fail(error, begin));
       const { model = catalog.defaults.conversation, instructions } = form.values();
       const onblock = (samples, level) => {
-        session?.hear(samples);
+        own.session?.hear(samples);
         orb.style.setProperty("--level", level);
       };
-      const options = { isCall: true, onlost: () => end("The microphone was disconnected.") };
-      const microphone = await openMicrophone(onblock, options).catch(({ message }) =>
-        end(message),
-      );
-      if (!microphone) return;
+      const onlost = () => fail(new Error("The microphone was disconnected."));
+      const warn = (error) => (error ? stage.fail(error) : fill(stage.error));
+      show(IDLE);
       try {
+        own.microphone = await openMicrophone(onblock, { isCall: true, onlost, signal });
         // A socket cannot say why it was refused, so the key and the models are tried first.
         for (const name of [model, catalog.defaults.transcription]) {
           await call(post(`/v1/models/${encodeURIComponent(name)}/load`), signal);
         }
-        const hooks = { show, addTurn, end, warn: (message) => (error.textContent = message) };
-        session = new Session(microphone, model, instructions, hooks);
-        if (log.lastChild) log.append(h("li", { class: "break" }, "New conversation"));
-      } catch (cause) {
-        microphone.close();
-        throw cause;
+        signal.throwIfAborted();
+        const hooks = { show, keep, fail, warn, tell: (notices) => stage.tell(notices) };
+        own.session = new Session({ model, instructions, rate: own.microphone.rate }, hooks);
+        show("Connecting…");
+      } catch (error) {
+        signal.throwIfAborted(); // It has been ended already.
+        end();
+        throw error;
       }
     });
   }
 
-  function end(message = "") {
-    stage.stop(); // The microphone is already open while the models load.
-    session?.close();
-    if (session) keep(); // An idle tab must not overwrite what another has kept.
-    session = null;
-    error.textContent = message;
-    show("Press to start talking");
+  function end() {
+    stage.stop();
+    conversation?.microphone?.close();
+    conversation?.session?.end();
+    conversation = null;
+    show(IDLE);
   }
 
-  function addTurn(role, text = "") {
-    const turn = h("li", { class: `turn ${role}`, dir: "auto" }, text);
-    log.append(turn);
-    return turn;
+  /** Only the tab that has a conversation writes its turns. */
+  async function keep(turn) {
+    if (turn.text) await turns.put(turn);
+    if (turn.text || turn.isOver) blank.delete(turn.id);
+    else blank.set(turn.id, turn);
+    draw();
   }
 
-  function keep() {
-    const turns = [...log.querySelectorAll(".turn:not(:empty)")].slice(-MAX_KEPT);
-    remember(
-      "talk",
-      turns.map((turn) => [turn.classList[1], turn.textContent]),
+  const drawTurns = mirror(log, turnItem);
+
+  function draw() {
+    const waiting = [...blank.values()].filter(({ id }) => !stored.some((turn) => turn.id === id));
+    const all = [...stored, ...waiting].sort((a, b) => a.session - b.session || a.id - b.id);
+    const isAtEnd = log.scrollHeight - log.scrollTop - log.clientHeight < 50;
+    drawTurns(
+      all.flatMap((turn, index) => {
+        const isFirst = index && turn.session !== all[index - 1].session;
+        return isFirst ? [{ id: `before ${turn.session}` }, turn] : [turn];
+      }),
     );
+    if (isAtEnd) log.scrollTop = log.scrollHeight;
   }
 
   function request() {
@@ -91,14 +108,18 @@ export function talk(catalog) {
     return { ...post("/v1/chat/completions", body), note };
   }
 
-  for (const [role, text] of recall("talk") ?? []) addTurn(role, text);
-  show("Press to start talking");
-  addEventListener("pagehide", () => end());
-  new MutationObserver(() => (log.scrollTop = log.scrollHeight)).observe(log, {
-    childList: true,
-    subtree: true,
+  // Release 0.1.0 kept the turns as one list.
+  for (const [id, [role, text]] of (recall("talk") ?? []).entries()) {
+    await turns.put({ id, session: 0, role, text });
+  }
+  remember("talk", null);
+  await turns.follow((all) => ((stored = all), draw()));
+  show(IDLE);
+  addEventListener("pagehide", end);
+  const places = () => stored.map(({ id }) => [turns, id]);
+  const clear = button("Clear", () => removeItems("Cleared the conversation.", ...places()), {
+    class: "quiet",
   });
-  const clear = button("Clear", () => (fill(log), keep()), { class: "quiet" });
   const nothing = empty(
     "talk",
     "Nothing said yet",
@@ -120,103 +141,19 @@ export function talk(catalog) {
       h("div", { class: "card last" }, form.element),
     ),
     request,
-    leave: () => end(), // A microphone is never left open out of sight.
+    enter: () => (log.scrollTop = log.scrollHeight),
+    leave: end, // A microphone is never left open out of sight.
   };
 }
 
-/** One Realtime socket. The server finds the turns, and this plays and cuts off the replies. */
-class Session {
-  #turns = new Map();
-  #reply = null;
-  #isReady = false;
-
-  constructor(microphone, model, instructions, hooks) {
-    Object.assign(this, { microphone, hooks });
-    const url = address(`/v1/realtime?${new URLSearchParams({ model })}`).replace(/^http/, "ws");
-    try {
-      this.socket = new WebSocket(url, key ? ["realtime", `openai-insecure-api-key.${key}`] : []);
-    } catch {
-      throw new Error(
-        "A browser cannot send this key on a socket. Give the server one of letters, digits and hyphens.",
-      );
-    }
-    const input = { format: { type: "audio/pcm", rate: microphone.rate }, transcription: {} };
-    this.socket.onopen = () =>
-      this.#send("session.update", { session: { instructions, audio: { input } } });
-    this.socket.onmessage = ({ data }) => this.#handle(JSON.parse(data));
-    this.socket.onclose = () => hooks.end(lost().message);
-    queueMicrotask(() => hooks.show("Connecting…"));
-  }
-
-  hear(samples) {
-    const audio = btoa(String.fromCharCode(...new Uint8Array(samples.buffer)));
-    if (this.#isReady) this.#send("input_audio_buffer.append", { audio });
-  }
-
-  close() {
-    this.socket.onclose = this.socket.onmessage = null;
-    this.socket.close();
-    this.microphone.close();
-    this.#reply?.stream.stop();
-    this.#reply = null;
-    for (const turn of this.#turns.values()) if (!turn.textContent) turn.remove();
-  }
-
-  #send(type, fields) {
-    if (this.socket.readyState === WebSocket.OPEN)
-      this.socket.send(JSON.stringify({ type, ...fields }));
-  }
-
-  #handle(event) {
-    const { show, warn, addTurn, end } = this.hooks;
-    const turn = this.#turns.get(event.item_id);
-    const reply = this.#reply;
-    switch (event.type) {
-      case "session.updated":
-        this.#isReady = true;
-        return show("Listening");
-      case "input_audio_buffer.speech_started":
-        this.#interrupt();
-        this.#turns.set(event.item_id, addTurn("user"));
-        return show("Hearing you");
-      case "input_audio_buffer.speech_stopped":
-        return show("Thinking");
-      case "response.output_item.added":
-        this.#reply = { id: event.item.id, stream: new Stream() };
-        return this.#turns.set(event.item.id, addTurn("assistant"));
-      case "conversation.item.input_audio_transcription.delta":
-      case "response.output_audio_transcript.delta":
-        return turn?.append(event.delta);
-      case "conversation.item.input_audio_transcription.completed":
-        return event.transcript || turn?.remove();
-      case "response.output_audio.delta":
-        if (reply?.id !== event.item_id) return;
-        reply.stream.add(fromBase64(event.delta));
-        return show("Speaking");
-      case "response.done":
-        return reply?.stream.idle().then(() => {
-          if (this.#reply !== reply) return;
-          this.#reply = null;
-          show("Listening");
-        });
-      case "conversation.item.input_audio_transcription.failed":
-      case "error":
-        return (this.#isReady ? warn : end)(failure(event.error).message);
-    }
-  }
-
-  /** The model is told how much was heard, so that it forgets the rest. */
-  #interrupt() {
-    if (!this.#reply) return;
-    const { id, stream } = this.#reply;
-    const heard = Math.floor(1000 * stream.played);
-    this.#reply = null;
-    stream.stop();
-    this.#send("conversation.item.truncate", {
-      item_id: id,
-      content_index: 0,
-      audio_end_ms: heard,
-    });
-    this.#turns.get(id).classList.add("cut");
-  }
+function turnItem(turn) {
+  if (!turn.role) return h("li", { class: "break" }, "New conversation");
+  const item = h("li", { class: `turn ${turn.role}`, dir: "auto" });
+  item.update = ({ text, isCut = false }) => {
+    // Adding only the new words keeps a screen reader from saying the rest again.
+    if (text !== item.textContent) item.append(text.slice(item.textContent.length));
+    item.classList.toggle("cut", isCut);
+  };
+  item.update(turn);
+  return item;
 }

@@ -1,23 +1,36 @@
-import { blob, call, get, json, newSeed, post } from "../lib/api.js";
-import { isSaved, preview, SAMPLE } from "../lib/casting.js";
+import { call, get, json, newSeed, noticesOf, post, unbroken } from "../lib/api.js";
+import { isSaved, preview, SAMPLE, voicePath, VOICES } from "../lib/casting.js";
 import {
+  ask,
   button,
-  confirmDelete,
   empty,
   errorLine,
   fill,
   h,
   iconButton,
+  mirror,
   reporting,
   row,
+  showError,
 } from "../lib/dom.js";
-import { dropZone } from "../lib/drop.js";
-import { area, choice, fault, field, Form, input, submit } from "../lib/form.js";
+import { dropZone, isSameFile } from "../lib/drop.js";
+import {
+  area,
+  choice,
+  fault,
+  field,
+  Form,
+  hidden,
+  input,
+  stopButton,
+  submit,
+} from "../lib/form.js";
 import { playButton, Player } from "../lib/player.js";
 import { Shelf } from "../lib/saved.js";
+import { announce, onChange } from "../lib/tabs.js";
+import { deleteOnServer, finishDeleting, isDeleted, offerUndo } from "../lib/undo.js";
 import { facts } from "../lib/words.js";
 
-const PATH = "/v1/audio/voices";
 const MAX_DRAWN = 30e6; // bytes; a longer clip would take too much memory to draw
 
 export async function voices() {
@@ -62,31 +75,51 @@ export async function voices() {
     row(button("Try it", tryIt, { icon: "play" })),
     tried.element,
     field("Name", input("name")),
-    row(submit("Save voice")),
-    h("input", { type: "hidden", name: "trial" }),
+    row(
+      submit("Save voice"),
+      stopButton(() => form.stop()),
+    ),
+    hidden("trial"),
+    hidden("heard"), // Whisper's words, which tell whether the person has corrected them
   );
   const isCloning = () => form.values().kind === "clone";
-  let clip = (await drafts.get("clip"))?.file;
+  let clip;
 
   function showKind() {
+    if (designing.hidden === isCloning() && cloning.hidden !== isCloning()) return;
     [cloning.hidden, designing.hidden] = [!isCloning(), isCloning()];
     tried.show();
   }
 
   function showClip(file) {
+    if (isSameFile(file, clip)) return;
     zone.show((clip = file));
     heard.show(file?.size < MAX_DRAWN && file);
     tried.show();
   }
 
-  async function listen(file) {
-    form.stop();
+  function setClip({ file, text, heard }) {
     showClip(file);
-    form.set({ text: "" });
-    await drafts.put({ id: "clip", file });
+    form.set({ text, heard });
+    return file ? drafts.put({ id: "clip", file }) : drafts.remove("clip");
+  }
+
+  /** The last clip and its words come back if the server refuses this one. */
+  async function listen(file) {
+    const last = { ...form.values(), file: clip };
+    form.stop();
+    await setClip({ file, text: last.file ? "" : last.text });
+    const undo = () => (form.stop(), setClip(last));
+    const withdraw = last.file && offerUndo(`Replaced “${last.file.name}”.`, undo);
     await form.run("Listening to it…", async (signal) => {
-      const { text } = await json(post("/v1/audio/transcriptions", { file }), signal);
-      form.set({ text: form.values().text ?? text });
+      try {
+        const { text, notices } = await json(post("/v1/audio/transcriptions", { file }), signal);
+        form.set({ text: form.values().text ?? text, heard: text });
+        form.tell(notices);
+      } catch (error) {
+        if (error.param === "file") await Promise.all([withdraw?.(), setClip(last)]);
+        throw error;
+      }
     });
   }
 
@@ -95,27 +128,34 @@ export async function voices() {
       const { text, prompt, sample = SAMPLE } = form.values();
       const seed = newSeed();
       const isClone = isCloning();
+      if (!isClone) requireDescription();
       const voice = isClone
         ? { ref_audio: requireClip(), ref_text: text }
         : { task_type: "VoiceDesign", instructions: prompt, seed };
       const body = { input: sample, ...voice, response_format: "wav", stream: false };
-      tried.show(await blob(post("/v1/audio/speech", body), signal), true);
+      const reply = await call(post("/v1/audio/speech", body), signal);
+      form.tell(noticesOf(reply));
+      tried.show(await unbroken(reply.blob()), true);
       if (!isClone) form.set({ trial: JSON.stringify({ prompt, text: sample, seed }) });
     });
   }
 
   function requireClip() {
-    if (!clip) throw fault("audio_sample", "Record or choose a clip first.");
+    if (!clip) throw fault("audio_sample", "Record or choose a recording first.");
     return clip;
+  }
+
+  function requireDescription() {
+    if (!form.values().prompt) throw fault("prompt", "Describe the voice first.");
   }
 
   function request() {
     const { name = "", text, prompt, sample, trial = "{}" } = form.values();
     if (isCloning())
-      return post(PATH, { name, audio_sample: clip ?? new File([], "clip.wav"), text });
+      return post(VOICES, { name, audio_sample: clip ?? new File([], "clip.wav"), text });
     // The same words and seed make the voice that was last tried.
     const last = JSON.parse(trial);
-    return post(PATH, {
+    return post(VOICES, {
       name,
       type: "prompt",
       prompt,
@@ -126,51 +166,38 @@ export async function voices() {
 
   function save() {
     return form.run("Saving the voice…", async (signal) => {
-      const isClone = isCloning(); // The other tab may be open by the time that it is saved.
-      if (isClone) requireClip();
-      await call(request(), signal);
-      if (isClone) {
-        showClip(undefined);
-        await drafts.remove("clip");
-      }
-      form.set({ name: "", ...(isClone ? { text: "" } : { prompt: "", trial: "" }) });
+      const [order, isClone, { name, text, heard }] = [request(), isCloning(), form.values()];
+      (isClone ? requireClip : requireDescription)();
+      if (!name) throw fault("name", "Give the voice a name.");
+      await finishDeleting(voicePath(name.trim().toLowerCase()));
+      const send = (fields) => json(post(VOICES, { ...order.body, ...fields }), signal);
+      const saved = await (isClone && text !== heard ? saveCorrected(send) : send());
+      form.tell(saved.notices);
+      // Whatever has been changed meanwhile is the start of another voice.
+      if (isClone && isSameFile(clip, order.body.audio_sample)) await setClip({});
+      if (!isClone && form.values().prompt === order.body.prompt)
+        form.set({ prompt: "", trial: "" });
+      if (form.values().name === name) form.set({ name: "" });
       tried.show();
-      await refresh();
+      await announce("voices");
     });
   }
 
-  function savedCard(voice) {
-    const error = errorLine();
-    const remove = async () => {
-      if (!(await confirmDelete(voice.name, "The voice is removed from the server for good.")))
-        return;
-      await call({ path: `${PATH}/${encodeURIComponent(voice.id)}`, method: "DELETE" });
-      await refresh();
-    };
-    const made = new Date(1000 * voice.created_at).toLocaleDateString("en", {
-      dateStyle: "medium",
-    });
-    const about = facts(voice.prompt ?? "From a recording", made);
-    const sample = (signal) => preview(voice, undefined, signal);
-    const header = h(
-      "header",
-      {},
-      playButton(`Preview ${voice.name}`, sample, ({ message }) => (error.textContent = message)),
-      h("div", { class: "grow" }, h("h3", {}, voice.name), h("p", { class: "hint" }, about)),
-      iconButton("remove", `Delete ${voice.name}`, () => reporting(error, remove)),
-    );
-    return h("article", { class: "card stack" }, header, error);
-  }
+  const drawSaved = mirror(list, savedCard);
 
   function refresh() {
     return reporting(listError, async () => {
-      fill(list, (await get(PATH)).voices.filter(isSaved).map(savedCard));
+      const saved = (await get(VOICES)).voices.filter(isSaved);
+      const kept = saved.filter(({ id }) => !isDeleted(voicePath(id)));
+      // A name can be used again, for another voice.
+      drawSaved(kept.map((voice) => ({ id: `${voice.id} ${voice.created_at}`, voice })));
     });
   }
 
-  form.element.querySelector(".tabs").onchange = showKind;
+  form.controls.kind[0].addEventListener("refresh", showKind);
   showKind();
-  showClip(clip);
+  await drafts.follow(([draft]) => showClip(draft?.file));
+  onChange("voices", refresh);
   const nothing = empty("voices", "No saved voices", "A saved voice appears in Speak and Book.");
   const saved = h(
     "section",
@@ -182,6 +209,48 @@ export async function voices() {
   );
   const element = h("div", { class: "split" }, h("div", { class: "card" }, form.element), saved);
   return { element, request, enter: refresh };
+}
+
+/** Asks whose words to save, if the server would not keep those that the person wrote. */
+async function saveCorrected(send) {
+  try {
+    return await send({ exact_text: true });
+  } catch (error) {
+    if (error.code !== "text_differs") throw error;
+    const answer = await ask(
+      "Which words should the voice keep?",
+      h("p", { dir: "auto" }, error.message),
+      h(
+        "p",
+        { class: "muted" },
+        "A voice sounds best when its words match its sound exactly. If you keep yours, the whole recording is saved with them.",
+      ),
+      row(
+        h("button", { class: "quiet" }, "Cancel"),
+        h("button", { value: "heard" }, "Use these words"),
+        h("button", { value: "mine", class: "primary" }, "Keep my words"),
+      ),
+    );
+    if (!answer) throw new DOMException("Cancelled", "AbortError");
+    return send({ as_is: answer === "mine" });
+  }
+}
+
+function savedCard({ voice }) {
+  const error = errorLine();
+  const remove = () => deleteOnServer(`Deleted “${voice.name}”.`, voicePath(voice.id), "voices");
+  const made = new Date(1000 * voice.created_at).toLocaleDateString("en", { dateStyle: "medium" });
+  const about = facts(voice.prompt ?? "From a recording", made);
+  const sample = (signal) => (fill(error), preview(voice, undefined, signal));
+  const header = h(
+    "header",
+    {},
+    playButton(`Preview ${voice.name}`, sample, (cause) => showError(error, cause)),
+    h("div", { class: "grow" }, h("h3", {}, voice.name), h("p", { class: "hint" }, about)),
+    iconButton("remove", `Delete ${voice.name}`, remove),
+  );
+  const words = h("p", { class: "prose", dir: "auto" }, voice.text);
+  return h("article", { class: "card stack" }, header, words, error);
 }
 
 /** Holds one player, or none. */

@@ -19,6 +19,7 @@ from tonearm import notices
 from tonearm.errors import Error
 from tonearm.server import (
     books,
+    captioned_speech,
     chat,
     conversions,
     encoders,
@@ -51,8 +52,8 @@ from tonearm.workers import spare_cores
 
 log = logging.getLogger(__name__)
 PROTOCOLS = (
-    *(speech, live_speech, voices, transcription, chat, realtime, songs, operation),
-    *(books, transcripts, plans, inventory, voice_languages, conversions, page),
+    *(speech, live_speech, captioned_speech, voices, transcription, chat, realtime, songs),
+    *(operation, books, transcripts, plans, inventory, voice_languages, conversions, page),
 )
 MAKERS = {kind.KIND: kind.make for kind in (songs, plans, transcripts, narrations)}
 _HTTP_MESSAGES = {
@@ -77,6 +78,7 @@ def create_app(service: Service) -> FastAPI:
     app.add_middleware(exchanges, service)
     if origins := service.access.origins:
         shown = ["x-request-id", "x-ignored-fields", "x-notices", "retry-after", "location"]
+        shown += ["x-doubts", "x-doubt-count"]
         anything = dict(allow_methods=["*"], allow_headers=["*"])
         app.add_middleware(CORSMiddleware, allow_origins=origins, expose_headers=shown, **anything)  # type: ignore[arg-type]
     return app

@@ -17,6 +17,7 @@ from tonearm.server import store
 from tonearm.server.bodies import Body, Recording, VoiceName, also, read_clip
 from tonearm.server.directory import Model
 from tonearm.server.errors import Refusal, blaming
+from tonearm.server.listeners import listeners
 from tonearm.server.replies import Json
 from tonearm.server.service import Service
 from tonearm.server.threads import in_thread
@@ -89,15 +90,20 @@ async def speak(
     sample = text if isinstance(text, str) else ""
     service.check_length(len(sample), "input")
     model, options = await cast(service, delivery, sample)
+    options["check"] = delivery.check
 
-    async def start(speaker: Speaker) -> AsyncGenerator[Audio, None]:
-        begin = partial(speaker.astream, text, eager=is_streamed, **options)
+    async def start(speaker: Speaker, **lent: Any) -> AsyncGenerator[Audio, None]:
+        begin = partial(speaker.astream, text, eager=is_streamed, **options | lent)
         return begin() if len(sample) <= SHORT_TEXT else await in_thread(begin)
 
     if not service.models.is_loaded(model):
         await (await start(await service.models.blank(model))).aclose()
     spoken = service.metrics.spoken.labels(model.name)
-    async with service.models.hold(model) as speaker, aclosing(await start(speaker)) as chunks:
+    async with (
+        service.models.hold(model) as speaker,
+        listeners(service, speaker, options, sample, is_streamed) as lent,
+        aclosing(await start(speaker, **lent)) as chunks,
+    ):
         async for chunk in chunks:
             spoken.inc(chunk.duration)
             yield chunk
@@ -106,7 +112,8 @@ async def speak(
 async def check(service: Service, delivery: Delivery) -> None:
     """Refuse now what `speak` would refuse, whatever the text."""
     model, options = await cast(service, delivery, "")
-    await (await service.models.blank(model)).astream("Hi.", **options).aclose()
+    speaker = await service.models.blank(model)
+    await speaker.astream("Hi.", check=delivery.check, **options).aclose()
 
 
 async def cast(service: Service, delivery: Delivery, sample: str) -> tuple[Model, Json]:

@@ -15,7 +15,7 @@ from tonearm.server.errors import Refusal
 from tonearm.server.replies import Json
 from tonearm.server.service import Service
 from tonearm.server.sockets import Socket
-from tonearm.server.speech import AudioFormat, Output, packed
+from tonearm.server.speech import AudioFormat, Meter, Output, packed
 
 router = APIRouter()
 
@@ -103,9 +103,13 @@ class _Session(Socket):
     async def _speak(self, config: Config, text: OpenText) -> None:
         format, rate, size, has_failed = config.response_format, config.sample_rate, 0, False
         await self.send("audio.start", sentence_index=0, format=format, sample_rate=rate)
+        meter = Meter()
+        chunks = meter.over(speak(self.service, config, text))
         try:
-            async with aclosing(packed(speak(self.service, config, text), format, rate)) as blocks:
+            async with aclosing(packed(chunks, format, rate)) as blocks:
                 async for block in blocks:
+                    if words := meter.take_words():
+                        await self.send("audio.words", words=words)
                     size += len(block)
                     await self.send_bytes(block)
         except Exception as error:

@@ -1,0 +1,50 @@
+"""The models that check speech and time its words, held and counted as any other model is."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+
+from tonearm.models.speech import SpeechRequest
+from tonearm.server.directory import Directory, Model
+from tonearm.server.errors import Refusal
+from tonearm.server.replies import Json
+from tonearm.server.service import Service
+from tonearm.server.threads import in_thread
+from tonearm.tasks.listeners import default_aligner, needs_aligner, needs_check, tell_unchecked
+from tonearm.tasks.speech import Speaker
+
+
+@asynccontextmanager
+async def listeners(
+    service: Service, speaker: Speaker, options: Json, sample: str, is_streamed: bool
+) -> AsyncIterator[Json]:
+    """Gives the `check` and `aligner` options, so that the speaker loads no models of its own."""
+    check, lent = options.get("check"), dict[str, object]()
+    may_check = check is not False and not is_streamed
+    if not may_check and not options.get("words"):
+        yield lent
+        return
+    request = SpeechRequest.parse({name: v for name, v in options.items() if name != "check"})
+    roles = await in_thread(partial(speaker.roles, request, sample))
+    async with AsyncExitStack() as held:
+        if may_check and (check or needs_check(roles)):
+            whisper = service.directory.find(None, "transcription")
+            try:
+                lent["check"] = await held.enter_async_context(service.models.hold(whisper))
+            except Refusal as refusal:
+                if check:
+                    raise
+                tell_unchecked(refusal)
+                lent["check"] = False
+        if needs_aligner(roles):
+            name = await in_thread(partial(default_aligner, roles, sample))
+            aligner = aligner_named(service.directory, name)
+            lent["aligner"] = await held.enter_async_context(service.models.hold(aligner))
+        yield lent
+
+
+def aligner_named(directory: Directory, name: str) -> Model:
+    """The operator's model of the kind that the library would choose."""
+    if name == "whisper":
+        return directory.find(None, "transcription")
+    return directory.get(next(iter(directory.defaults("alignment")), name))

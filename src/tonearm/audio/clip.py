@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tonearm.audio.encode import FORMATS, Encoder, open_output
+from tonearm.audio.mixing import to_mono
 from tonearm.audio.words import Doubt, Word, retimed
 from tonearm.errors import Error
 from tonearm.files import PathLike
@@ -64,7 +65,8 @@ class Audio:
 
     def mono(self) -> "Audio":
         audio = self.checked()
-        return audio if audio.samples.ndim == 1 else Audio(audio.samples.mean(1), audio.rate)
+        samples = audio.samples
+        return audio if samples.ndim == 1 else Audio(to_mono(samples, audio.rate), audio.rate)
 
     def resample(self, rate: int) -> "Audio":
         if rate == self.rate:

@@ -10,6 +10,7 @@ import numpy as np
 
 from tonearm.audio.clip import Audio, Samples, from_pcm, to_pcm
 from tonearm.audio.encode import FORMATS, OPUS, PIPED_WAV, Encoder, Format
+from tonearm.audio.mixing import to_mono
 from tonearm.errors import Error
 
 MEDIA_TYPES = {
@@ -100,7 +101,7 @@ def unpack(data: bytes, format: str, rate: int, width: int = 2, channels: int = 
         raise Error(f"The audio must hold whole {8 * width}-bit samples.")
     # Only the top two bytes of a wider sample matter to a recogniser.
     samples = from_pcm(np.frombuffer(data, np.uint8).reshape(-1, width)[:, -2:].tobytes())
-    return Audio(samples.reshape(-1, channels).mean(1), rate)
+    return Audio(to_mono(samples.reshape(-1, channels), rate), rate)
 
 
 @cache

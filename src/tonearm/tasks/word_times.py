@@ -24,6 +24,8 @@ LAG = 0.04  # Attention reaches a sound this long before it starts.
 HASTE = 0.1  # Before a pause, it moves on to the next word this much earlier still.
 SHORTEST_WORD, SHORTEST_PAUSE, SURE_PAUSE = 0.06, 0.16, 0.4  # A stop consonant is no pause.
 REACH = 0.3  # The most sound that an edge moves across, to reach a pause that may be none.
+# Seconds of sound that a word takes at least for each token, and at most: once, and for each.
+BRISK, DRAWN_OUT, SLOW = 0.08, 0.5, 0.4
 NEARBY = 60  # positions
 # Sound is this far over the quietest nearby, unless that is too near the loudest.
 OVER_NOISE, MOST_NOISE = 10 ** (12 / 20), 10 ** (-18 / 20)
@@ -45,6 +47,7 @@ class Spoken:
     end: float
     confidence: float
     first: int  # The first of the window's tokens that belongs to it.
+    tokens: int = 1  # in its letters
 
     @property
     def is_punctuated(self) -> bool:
@@ -67,10 +70,11 @@ def timed_words(hearing: Hearing, window: Window, tokenizer: Tokenizer) -> list[
         letters = _LETTERS.search(text, *match.span()) or match
         first, stop = max(token_of(letters.start()), stop), bisect_right(offsets, letters.end() - 1)
         confidence = fmean(odds[min(first, stop - 1) : stop])
-        words.append(
-            Spoken(match[0], starts[first], starts[stop], confidence, token_of(match.start()))
-        )
-    _fit_to_pauses(words, _sounding(window))
+        own = token_of(match.start()), max(stop - first, 1)
+        words.append(Spoken(match[0], starts[first], starts[stop], confidence, *own))
+    is_sounding = _sounding(window)
+    _leave_out_other_sound(words, is_sounding)
+    _fit_to_pauses(words, is_sounding)
     return words
 
 
@@ -118,6 +122,33 @@ def _sounding(window: Window) -> NDArray[np.bool_]:
 
 def _nearby(levels: Floats) -> Floats:
     return sliding_window_view(np.pad(levels, NEARBY, "edge"), 2 * NEARBY + 1)
+
+
+def _leave_out_other_sound(words: list[Spoken], is_sounding: NDArray[np.bool_]) -> None:
+    """A phrase's first or last word takes in any music beside it that was taken for a voice.
+
+    Its inner edge is right, so it is measured from there. The rest is marked as not sounding.
+    """
+    opens = [True, *(word.is_punctuated for word in words[:-1])]
+    for word, is_first in zip(words, opens, strict=True):
+        span = is_sounding[int(word.start / STEP) : int(word.end / STEP)]
+        is_last = word.is_punctuated or word is words[-1]
+        if is_first and not is_last and (own := _own_length(word, span[::-1])) < len(span):
+            span[: len(span) - own], word.start = False, word.end - own * STEP
+        elif is_last and not is_first and (own := _own_length(word, span)) < len(span):
+            span[own:], word.end = False, word.start + own * STEP
+
+
+def _own_length(word: Spoken, is_sounding: NDArray[np.bool_]) -> int:
+    """In positions: up to a pause, once it has had enough sound, or until it has had too much."""
+    heard = is_sounding.cumsum() * STEP
+    longest = DRAWN_OUT + SLOW * word.tokens
+    is_too_long = len(heard) and heard[-1] > longest
+    for first, stop in runs(~is_sounding):
+        is_inner = stop < len(heard) and (stop - first) * STEP >= SURE_PAUSE
+        if is_inner and (STEP if is_too_long else BRISK * word.tokens) <= heard[first] <= longest:
+            return first
+    return int(heard.searchsorted(longest / 2)) if is_too_long else len(heard)
 
 
 def _fit_to_pauses(words: list[Spoken], is_sounding: NDArray[np.bool_]) -> None:

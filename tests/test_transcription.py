@@ -20,7 +20,7 @@ from support.tools import run_cli, shared, voiced
 
 import tonearm
 from tonearm import Audio, Error
-from tonearm.audio import decode
+from tonearm.audio import decode, sources
 from tonearm.cli import cli
 from tonearm.models.whisper import engine
 from tonearm.tasks import checkpoints, windows
@@ -106,7 +106,7 @@ def test_an_mp4_with_its_index_at_the_end_can_be_piped(tmp_path, monkeypatch):
     Audio(voiced(20), 24_000).save(tmp_path / "a.m4a")
     with piped((tmp_path / "a.m4a").read_bytes()) as pipe:
         assert decode.read_audio(pipe, 30).duration == pytest.approx(20, abs=0.1)
-    monkeypatch.setattr(decode, "MAX_PIPED_BYTES", 100)
+    monkeypatch.setattr(sources, "MAX_PIPED_BYTES", 100)
     with piped(bytes(200)) as pipe, pytest.raises(Error, match="limit of 4 GB"):
         decode.read_audio(pipe, 30)
 

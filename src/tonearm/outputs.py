@@ -127,6 +127,20 @@ class Outputs:
         return self._receipts / digest.hexdigest()
 
 
+def origin_of(source: PathLike, folder: PathLike) -> str:
+    """Where an input lies, as seen from its output's folder, so that both can move together."""
+    if source == "-":
+        return "-"
+    with suppress(ValueError):  # On Windows, no relative path leads to another drive.
+        return os.path.relpath(real_path(source), real_path(folder))
+    return str(real_path(source))
+
+
+def folded(name: str) -> str:
+    """The same for two names that some file system would take as one."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
 def _identity(source: Any) -> tuple[int, int] | None:
     """The same for every name and link of one file, and None if `source` is no file."""
     with suppress(AttributeError, OSError, ValueError):
@@ -139,8 +153,7 @@ def _identity(source: Any) -> tuple[int, int] | None:
 
 
 def _spelling(path: PathLike) -> str:
-    """The same for two names that some file system would take as one."""
-    return unicodedata.normalize("NFC", str(real_path(path))).casefold()
+    return folded(str(real_path(path)))
 
 
 def _is_recipe_of_a_song(path: Path) -> bool:

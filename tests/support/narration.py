@@ -12,9 +12,7 @@ from tonearm.server import residents
 
 KEY = "We looked all morning, and the key was under the blue flowerpot."
 BOOK = f"# Rain\n\nIt cost $2 in the end.\n\n{KEY}\n\n# Sun\n\nWe walked home together. [pause 2]"
-PLAIN_BOOK = (
-    b"Chapter 1\n\nThe boats lay still in the harbour.\n\nChapter 2\n\nWe sailed at dawn."
-)
+PLAIN_BOOK = b"Chapter 1\n\nThe boats lay still in the harbour.\n\nChapter 2\n\nWe sailed at dawn."
 
 
 @pytest.fixture

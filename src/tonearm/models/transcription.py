@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tonearm.audio.tracks import Choice, parse_choice
 from tonearm.errors import Error
 from tonearm.models.options import SEED, given, number, string
 
@@ -11,7 +12,8 @@ MAX_BEAMS, MAX_TEMPERATURES, MAX_PROMPT = 16, 16, 10_000
 BRIEF_SECONDS = 10.5
 FALLBACK = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
 SWITCHES = ("translate", "words", "vad", "brief")
-OPTIONS = ("language", "prompt", "beam_size", "temperature", "seed", *SWITCHES)
+OPTIONS = ("language", "prompt", "beam_size", "temperature", "seed", "track", *SWITCHES)
+COMMON_OPTIONS = {"language", "vad", "track"}  # Only Whisper takes the others.
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class TranscriptionRequest:
     seed: int = 0
     vad: bool = True  # Whether to skip sound in which no voice is detected.
     brief: bool = False  # Whether to pad a short window less than Whisper was trained with.
+    track: Choice = None  # Of a file's sound tracks. By default, the one that a player takes.
 
     @classmethod
     def parse(cls, options: dict[str, Any]) -> "TranscriptionRequest":
@@ -37,9 +40,10 @@ class TranscriptionRequest:
         values["prompt"] = _prompt(values.get("prompt", ""))
         values["beam_size"] = number("beam_size", values.get("beam_size", 1), (int, 1, MAX_BEAMS))
         values["seed"] = number("seed", values.get("seed", 0), SEED)
+        values["track"] = parse_choice(values.get("track"))
         values["temperatures"] = _temperatures(values.pop("temperature", FALLBACK))
         if values["beam_size"] > 1 and 0 not in values["temperatures"]:
-            raise Error("Beam search needs a temperature of 0; leave one of them out.")
+            raise Error("A beam size above 1 needs a temperature of 0; leave one of the two out.")
         return cls(**values)
 
 

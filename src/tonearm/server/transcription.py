@@ -8,7 +8,8 @@ from typing import Any, Literal
 from fastapi import APIRouter, Request, Response
 from pydantic import AliasChoices, Field
 
-from tonearm.models.transcription import TranscriptionRequest
+from tonearm.audio.tracks import parse_choice
+from tonearm.models.transcription import COMMON_OPTIONS, TranscriptionRequest
 from tonearm.models.whisper.languages import NAMES
 from tonearm.server.bodies import Body, Recording, also, documented, exchange_of, read
 from tonearm.server.directory import Directory, Model
@@ -56,7 +57,15 @@ class Recorded(Body):
     file: Recording = Field(validation_alias=AliasChoices("file", "input_audio", "audio"))
 
 
-class Upload(Recorded, Hints):
+class FileHints(Hints):
+    track: int | str | None = None  # a number from 1, or "all"
+
+    def options(self) -> Json:
+        track = parse_choice(None if self.track == "" else self.track)
+        return super().options() | ({"track": track} if track else {})
+
+
+class Upload(Recorded, FileHints):
     response_format: Literal["json", "text", "srt", "vtt", "verbose_json", "diarized_json"] = "json"
     timestamp_granularities: list[Literal["segment", "word"]] = []  # noqa: RUF012
     stream: bool = False
@@ -67,6 +76,7 @@ class Alignment(Recorded):
     text: str
     model: str | None = None
     language: str | None = None
+    track: int | None = None
     response_format: Literal["json", "verbose_json", "srt", "vtt"] = "json"
 
 
@@ -89,7 +99,8 @@ async def create_alignment(request: Request) -> Response:
     service.check_length(len(body.text), "text")
     model = await in_thread(partial(_aligner, service.directory, body))
     async with service.models.hold(model) as aligner:
-        transcript = await with_brake(aligner.align, body.file, body.text, language=body.language)
+        options = body.pick(["language", "track"])
+        transcript = await with_brake(aligner.align, body.file, body.text, **options)
     service.metrics.heard.inc(transcript.duration)
     if body.response_format in PLAIN_TYPES:
         return await _plain(transcript, body.response_format)
@@ -142,7 +153,7 @@ async def listener(service: Service, name: str | None, options: Json) -> AsyncIt
     model = service.directory.find(
         name, "translation" if "translate" in options else "transcription"
     )
-    if model.checkpoint.family != "whisper" and (extra := options.keys() - {"language", "vad"}):
+    if model.checkpoint.family != "whisper" and (extra := options.keys() - COMMON_OPTIONS):
         raise Refusal(f"{model.name} has no {min(extra)} setting; leave it out.", param="model")
     async with service.models.hold(model) as loaded:
         yield loaded
@@ -207,7 +218,8 @@ def _verbose(transcript: Transcript, task: str, has_words: bool) -> Json:
 def _segment(number: int, segment: Segment) -> Json:
     figures = {name: float(getattr(segment, name, 0)) for name in FIGURES}
     place = {"id": number, "seek": 0, **_times(segment)}
-    return place | {"text": segment.text, "tokens": [], **figures}
+    track = {"track": segment.track} if segment.track else {}
+    return place | {"text": segment.text, "tokens": [], **figures, **track}
 
 
 def _times(timed: Any) -> Json:

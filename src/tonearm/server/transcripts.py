@@ -8,6 +8,7 @@ from typing import Any, BinaryIO, Literal
 from fastapi import APIRouter, Request, Response
 
 from tonearm.audio.encode import FORMATS, Encoder
+from tonearm.audio.tracks import Choice
 from tonearm.server import jobs
 from tonearm.server.bodies import Body, Recording, documented, exchange_of, read, read_clip
 from tonearm.server.errors import blaming, too_large
@@ -16,14 +17,15 @@ from tonearm.server.replies import Json
 from tonearm.server.service import Service
 from tonearm.server.settings import MAX_CLIP, MEGABYTE
 from tonearm.server.threads import Brake, in_thread, with_brake
-from tonearm.server.transcription import Hints, listener
+from tonearm.server.transcription import FileHints, listener
+from tonearm.tasks.transcript import Transcript
 
 KIND = "transcript"
 MEDIA_TYPES = {"json": "application/json", "vtt": "text/vtt"}
 router = APIRouter(tags=["transcripts"])
 
 
-class TranscriptOrder(Hints):
+class TranscriptOrder(FileHints):
     file: Recording
     translate: bool = False
 
@@ -47,8 +49,8 @@ async def create_transcript(request: Request) -> Response:
     await service.models.check_download(model)
     async with service.turn(KIND, body.file):
         with blaming("file"):
-            sound, seconds = await with_brake(_sound_of, body.file)
-        return await jobs.submit(service, KIND, (body.model, sound, seconds, options), seconds)
+            sounds, seconds = await with_brake(_sounds_of, body.file, options.pop("track", None))
+        return await jobs.submit(service, KIND, (body.model, sounds, seconds, options), seconds)
 
 
 @router.post("/v1/subtitles", openapi_extra=documented(Subtitles))
@@ -68,38 +70,53 @@ async def create_subtitles(request: Request) -> Response:
 
 
 async def make(service: Service, order: Any, folder: Path, brake: Brake) -> list[Output]:
-    name, sound, seconds, options = order
+    name, sounds, seconds, options = order
     counted = 0.0
 
-    def progress(share: float) -> None:
+    def progress(done: int, share: float) -> None:
         nonlocal counted
+        share = (done + share) / len(sounds)
         service.metrics.heard.inc(max(share - counted, 0) * seconds)
         counted = max(share, counted)
         brake("transcribing", share)
 
     brake("loading", 0)
     async with listener(service, name, options) as model:
-        work = partial(model.transcribe, sound, progress=progress, **options)
-        transcript = await in_thread(work, brake.stop)
+        parts = []
+        for done, (sound, track) in enumerate(sounds):
+            own = {"track": track, "progress": partial(progress, done)}
+            work = partial(model.transcribe, sound, **own, **options)
+            parts.append(await in_thread(work, brake.stop))
+    transcript = Transcript.of_tracks(parts)
     await in_thread(partial(transcript.save, path := folder / "transcript.json"))
     facts = {"language": transcript.language, "duration": transcript.duration}
     return [Output(path, MEDIA_TYPES["json"], facts)]
 
 
-def _sound_of(file: BinaryIO, progress: Brake) -> tuple[bytes, float]:
-    """With its seconds. An order is held whole, so of a large file only the sound is kept."""
-    from tonearm.models.silero import RATE  # These import torch.
-    from tonearm.tasks.windows import Sound
+def _sounds_of(
+    file: BinaryIO, track: Choice, progress: Brake
+) -> tuple[list[tuple[bytes, Choice]], float]:
+    """Recordings, each with the track to take from it, and their seconds in all.
 
-    sound, size = Sound(file), file.seek(0, 2)
+    An order is held whole, so of a large file only the sound of those tracks is kept.
+    """
+    from tonearm.models.silero import RATE  # These import torch.
+    from tonearm.tasks.windows import sounds_of
+
+    is_small, seconds = file.seek(0, 2) <= MAX_CLIP, 0.0
+    kept, room = list[tuple[bytes, Choice]](), MAX_CLIP
     file.seek(0)
-    if size <= MAX_CLIP:
-        next(sound.samples())
-        return read_clip(file, "file"), sound.length
-    with Encoder(packed := io.BytesIO(), FORMATS["flac"]) as encoder:
-        for samples in sound.samples():
-            progress()
-            encoder.write(samples, RATE)
-            if packed.tell() > MAX_CLIP:
-                raise too_large("sound", f"{MAX_CLIP // MEGABYTE} MB as FLAC", "file")
-    return packed.getvalue(), sound.length
+    for sound in sounds_of(file, track):
+        if is_small:
+            next(sound.samples())
+        else:
+            with Encoder(packed := io.BytesIO(), FORMATS["flac"]) as encoder:
+                for samples in sound.samples():
+                    progress()
+                    encoder.write(samples, RATE)
+                    if packed.tell() > room:
+                        raise too_large("sound", f"{MAX_CLIP // MEGABYTE} MB as FLAC", "file")
+            kept.append((packed.getvalue(), None))
+            room -= packed.tell()
+        seconds += sound.length
+    return [(read_clip(file, "file"), track)] if is_small else kept, seconds

@@ -1,6 +1,5 @@
 """Word times for a text that is known: `tonearm.align`, and what `load` returns for wav2vec2."""
 
-import logging
 import re
 import unicodedata
 from bisect import bisect_right
@@ -11,6 +10,7 @@ import numpy as np
 
 from tonearm.audio.clip import Samples
 from tonearm.audio.pauses import Meter
+from tonearm.audio.tracks import parse_number
 from tonearm.errors import Error
 from tonearm.files import PathLike
 from tonearm.models.catalog import WAV2VEC2, Checkpoint, LoadOptions, resolve
@@ -19,18 +19,14 @@ from tonearm.models.wav2vec2.listener import Listener
 from tonearm.models.wav2vec2.network import HOP, RATE
 from tonearm.models.wav2vec2.trellis import Trellis
 from tonearm.tasks.closable import Closable
-from tonearm.tasks.cues import join
 from tonearm.tasks.edges import fit_to_sound
-from tonearm.tasks.known_text import checked, sentences_of, timed_segments
+from tonearm.tasks.known_text import checked, judged, sentences_of, timed_segments
 from tonearm.tasks.loading import load
-from tonearm.tasks.transcript import Segment, Transcript, Word
-from tonearm.tasks.windows import Recording, Sound, runs
+from tonearm.tasks.transcript import Segment, Transcript
+from tonearm.tasks.windows import Recording, Sound
 from tonearm.text import english
 from tonearm.text.languages import english_evidence, is_mostly_latin, language_code
 
-log = logging.getLogger(__name__)
-DOUBTFUL = 0.5  # A text whose confidence is lower is probably not what is said.
-UNHEARD = 5  # Words in a row. Fewer may be only a misreading.
 REACH = 160  # Characters that a reading sees on each side, or a line with no spaces would be slow.
 
 
@@ -39,6 +35,7 @@ def align(
     text: str,
     *,
     language: str | None = None,
+    track: int | None = None,
     model: PathLike | None = None,
     device: str | None = None,
     weights: str | None = None,
@@ -50,26 +47,10 @@ def align(
     if resolve(model).family not in ("wav2vec2", "whisper"):
         raise Error(f"{model} cannot align a text; choose wav2vec2 or whisper.")
     with load(model, device=device, weights=weights) as aligner:
-        transcript: Transcript = aligner.align(audio, text, language=language, progress=progress)
-    if (transcript.confidence or 0) < DOUBTFUL:
-        log.warning(
-            "The text does not seem to be what is said: its confidence is only %.2f.",
-            transcript.confidence or 0,
+        transcript: Transcript = aligner.align(
+            audio, text, language=language, track=track, progress=progress
         )
-    else:
-        _tell_of_unheard(transcript.words)
     return transcript
-
-
-def _tell_of_unheard(words: list[Word]) -> None:
-    is_unheard = np.array([not word.confidence for word in words])
-    if unheard := [words[a:b] for a, b in runs(is_unheard) if b - a >= UNHEARD]:
-        log.warning(
-            "%d words of the text were not heard, so their times are made up: first %r, at %d s.",
-            sum(map(len, unheard)),
-            join(word.text for word in unheard[0][:UNHEARD]),
-            unheard[0][0].start,
-        )
 
 
 def model_for(text: str, language: str | None = None) -> str:
@@ -93,12 +74,13 @@ class Aligner(Closable):
         text: str,
         *,
         language: str | None = None,
+        track: int | None = None,
         progress: Callable[[float], None] | None = None,
     ) -> Transcript:
         """A segment for each sentence, with its words as they are written in `text`."""
         if _language(language) not in ("auto", "en"):
             raise Error(f"{self.name} aligns only English; choose whisper for {language}.")
-        network, sound, meter = self._model.load(), Sound(audio), Meter()
+        network, sound, meter = self._model.load(), Sound(audio, parse_number(track)), Meter()
         sentences = list(sentences_of(checked(text), "en"))
         owners, spellings = [], []  # of each word that is said; "$5" is two of them
         for owner, said in enumerate(said for words in sentences for said in _as_said(words)):
@@ -130,7 +112,7 @@ class Aligner(Closable):
         if progress:
             progress(1)
         segments = _segments(sentences, np.array(owners), trellis, meter.levels)
-        return Transcript(segments, "en", sound.duration)
+        return judged(segments, "en", sound)
 
     def close(self) -> None:
         self._model.close()

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from tonearm.audio.clip import Audio, Samples
 from tonearm.audio.decode import name_of, read_chunks
 from tonearm.audio.pauses import at_rate, is_silent
+from tonearm.audio.tracks import Choice, parse_choice
 from tonearm.errors import Error, unknown
 from tonearm.files import PathLike, user_path
 from tonearm.models.catalog import LoadOptions
@@ -55,13 +56,25 @@ class Assistant(Speaker):
         *,
         language: str | None = None,
         vad: bool = True,
+        track: Choice = None,
         progress: Callable[[float], None] | None = None,
     ) -> Transcript:
         """Speech is cut at pauses, and runs in batches. Without `vad`, all sound is speech."""
         language = language_code(string("language", language or "auto"))
         if language not in ("auto", *LANGUAGES):
             raise unknown("language", language, ["auto", *LANGUAGES])
-        sound, segments = windows.Sound(audio), []
+        sounds = windows.sounds_of(audio, parse_choice(track))
+        tracks = [self._transcribe(sound, language, vad, progress) for sound in sounds]
+        return Transcript.of_tracks(tracks)
+
+    def _transcribe(
+        self,
+        sound: windows.Sound,
+        language: str,
+        vad: bool,
+        progress: Callable[[float], None] | None,
+    ) -> Transcript:
+        segments, (track, tracks) = [], sound.part
         frames = windows.scored(sound.samples(), vad and not self._model.load().is_random)
         pieces = _unbroken(windows.pack(frames, PIECE_SECONDS))
         while batch := list(islice(pieces, PIECES_AT_ONCE)):
@@ -71,8 +84,8 @@ class Assistant(Speaker):
                 if text:
                     segments.append(Segment(float(start), min(float(end), sound.duration), text))
             if progress:
-                progress(sound.duration / max(sound.length, sound.duration))
-        return Transcript(segments, None if language == "auto" else language, sound.duration)
+                progress((track - 1 + sound.duration / max(sound.length, sound.duration)) / tracks)
+        return sound.transcript(segments, None if language == "auto" else language)
 
     def listen(
         self, chunks: Iterable[Audio], *, language: str | None = None

@@ -1,6 +1,5 @@
 """A text to align, whichever model listens: its sentences and words, and their transcript."""
 
-import html
 import re
 from collections.abc import Iterator
 
@@ -8,33 +7,28 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tonearm.errors import Error
-from tonearm.tasks.cues import one_line
+from tonearm.tasks.cues import join, one_line
 from tonearm.tasks.edges import BLOCK_SECONDS, fill_in
-from tonearm.tasks.transcript import Segment, Word
+from tonearm.tasks.transcript import Segment, Transcript, Word
+from tonearm.tasks.windows import Sound, runs
 from tonearm.tasks.word_times import WORD
 from tonearm.text.pieces import checked_length
+from tonearm.text.subtitles import cue_texts
 from tonearm.text.words import check_text, has_words
 
 LONGEST_SENTENCE = 400  # words
-_TIMING = r"(?m:^ *[\d:]+[.,]\d{3} *--> *[\d:]+[.,]\d{3}.*)"
-_SUBTITLE_SYNTAX = re.compile(
-    rf"""(?m)
-      (?:(?<=\n\n).+\n | ^\d+\ *\n)? (?-x:{_TIMING}) \n?    # a cue's name and times
-    | (?:\A|(?<=\n\n)) (?:WEBVTT|NOTE|STYLE|REGION) \b.* (?:\n(?!.*-->).+)*
-    | </?(?:[biuvc]|font|lang|[\d:.]+) \b[^<>\n]{{0,200}}> | \{{\\an\d\}} | \u2060
-    """,
-    re.VERBOSE,
-)
+DOUBTFUL = 0.5  # A text whose confidence is lower is probably not what is said.
+UNHEARD = 5  # Words in a row. Fewer may be only a misreading.
 
 
 def checked(text: str) -> str:
     """Of SRT or WebVTT, only the cues' words."""
     checked_length(text)
     check_text(text, keeps_markers=True)
-    text = "\n".join(text.removeprefix("\ufeff").splitlines())
-    if re.search(_TIMING, text):
-        cues = _SUBTITLE_SYNTAX.sub("", text)
-        text = html.unescape(re.sub(r"(?<!\n)\n(?![\n-])", " ", cues))
+    if (cues := cue_texts(text)) is None:
+        text = "\n".join(text.removeprefix("\ufeff").splitlines())
+    else:  # A cue's line that starts with a dash is another speaker's.
+        text = "\n\n".join(re.sub(r"\n(?!-)", " ", cue) for cue in cues)
     if not has_words(text):
         raise Error("The text has no words to align.")
     return text
@@ -71,3 +65,21 @@ def timed_segments(
         )
         segments.append(Segment(words[0].start, words[-1].end, "".join(texts).strip(), words))
     return segments
+
+
+def judged(segments: list[Segment], language: str, sound: Sound) -> Transcript:
+    """Their transcript, with a notice if the text is not what is said."""
+    found = Transcript(segments)
+    words, confidence = found.words, found.confidence or 0
+    is_unheard = np.array([not word.confidence for word in words])
+    if confidence < DOUBTFUL:
+        sound.tell(
+            f"The text does not seem to be what is said: its confidence is only {confidence:.2f}."
+        )
+    elif unheard := [words[a:b] for a, b in runs(is_unheard) if b - a >= UNHEARD]:
+        first = join(word.text for word in unheard[0][:UNHEARD])
+        sound.tell(
+            f"{sum(map(len, unheard))} words of the text were not heard, so their times are made "
+            f"up: first {first!r}, at {int(unheard[0][0].start)} s."
+        )
+    return sound.transcript(segments, language)

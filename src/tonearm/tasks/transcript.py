@@ -3,28 +3,24 @@
 import html
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from tonearm.audio.words import Word as Word
 from tonearm.errors import Error
-from tonearm.files import PathLike, write_atomically, write_errors
+from tonearm.files import PathLike
 from tonearm.models.options import number, one_of
+from tonearm.outputs import Outputs
 from tonearm.tasks.cues import Cue, Limits, Timed, join, one_line, readable_cues
 
-FORMATS = ("txt", "srt", "vtt", "json")
+SUBTITLES = ("srt", "vtt")
+FORMATS = ("txt", *SUBTITLES, "json")
 JSON_VERSION = 1
 # SRT has no escapes, so an invisible joiner keeps text from reading as a tag or a timing line.
 _SRT_SYNTAX = re.compile(r"[<{]|--(?=>)")
-
-
-@dataclass(frozen=True)
-class Word:
-    start: float  # seconds
-    end: float
-    text: str  # with its punctuation, and no space around it
-    confidence: float = 1.0  # from 0 to 1
 
 
 @dataclass(frozen=True)
@@ -34,6 +30,7 @@ class Segment:
     text: str
     words: Sequence[Word] = ()
     language: str | None = None  # where a recording mixes languages
+    track: int | None = field(default=None, kw_only=True)  # where several were transcribed
 
 
 @dataclass(frozen=True)
@@ -41,6 +38,26 @@ class Transcript:
     segments: Sequence[Segment]
     language: str | None = None
     duration: float | None = None  # of the recording
+    notices: Sequence[str] = field(default=(), compare=False)  # what was said of the input
+    # The file that it was made from, which `save` will not write over.
+    source: Path | None = field(default=None, compare=False, repr=False)
+
+    @staticmethod
+    def of_tracks(parts: Sequence["Transcript"]) -> "Transcript":
+        """From one for each of a recording's sound tracks, in order of time."""
+        if len(parts) == 1:
+            return parts[0]
+        segments = [replace(s, track=n) for n, part in enumerate(parts, 1) for s in part.segments]
+        lengths = Counter[str | None]()
+        for part in parts:
+            lengths[part.language] += len(part.text)
+        return Transcript(
+            sorted(segments, key=lambda segment: segment.start),
+            max(lengths, key=lengths.__getitem__),
+            max(part.duration or 0 for part in parts),
+            tuple(notice for part in parts for notice in part.notices),
+            parts[0].source,
+        )
 
     @property
     def text(self) -> str:
@@ -57,8 +74,9 @@ class Transcript:
         return sum(word.confidence for word in words) / len(words) if words else None
 
     def cues(self, width: int = 42, lines: int = 2, seconds: float = 7) -> list[Cue]:
-        """Subtitles within these limits, broken at phrases, in order and never overlapping.
+        """Subtitles within these limits, broken at phrases, and in order.
 
+        They overlap only where two tracks speak at once.
         A Chinese, Japanese or Korean character takes two of a line's `width`.
         """
         limits = Limits(
@@ -66,7 +84,11 @@ class Transcript:
             number("lines", lines, (int, 1, 2)),
             number("seconds", seconds, (float, 1, 3600)),
         )
-        return readable_cues(map(_spaced_words, self.segments), limits, self.duration)
+        tracks: dict[int | None, list[Iterator[Timed]]] = {}
+        for segment in self.segments:
+            tracks.setdefault(segment.track, []).append(_spaced_words(segment))
+        cues = (c for own in tracks.values() for c in readable_cues(own, limits, self.duration))
+        return sorted(cues, key=lambda cue: cue.start)
 
     def render(self, format: str = "txt", **limits: Any) -> str:
         """As txt, srt, vtt or json. The subtitle formats take the limits of `cues`."""
@@ -83,9 +105,15 @@ class Transcript:
 
     def save(self, path: PathLike, format: str | None = None, **limits: Any) -> None:
         """Write UTF-8, in the format that the extension names unless `format` does."""
-        text = self.render(format or format_of(path), **limits)
-        with write_atomically(path) as file, write_errors(path):
-            file.write(text.encode(errors="backslashreplace"))
+        data = self.encode(format or format_of(path), **limits)
+        outputs = Outputs([self.source])
+        outputs.typed(path)
+        with outputs.write(path) as file:
+            file.write(data)
+
+    def encode(self, format: str = "txt", **limits: Any) -> bytes:
+        """`render`, as the UTF-8 that `save` writes."""
+        return self.render(format, **limits).encode(errors="backslashreplace")
 
     def _json(self) -> str:
         segments = [asdict(segment, dict_factory=_rounded) for segment in self.segments]
@@ -104,8 +132,9 @@ def format_of(path: PathLike) -> str:
 
 def _rounded(fields: list[tuple[str, Any]]) -> dict[str, Any]:
     return {
-        name: round(float(value), 3) if hasattr(value, "__float__") else value
+        name: round(float(value), 3) if name != "track" and hasattr(value, "__float__") else value
         for name, value in fields
+        if name != "track" or value
     }
 
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from tonearm.audio.clip import Audio
 from tonearm.audio.pauses import at_rate
+from tonearm.audio.tracks import parse_number
 from tonearm.errors import Error
 from tonearm.models.catalog import Checkpoint, LoadOptions
 from tonearm.models.options import given
@@ -26,7 +27,16 @@ from tonearm.tasks import known_text, live_transcription, whisper_alignment
 from tonearm.tasks.closable import Closable
 from tonearm.tasks.passages import Passage, hear, keeps_language
 from tonearm.tasks.transcript import Segment, Transcript, Word
-from tonearm.tasks.windows import FRAME_SECONDS, Recording, Sound, Window, as_audio, pack, scored
+from tonearm.tasks.windows import (
+    FRAME_SECONDS,
+    Recording,
+    Sound,
+    Window,
+    as_audio,
+    pack,
+    scored,
+    sounds_of,
+)
 
 WINDOW_SECONDS = 30
 LOOKAHEAD = 2  # Later windows that have a say in a window's language.
@@ -86,6 +96,8 @@ class Transcriber(Closable):
         request = self._request(beams | options)
         if request.words:
             raise Error("Live text has no word times; leave that setting out.")
+        if request.track:
+            raise Error("Live audio is one track; leave that setting out.")
         return live_transcription.listen(self._model, at_rate(map(as_audio, chunks), RATE), request)
 
     def align(
@@ -94,13 +106,13 @@ class Transcriber(Closable):
         text: str,
         *,
         language: str | None = None,
+        track: int | None = None,
         progress: Progress | None = None,
     ) -> Transcript:
         """When each word of `text` is said. A wrong text has a low confidence."""
         request, text = self._request({"language": language}), known_text.checked(text)
-        return whisper_alignment.align(
-            self._model, Sound(audio), text, request, progress or _ignore
-        )
+        sound = Sound(audio, parse_number(track))
+        return whisper_alignment.align(self._model, sound, text, request, progress or _ignore)
 
     def close(self) -> None:
         self._model.close()
@@ -112,6 +124,8 @@ class Transcriber(Closable):
 
 @dataclass(eq=False)
 class _File:
+    """One track of a recording."""
+
     index: int
     sound: Sound
     error: Error | None = None
@@ -150,16 +164,25 @@ class _Batch:
         self._changed = threading.Event()
 
     def transcripts(self) -> Generator[Transcript | Error, None, None]:
-        found: list[Segment] = []
+        found, tracks, error = list[Segment](), list[Transcript](), None
         with closing(self._run()) as events:
             for event in events:
                 if isinstance(event, Segment):
                     found.append(event)
-                else:
-                    yield event.error or Transcript(found, event.language, event.sound.duration)
-                    found = []
+                    continue
+                tracks.append(event.sound.transcript(found, event.language))
+                found, error = [], error or event.error
+                if len(tracks) == event.sound.part[1]:
+                    yield error or Transcript.of_tracks(tracks)
+                    tracks, error = [], None
 
     def segments(self) -> Generator[Segment, None, None]:
+        if self._request.track == "all":  # Their order is known only after the last track.
+            (transcript,) = self.transcripts()
+            if isinstance(transcript, Error):
+                raise transcript
+            yield from transcript.segments
+            return
         with closing(self._run()) as events:
             for event in events:
                 if isinstance(event, Segment):
@@ -183,11 +206,18 @@ class _Batch:
                     flight.job.cancel()
 
     def _take_off(self) -> Iterator[_Flight]:
-        for index, audio in enumerate(self._audios):
-            file = _File(index, Sound(audio))
-            for window in pack(self._reported(self._read(file)), WINDOW_SECONDS):
-                yield _Flight(file, window, self._start(window))
+        for file in self._files():
+            blocks = () if file.error else self._reported(self._read(file))
+            for window in pack(blocks, WINDOW_SECONDS):
+                yield _Flight(file, window, self._start(file, window))
             yield _Flight(file)
+
+    def _files(self) -> Iterator[_File]:
+        for index, audio in enumerate(self._audios):
+            try:
+                yield from (_File(index, sound) for sound in sounds_of(audio, self._request.track))
+            except Error as error:
+                yield _File(index, Sound(audio), error)
 
     def _read(self, file: _File) -> Iterator[Window]:
         try:
@@ -201,8 +231,9 @@ class _Batch:
             self._progress(self._share)
             yield block
 
-    def _start(self, window: Window, language: str | None = None) -> Job[Passage]:
-        job = Job[Passage](self._changed.set)
+    def _start(self, file: _File, window: Window, language: str | None = None) -> Job[Passage]:
+        seconds = max(file.sound.length, file.sound.duration) * len(self._audios)
+        job = Job[Passage](self._changed.set, size=seconds)
 
         def steps() -> Steps:
             with memory_errors(self._model.device):
@@ -236,7 +267,8 @@ class _Batch:
             place = int(flight.window.places[-1]) * FRAME_SECONDS
             share = place / max(file.sound.length, file.sound.duration)
         self._flights.popleft()
-        self._share = (file.index + share) / len(self._audios)
+        track, tracks = file.sound.part
+        self._share = (file.index + (track - 1 + share) / tracks) / len(self._audios)
         self._progress(self._share)
         if not flight.job:
             yield file
@@ -252,7 +284,7 @@ class _Batch:
                 file.votes.update({code: p * len(other.window) for code, p in odds.items()})
         usual = max(file.votes, key=file.votes.__getitem__)
         if passage.first.language not in (usual, file.last_language):
-            flight.job = self._start(flight.window, usual)
+            flight.job = self._start(file, flight.window, usual)
             second = self._wait(flight.job)
             if not keeps_language(passage.first, second.first):
                 passage = second

@@ -21,7 +21,7 @@ from tonearm.models.transcription import TranscriptionRequest
 from tonearm.models.whisper.engine import MAX_KNOWN_TOKENS, Order
 from tonearm.models.whisper.recognizer import Recognizer
 from tonearm.tasks.edges import BLOCK_SECONDS
-from tonearm.tasks.known_text import sentences_of, timed_segments
+from tonearm.tasks.known_text import judged, sentences_of, timed_segments
 from tonearm.tasks.passages import hear, order_for
 from tonearm.tasks.transcript import Transcript, Word
 from tonearm.tasks.windows import FRAME_SECONDS, Sound, Window, pack, scored
@@ -96,7 +96,7 @@ def align(
     segments = timed_segments(sentences, spans, confidences, length)
     firsts = accumulate(map(len, sentences), initial=0)
     labelled = [replace(s, language=languages[at]) for s, at in zip(segments, firsts, strict=False)]
-    return Transcript(labelled, language, sound.duration)
+    return judged(labelled, language, sound)
 
 
 def _batches(items: Iterator[T], model: Recognizer) -> Iterator[list[T]]:

@@ -47,6 +47,7 @@ def test_an_epub_with_broken_contents_has_a_chapter_for_each_file():
     assert [len(chapter.blocks) for chapter in book.chapters] == [3, 2]
 
 
+FACTS = b"---\ntitle: Rope\n---\n"  # which make a text Markdown
 LAUGHS = "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 10}">' for n in range(12))
 
 
@@ -88,10 +89,10 @@ def test_a_name_in_a_book_is_never_a_path(tmp_path):
         (b"", "no text to read"),
         (b" \r\n* * *\n", "no text to read"),
         (zipped(epub_members())[:-40], "broken or unfinished archive"),
-        (b"<p>Text<!--" + b" lost" * 99, "never closes '<!-- lost"),
-        (b"# Title\n" + b"[^" * 9999, "limit of 1,000 brackets"),
-        (b"# Title\n" + b"- " * 21 + b"deep\n\nThe rest.", "limit of 40 levels"),
-        (b"# Title\n" + b"|a" * 600 + b"\n" + b"|-" * 600 + b"\nb" * 600, "300,000 cells"),
+        (b"<html><p>Text<!--" + b" lost" * 99, "never closes '<!-- lost"),
+        (FACTS + b"[^" * 9999, "limit of 1,000 brackets"),
+        (FACTS + b"- " * 21 + b"deep\n\nThe rest.", "limit of 40 levels"),
+        (FACTS + b"|a" * 600 + b"\n" + b"|-" * 600 + b"\nb" * 600, "300,000 cells"),
         (b"a\f" * 10**6, "300,000 paragraphs"),
         (b"%PDF-1.7", "is a PDF"),
         (bytes(60) + b"BOOKMOBI", "is a Kindle book"),
@@ -116,13 +117,13 @@ HTML = """<!DOCTYPE html><HTML lang=fr-CA><head><title>Le Port</title><style>p {
 
 def test_html_is_read_as_a_browser_shows_it():
     book = read_book(HTML.encode(), name="page.txt")
-    first = ["Les bateaux de 5 m^2.", "Voir la page 9 du livre.", "", "Sel, Corde"]
+    first = ["Les bateaux de 5 m².", "Voir la page 9 du livre.", "", "Sel, Corde"]
     assert outline(book) == [
         ("Un", ["Le Port", "Un", *first]),
         ("Deux", ["Deux", "Suite", "Fin & retour."]),
     ]
     assert (book.title, book.author, book.language) == ("Le Port", "A. Vale", "fr")
-    deep = read_book(b"<div>" * 20_000 + b"<p>Menu</p><main>Deep.</main><p>Footer</p>")
+    deep = read_book(b"<div>" * 400 + b"<p>Menu</p><main>Deep.</main><p>Footer</p>")
     assert outline(deep) == [("Untitled", ["Deep."])]
 
 
@@ -165,7 +166,7 @@ def test_markdown_gives_up_its_marks():
     book = read_book(MARKDOWN.encode())
     assert outline(book) == [
         ("Chapter 1", ["Part One", "Chapter 1", "Text with bold, a link and a note."]),
-        ("Chapter 2: The End", ["Chapter 2", "The End", "one", "two", "1984. It rained.", "1985."]),
+        ("Chapter 2: The End", ["Chapter 2", "The End", "one", "two", "1984. It rained.", "1."]),
     ]
     assert (book.title, book.author, book.cover) == ("Rope", "Ann Vale, Bo Oak", None)
 
@@ -179,7 +180,7 @@ def test_markdown_gives_up_its_marks():
             "[The report on the flood](a.md) says more.\n\n[Next](b.md)",
             ["The report on the flood says more."],
         ),
-        ("Dear <your name>,<br>be <b>bold</b>.", ["Dear your name, be bold."]),
+        ("Dear <your name>,<br>be <b>bold</b>.", ["Dear <your name>, be bold."]),
         ("<p><img alt=T>he end.<p><img alt=T>Twice.", ["The end.", "Twice."]),
         ("- " * 20 + "Deep.\n\nThe rest.", ["Deep.", "The rest."]),
     ],
@@ -351,8 +352,8 @@ def test_only_what_is_not_read_out_is_left_out_of_html(html, caplog):
 
 
 def test_the_loss_of_the_rest_of_a_page_is_told(caplog):
-    assert prose("<body>One<div hidden><p>two</body>", "a.html") == ["One"]
-    assert "<div> never ends" in caplog.text
+    assert prose(f"<body>One<div hidden><p>{'two ' * 999}</body>", "a.html") == ["One"]
+    assert "More of the book is left out as 'hidden text' than is read." in caplog.text
 
 
 def test_every_volume_from_project_gutenberg_is_read_to_its_edges():

@@ -8,17 +8,23 @@ from typing import BinaryIO
 
 from tonearm.errors import Error
 from tonearm.files import PathLike, user_path
-from tonearm.text.books import epub, markup, plain
-from tonearm.text.books.outline import Book, Draft, check_size, finish
+from tonearm.text.books import epub, formats, plain
+from tonearm.text.books.draft import Draft, Passage, Run, check_size
+from tonearm.text.books.finishing import finish
+from tonearm.text.books.lines import mend_broken_words
+from tonearm.text.books.markdown import read_markdown
+from tonearm.text.books.omissions import leave_out_furniture
+from tonearm.text.books.outline import Book
+from tonearm.text.books.page import Page
 from tonearm.text.reading import read_text
+from tonearm.text.subtitles import cue_texts, running_text
 
 _OTHER_FORMATS = {
     "a PDF": rb"%PDF-",
     "an RTF file": rb"\{\\rtf",
+    "an old Word document": rb"\xd0\xcf\x11\xe0",
     "a Kindle book": rb"(?s).{60}(?:BOOKMOBI|TEXtREAd)|\xeaDRMION|CONT\x02",
 }
-_HTML = re.compile(r"\s*<(?:[?!]|(?:html|head|meta|title|body|div|p|h1|h2|article)\b)", re.I)
-_MARKDOWN = re.compile(r"\A---\s|^#{1,6} \S", re.MULTILINE)
 
 
 def read_book(source: PathLike | bytes, encoding: str | None = None, name: str = "") -> Book:
@@ -39,6 +45,8 @@ def read_book(source: PathLike | bytes, encoding: str | None = None, name: str =
     except OSError as error:
         raise Error(f"Cannot read {label}: {error.strerror}.") from error
     plain.find_headings(draft)
+    leave_out_furniture(draft)
+    mend_broken_words(draft.passages)
     return finish(draft, label, Path(name).stem.replace("_", " ") or "Untitled")
 
 
@@ -51,12 +59,16 @@ def _read(file: BinaryIO, name: str, encoding: str | None) -> Draft:
     for kind, signature in _OTHER_FORMATS.items():
         if re.match(signature, opening):
             raise Error(f"{name} is {kind}; convert it to EPUB, HTML, Markdown or text.")
-    text = re.sub(r"\r\n?|[\x85\u2028]", "\n", read_text(file, name, encoding))
-    suffix = Path(name).suffix.lower()
-    is_markdown = suffix in (".md", ".markdown") and "<html" not in text[:1000].lower()
-    is_html = _HTML.match(text) or (suffix in (".html", ".htm", ".xhtml") and "</" in text)
-    if is_html and not is_markdown:
-        return markup.Page(text).draft
+    return _read_text(read_text(file, name, encoding, "a book"), Path(name).suffix.lower())
+
+
+def _read_text(text: str, suffix: str) -> Draft:
+    text = re.sub(r"\r{0,3}\n|[\r\v\x85\u2028]", "\n", text)
+    if formats.is_html(text, suffix):
+        return Page(text).draft
     check_size(len(text), sum(map(text.count, "\n\f\u2029")) // 3)
-    is_markdown |= bool(_MARKDOWN.search(text))
-    return markup.read_markdown(text) if is_markdown else plain.read_plain(text)
+    if (cues := cue_texts(text)) is not None:
+        # Only a dash, which is a new speaker's, needs the start of a line.
+        paragraphs = (re.sub(r"\n(?!- )", " ", p) for p in running_text(cues).split("\n\n"))
+        return Draft([Passage([Run(paragraph)]) for paragraph in paragraphs])
+    return read_markdown(text) if formats.is_markdown(text, suffix) else plain.read_plain(text)

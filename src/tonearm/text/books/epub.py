@@ -4,13 +4,11 @@ A name inside a book is only ever looked up among the book's own members.
 """
 
 import io
-import logging
 import posixpath
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping
 from functools import partial
 from html.entities import html5
 from pathlib import Path
@@ -20,14 +18,16 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from tonearm.errors import Error
-from tonearm.text.books.markup import Page
-from tonearm.text.books.outline import CHAPTER, PART, Draft, is_prose
+from tonearm.notices import tell
+from tonearm.text.books import html_tree
+from tonearm.text.books.contents import Entry, nav_entries, ncx_entries, open_chapters
+from tonearm.text.books.draft import Draft, Opening, Passage, Reason, Run
+from tonearm.text.books.page import Page, Section
 from tonearm.text.reading import MAX_BYTES, read_text
 
-log = logging.getLogger(__name__)
 MAX_EXPANDED, MAX_MEMBERS = 100_000_000, 50_000  # Bytes count only in the members that are read.
 CONTAINER = "meta-inf/container.xml"
-MAX_DEPTH = 4  # of the entries in a table of contents that can be chapters
+_PICTURES = "image/jpeg", "image/png", "image/gif", "image/webp"
 Opener = Callable[[], IO[bytes]]
 
 
@@ -42,7 +42,9 @@ def read_archive(file: BinaryIO, name: str, encoding: str | None) -> Draft:
             members = {entry.filename: partial(archive.open, entry) for entry in usable}
             return _Package(members, name, encoding).read()
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError) as error:
-        raise Error(f"{name} is a broken or unfinished archive.") from error
+        raise Error(
+            f"{name} is a broken or unfinished archive; download or copy it again."
+        ) from error
 
 
 def read_folder(folder: Path, name: str, encoding: str | None) -> Draft:
@@ -69,11 +71,14 @@ def _text(element: Element | None) -> str:
 class _Package:
     def __init__(self, members: Mapping[str, Opener], name: str, encoding: str | None) -> None:
         self._name, self._encoding, self._expanded = name, encoding, 0
+        self._locked: set[str] = set()
         if len(members) > MAX_MEMBERS:
             raise Error(f"{name} holds more than the limit of {MAX_MEMBERS:,} files.")
         members = {path.replace("\\", "/").lower(): opener for path, opener in members.items()}
         containers = [path for path in members if path.endswith(CONTAINER)]
         if not containers:
+            if "word/document.xml" in members or "content.xml" in members:
+                raise Error(f"{name} is a word processor's file; save it as EPUB, HTML or text.")
             raise Error(f"{name} is an archive, but not an EPUB.")
         root = min(containers, key=len).removesuffix(CONTAINER)  # Zipping a folder adds its name.
         self._members = {path.removeprefix(root): opener for path, opener in members.items()}
@@ -81,68 +86,81 @@ class _Package:
     def read(self) -> Draft:
         rootfile = self._xml(CONTAINER).find(".//{*}rootfile")
         path, _ = _locate("", "" if rootfile is None else rootfile.get("full-path", ""))
-        package = self._xml(path)
-        items = {item.get("id"): item for item in package.iterfind(".//{*}item")}
-        paths = {key: _locate(path, item.get("href", ""))[0] for key, item in items.items()}
-
-        def having(attribute: str, *values: str) -> list[str]:
-            listed = {key: set(item.get(attribute, "").split()) for key, item in items.items()}
-            return [paths[key] for key in items if listed[key].intersection(values)]
-
-        guide = package.iterfind(".//{*}reference[@type='toc']")
-        contents = [_locate(path, entry.get("href", "")) for entry in guide]
-        listings = {*having("properties", "nav"), *(page for page, at in contents if not at)}
-        pictures = set(having("media-type", "image/jpeg", "image/png", "image/gif"))
-        spine = [
-            paths.get(key := entry.get("idref"), str(key))
-            for entry in package.iterfind(".//{*}itemref")
-            if entry.get("linear") != "no"
-        ]
-        self._refuse_drm(spine)
-        draft, anchors = Draft(facts=_facts(package)), {}
-        for member in (member for member in dict.fromkeys(spine) if member not in pictures):
-            page, start = Page(self._decode(member)), len(draft.blocks)
-            # The file that lists the contents may hold a preface too, or the whole book.
-            if member not in listings or any(map(is_prose, page.draft.blocks)):
-                anchors[member] = {id: start + at for id, at in (page.anchors | {"": 0}).items()}
-                for block in page.draft.blocks:
-                    draft.add(block)
-
-        tables = having("properties", "nav") + having("media-type", "application/x-dtbncx+xml")
-        entries = next(filter(None, map(self._contents, tables)), [])
-        if len(entries) < 2 and sum(block.level > 0 for block in draft.blocks) < 2:
-            entries = [("", member, "") for member in anchors]
-        for title, member, anchor in entries:
-            place = anchors.get(member, {}).get(anchor, anchors.get(member, {}).get(""))
-            if place is not None and place < len(draft.blocks):
-                draft.blocks[place] = replace(draft.blocks[place], opens=title)
-
-        named = [meta.get("content") for meta in package.iterfind(".//{*}meta[@name='cover']")]
-        covers = having("properties", "cover-image") + [paths.get(key, "") for key in named]
-        draft.cover = next((self._bytes(c) for c in covers if c in self._members), None)
+        manifest = _Manifest(self._xml(path), path)
+        self._refuse_drm([member for member, is_read in manifest.pages().items() if is_read])
+        draft = Draft(facts=_facts(manifest.package), cover=self._cover(manifest))
+        anchors, sections = self._read_pages(manifest, draft)
+        entries = next(filter(None, map(self._contents, manifest.tables_of_contents())), [])
+        for entry in entries:
+            places = anchors.get(entry.member, {})
+            entry.place = places.get(entry.anchor, places.get(""))
+        open_chapters(draft.passages, entries, sections)
+        is_listed = sum(bool(passage.opens) for passage in draft.passages) > 1
+        if not is_listed and sum(passage.level > 0 for passage in draft.passages) < 2:
+            for places in anchors.values():  # Only its files divide it.
+                if places[""] < len(draft.passages):
+                    draft.passages[places[""]].opens = Opening("")
         return draft
+
+    def _read_pages(
+        self, manifest: "_Manifest", draft: Draft
+    ) -> tuple[dict[str, dict[str, int]], list[Section]]:
+        """Adds them to the draft. Returns where each one's anchors lead, and their sections."""
+        anchors, sections, listings = {}, [], manifest.contents_pages()
+        for member, is_read in manifest.pages().items():
+            if not is_read and (member not in self._members or member in self._locked):
+                continue
+            page, start = Page(self._decode(member), is_in_epub=True), len(draft.passages)
+            passages = page.draft.passages
+            # The file that lists the contents may hold a preface too, or the whole book.
+            if member in listings and not any(passage.is_prose for passage in passages):
+                draft.add(_whole(passages, Reason.NAVIGATION))
+            elif not is_read:
+                draft.add(_whole(passages, Reason.OUTSIDE_ORDER))
+            else:
+                for passage in passages:
+                    draft.add(passage)
+                anchors[member] = {name: start + at for name, at in page.anchors.items()}
+                sections += [
+                    Section(range(start + within.start, start + within.stop), types)
+                    for within, types in page.sections
+                ]
+        return anchors, sections
+
+    def _cover(self, manifest: "_Manifest") -> bytes | None:
+        """A book may name the picture, or only the page that shows it."""
+        pages = manifest.having("media-type", "application/xhtml+xml")
+        for member in manifest.covers():
+            if member in pages and member in self._members:
+                shown = html_tree.parse(self._decode(member)).find(["img", "image"])
+                links = (shown.attr(name) for name in ("src", "xlink:href", "href") if shown)
+                member, _ = _locate(member, next(filter(None, links), "."))
+            if member in self._members:
+                return self._bytes(member)
+        return None
 
     def _refuse_drm(self, spine: list[str]) -> None:
         """Fonts may be encrypted in a book that is not locked."""
-        locked = set()
         if (listing := "meta-inf/encryption.xml") in self._members:
             references = self._xml(listing).iterfind(".//{*}CipherReference")
-            locked = {_locate("", reference.get("URI", ""))[0] for reference in references}
-        if locked.intersection(spine):
+            self._locked = {_locate("", reference.get("URI", ""))[0] for reference in references}
+        if self._locked.intersection(spine):
             raise Error(f"{self._name} is locked with DRM, so its text cannot be read.")
 
-    def _contents(self, member: str) -> list[tuple[str, str, str]]:
+    def _contents(self, table: tuple[str, bool]) -> list[Entry]:
+        member, is_ncx = table
         try:
-            root = self._xml(member)
+            if is_ncx:
+                entries = ncx_entries(self._xml(member))
+            else:
+                entries = nav_entries(html_tree.parse(self._decode(member)))
         except Error:
-            log.warning("The book's table of contents is broken, so it is left aside.")
+            tell("The book's table of contents is broken, so its chapters are found without it.")
             return []
-        navs = root.findall(".//{*}nav")
-        tables = [nav for nav in navs if "toc" in " ".join(nav.attrib.values())] or navs
-        table = next(iter(tables or root.findall(".//{*}navMap")), root)
-        return [
-            (title, *_locate(member, link)) for title, link in _entries(table, MAX_DEPTH) if link
-        ]
+        for entry in entries:
+            if entry.link:
+                entry.member, entry.anchor = _locate(member, entry.link)
+        return entries
 
     def _bytes(self, member: str) -> bytes:
         if member not in self._members:
@@ -173,21 +191,73 @@ class _Package:
             raise Error(f"{self._name} is broken: {member[:80]!r} is not XML.") from error
 
 
+class _Manifest:
+    """What the package document says of the book's members."""
+
+    def __init__(self, package: Element, path: str) -> None:
+        self.package, self._path = package, path
+        self._items = {item.get("id"): item for item in package.iterfind(".//{*}item")}
+        self._paths = {key: _locate(path, i.get("href", ""))[0] for key, i in self._items.items()}
+
+    def having(self, attribute: str, *values: str) -> list[str]:
+        listed = {key: set(item.get(attribute, "").split()) for key, item in self._items.items()}
+        return [self._paths[key] for key in self._items if listed[key].intersection(values)]
+
+    def pages(self) -> dict[str, bool]:
+        """In order, each with whether it is in the reading order."""
+        pages: dict[str, bool] = {}
+        for entry in self.package.iterfind(".//{*}itemref"):
+            member = self._paths.get(key := entry.get("idref"), str(key))
+            pages[member] = pages.get(member) or entry.get("linear") != "no"
+        navigation = set(self.having("properties", "nav"))
+        for member in self.having("media-type", "application/xhtml+xml"):
+            if member not in navigation:
+                pages.setdefault(member, False)
+        pictures = set(self.having("media-type", *_PICTURES))
+        return {member: is_read for member, is_read in pages.items() if member not in pictures}
+
+    def tables_of_contents(self) -> list[tuple[str, bool]]:
+        """Each with whether it is EPUB 2's kind."""
+        older = self.having("media-type", "application/x-dtbncx+xml")
+        return [(member, member in older) for member in self.having("properties", "nav") + older]
+
+    def contents_pages(self) -> set[str]:
+        whole = (member for member, anchor in self._guide("toc") if not anchor)
+        return {*self.having("properties", "nav"), *whole}
+
+    def covers(self) -> list[str]:
+        """Pictures or pages, the surest first."""
+        names = [m.get("content", "") for m in self.package.iterfind(".//{*}meta[@name='cover']")]
+        named = [self._paths.get(name) or _locate(self._path, name)[0] for name in names if name]
+        guided = [member for member, _ in self._guide("cover")]
+        return (self.having("properties", "cover-image") + named + guided)[:10]
+
+    def _guide(self, kind: str) -> list[tuple[str, str]]:
+        references = self.package.iterfind(f".//{{*}}reference[@type='{kind}']")
+        return [_locate(self._path, reference.get("href", "")) for reference in references]
+
+
+def _whole(passages: list[Passage], reason: Reason) -> Passage:
+    texts = ("".join(run.text for run in passage.runs) for passage in passages)
+    return Passage([Run("\n".join(texts), reason)])
+
+
 def _facts(package: Element) -> dict[str, str]:
-    creators = package.findall(".//{*}creator")[:20]
     facts = {fact: _text(package.find(f".//{{*}}{fact}")) for fact in ("title", "language")}
-    return facts | {"author": ", ".join(map(_text, creators))}
+    return facts | {"author": ", ".join(map(_text, _authors(package)))}
 
 
-def _entries(parent: Element, depth: int) -> Iterator[tuple[str, str]]:
-    """The titles and links of an EPUB 3 nav or an EPUB 2 navMap."""
-    entries = parent.findall("{*}ol/{*}li") + parent.findall("{*}navPoint")
-    for entry in entries:
-        title = _text(next(iter(entry), None))
-        links = entry.findall("{*}a") + entry.findall("{*}content")
-        yield title, links[0].get("href", links[0].get("src", "")) if links else ""
-        # What lies under a part are chapters, but under a chapter, only sections.
-        inner = list(_entries(entry, depth - 1)) if depth > 1 else []
-        has_chapters = any(re.match(CHAPTER, name) for name, _ in inner)
-        if len(entries) < 3 or has_chapters or not links or re.match(PART, title):
-            yield from inner
+def _authors(package: Element) -> list[Element]:
+    """Not an illustrator or a translator. A book with no author is put down to its editor."""
+    creators = package.findall(".//{*}creator")[:20]
+    refinements = package.findall(".//{*}meta[@property='role']")
+
+    def roles(creator: Element) -> set[str]:
+        stated = [value for name, value in creator.items() if name.endswith("role")]
+        refined = [_text(m) for m in refinements if m.get("refines") == f"#{creator.get('id')}"]
+        return {role.lower() for role in stated + refined if role} or {"aut"}
+
+    for wanted in {"aut", "author", "cre"}, {"edt", "com"}:
+        if found := [creator for creator in creators if roles(creator) & wanted]:
+            return found
+    return []

@@ -1,16 +1,14 @@
-"""Plain text, whose headings, paragraphs and page furniture have to be told by their looks."""
+"""Plain text, whose headings and paragraphs have to be told by their looks."""
 
-import itertools
 import re
-from collections import Counter
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Container, Iterator
 
-from tonearm.text.books.outline import CHAPTER, NUMBER_WORDS, PART, Block, Draft
-from tonearm.text.words import has_words
+from tonearm.text.books.draft import Draft, Passage, Run
+from tonearm.text.books.outline import CHAPTER, NUMBER_WORDS, PART
+from tonearm.text.books.pagination import lines_of
 
 LONGEST_HEADING, LONGEST_WRAPPED = 80, 120  # characters in a line
-SHORTEST_PAGE, LONGEST_PAGE = 200, 6000  # characters, on average
+SURE_LEVELS, LOWEST_LEVEL = (1, 2), 6
 _TITLED = r"(?:[.:]?|\s*[.:—–-]+\s*\S.*|\s+[^\sa-zà-ÿа-я].*)"
 _NAMED = "(?i:prologue|epilogue|preface|foreword|introduction|afterword|conclusion)"
 # From the surest to the least sure, which is also the order of their levels.
@@ -23,34 +21,57 @@ _HEADINGS = (
     ),
     re.compile(r"[A-ZÀ-ÞА-Я][A-ZÀ-ÞА-Я\d ,'’:-]{3,}(?<!:)"),
 )
-_PAGE_NUMBER = re.compile(r"(?i)page \d+(?: of \d+)?|[-–—] ?\d+ ?[-–—]")
+_MARKED = re.compile(r" {0,3}(#{1,6})[ \t]+(?!of\b)(\S.*)")  # But "# of" means "number of".
 _ENDS_SENTENCE = re.compile(r"[.!?…:。！？][\"'”’」)_*]*$")
-_BROKEN_WORD = re.compile(r"\b([^\W\d]{1,30})-\n([a-zà-ÿ]{1,30})")
 
 
 def read_plain(text: str) -> Draft:
-    lines = _without_page_numbers(_without_running_heads(text.replace("\u2029", "\n\n")))
-    words = set(re.findall(r"\w+", text.lower()))
-
-    def mend(match: re.Match[str]) -> str:
-        whole = match[1] + match[2]
-        return whole if whole.lower() in words else f"{match[1]}-{match[2]}"
-
-    facts = re.findall(r"(?m)^(Title|Author): +(.+)", text[:300])
-    if opening := re.match(r"\s*(\S.{0,79})\n\s*(?i:by)\s+([A-Z].{0,59})\n\s*\n", text[:300]):
-        facts = [("title", opening[1]), ("author", opening[2])]
-    draft = Draft(facts={fact.lower(): value for fact, value in facts})
-    for paragraph in _paragraphs(lines):
-        draft.add(_block(_BROKEN_WORD.sub(mend, "\n".join(paragraph))))
+    text = text.replace("\u2029", "\n\n")
+    levels = [_level(line.strip()) for line in text.split("\n")]
+    lines = lines_of(text, has_chapters=2 in levels)
+    marked = _marked_headings(lines, has_chapters=levels.count(2) > 1)
+    draft = Draft(facts=_facts(text[:300]))
+    for paragraph in _paragraphs(lines, marked):
+        if heading := marked.get(paragraph[0].text):
+            draft.add(Passage([Run(heading[1]), *paragraph[1:]], heading[0]))
+        else:
+            passage = Passage([Run(f"{line.text.strip()}\n", line.reason) for line in paragraph])
+            passage.level = 0 if marked else _guessed_level(passage.text)
+            draft.add(passage)
     return draft
 
 
 def find_headings(draft: Draft) -> None:
-    """For a book in another format whose author marked none, besides perhaps its title."""
-    if not any(block.level for block in draft.blocks[1:]):
-        for index, block in enumerate(draft.blocks):
-            if not block.level and 0 < (level := _block(block.text).level) < 3:
-                draft.blocks[index] = replace(block, level=level + 1)
+    """For a book whose author marked none, or only one, such as its title."""
+    spoken = [passage for passage in draft.passages if passage.text]
+    marked = [passage for passage in spoken if passage.level]
+    if len(marked) > 1:
+        return
+    guesses = [(p, _guessed_level(p.text)) for p in spoken if not p.level]
+    sure = [(passage, level) for passage, level in guesses if level in SURE_LEVELS]
+    for passage, level in sure:
+        passage.level = level + 1
+    if len(sure) > 1 and marked and marked[0] is not spoken[0]:
+        level = _guessed_level(marked[0].text)
+        marked[0].level = level + 1 if level in SURE_LEVELS else LOWEST_LEVEL
+
+
+def _facts(opening: str) -> dict[str, str]:
+    if byline := re.match(r"\s*(?:# +)?(\S.{0,79})\n\s*(?i:by)\s+([A-Z].{0,59})\n\s*\n", opening):
+        return {"title": byline[1], "author": byline[2]}
+    facts = re.findall(r"(?m)^(Title|Author): +(.+)", opening)
+    return {fact.lower(): value for fact, value in facts}
+
+
+def _marked_headings(lines: list[Run], has_chapters: bool) -> dict[str, tuple[int, str]]:
+    """The level and the words of each line that "# " makes a heading."""
+    marked = {}
+    for line in lines:
+        if not line.reason and (found := _MARKED.fullmatch(line.text)):
+            words = re.sub(r" #+$| \{[#.-][^{}]{0,99}\}$", "", found[2].strip())
+            if not (has_chapters and words[0].islower()):
+                marked[line.text] = len(found[1]), words
+    return marked
 
 
 def _level(line: str) -> int:
@@ -59,77 +80,50 @@ def _level(line: str) -> int:
     return next((level for level, form in enumerate(_HEADINGS, 1) if form.fullmatch(line)), 0)
 
 
-def _block(text: str) -> Block:
-    first, _, rest = text.partition("\n")
+def _guessed_level(text: str) -> int:
+    """A heading is one line, or a numbered one and its subtitle."""
+    first, *rest = text[: 3 * LONGEST_HEADING].splitlines() or [""]
     level = _level(first)
-    is_subtitle = level <= 3 and len(rest) <= LONGEST_HEADING and not _ENDS_SENTENCE.search(rest)
-    if level and rest and is_subtitle and "\n" not in rest and _level(rest) != level:
-        return Block(f"{first}\n{rest}", level)
-    return Block(text if has_words(text) else "", 0 if rest else level)
+    if not rest or not level:
+        return level
+    is_subtitle = len(rest[0]) <= LONGEST_HEADING and not _ENDS_SENTENCE.search(rest[0])
+    return (
+        level if level <= 3 and len(rest) == 1 and is_subtitle and _level(rest[0]) != level else 0
+    )
 
 
-def _paragraphs(lines: list[str]) -> Iterator[list[str]]:
+def _paragraphs(lines: list[Run], marked: Container[str]) -> Iterator[list[Run]]:
     """Blank lines part them, and so do the ends of lines that were never wrapped."""
-    paragraph: list[str] = []
-    follows_blank = False
-    for line, following in zip(lines, [*lines[1:], ""], strict=True):
-        text = line.strip()
-        if not text:
+    paragraph: list[Run] = []
+    last, count, follows_blank = "", 0, False  # of the paragraph's spoken lines
+    for line, after in zip(lines, [*lines[1:], Run("")], strict=True):
+        if line.reason or not line.text.strip():
+            paragraph += [line] if line.reason else []
             follows_blank = True
             continue
-        if paragraph and _begins_paragraph(paragraph, line, following, follows_blank):
+        following = "" if after.reason else after.text
+        is_marked = line.text in marked or last in marked
+        if paragraph and (
+            not count
+            or is_marked
+            or _begins(last.strip(), count, line.text, following, follows_blank)
+        ):
             yield paragraph
-            paragraph = []
-        paragraph.append(text)
-        follows_blank = False
+            paragraph, count = [], 0
+        paragraph.append(line)
+        last, count, follows_blank = line.text, count + 1, False
     if paragraph:
         yield paragraph
 
 
-def _begins_paragraph(paragraph: list[str], line: str, following: str, follows_blank: bool) -> bool:
-    last, text = paragraph[-1], line.strip()
-    has_ended = bool(_ENDS_SENTENCE.search(last[-8:]))
-    if len(paragraph) == 1 and 0 < _level(last) < 3:  # A heading keeps only a subtitle.
+def _begins(last: str, count: int, line: str, following: str, follows_blank: bool) -> bool:
+    """Whether a line begins a paragraph, after one of `count` lines that ends with `last`."""
+    text, has_ended = line.strip(), bool(_ENDS_SENTENCE.search(last[-8:]))
+    if count == 1 and _level(last) in SURE_LEVELS:  # A heading keeps only a subtitle.
         return follows_blank or bool(following.strip() or _ENDS_SENTENCE.search(text[-8:]))
     if follows_blank:  # A page may have broken the sentence.
-        return has_ended or len(last) < LONGEST_HEADING / 2 or not text[0].islower()
+        is_short = len(last) < LONGEST_HEADING / 2 and not re.search(r"\w-$", last[-2:])
+        return has_ended or is_short or not text[0].islower()
     is_unwrapped = max(len(last), len(text)) > LONGEST_WRAPPED
     is_indented = line[0].isspace() and not following[:1].isspace()
-    return has_ended and (is_unwrapped or is_indented or 0 < _level(text) < 3)
-
-
-def _without_running_heads(text: str) -> list[str]:
-    """Form feeds part pages. A line that recurs at the edges of near ones, bar a number, goes."""
-    pages = [page.strip("\n").split("\n") for page in text.split("\f")]
-    edges = [{i: re.sub(r"\d+", "", page[i]).strip() for i in (0, len(page) - 1)} for page in pages]
-    counts = Counter(line for edge in edges for line in edge.values())
-    lines = []
-    for number, (page, edge) in enumerate(zip(pages, edges, strict=True)):
-        others = edges[max(number - 2, 0) : number] + edges[number + 1 : number + 3]
-        near = {line for other in others for line in other.values()}
-        for index, line in enumerate(page):
-            recurs = edge.get(index) in near and counts[edge[index]] >= min(3, len(pages))
-            if not recurs or re.match(CHAPTER, line.strip()):
-                lines.append(line)
-        lines.append("")
-    return lines
-
-
-def _without_page_numbers(lines: list[str]) -> list[str]:
-    """Lone numbers that count up are pages, unless they may be chapters, years or a count."""
-    places = [i for i, line in enumerate(lines) if re.fullmatch(r"\s*\d{1,4}\s*", line)]
-    numbers = [int(lines[place]) for place in places]
-    steps = sum(b == a + 1 for a, b in itertools.pairwise(numbers))
-    breaks_sentence = any("".join(lines[i + 1 : i + 4]).lstrip()[:1].islower() for i in places)
-    has_chapters = any(_level(line.strip()) == 2 for line in lines)
-    are_pages = (
-        2 * steps >= len(places) > 1
-        and SHORTEST_PAGE <= sum(map(len, lines[places[0] : places[-1]])) / steps <= LONGEST_PAGE
-        and min(numbers) < 1000
-        and (breaks_sentence or numbers[0] > 1 or (has_chapters and numbers.count(1) == 1))
-    )
-    dropped = set(places if are_pages else ())
-    return [
-        "" if index in dropped or _PAGE_NUMBER.fullmatch(line.strip()) else line
-        for index, line in enumerate(lines)
-    ]
+    return has_ended and (is_unwrapped or is_indented or _level(text) in SURE_LEVELS)

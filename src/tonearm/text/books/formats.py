@@ -1,0 +1,58 @@
+"""Telling HTML, Markdown and plain text apart. One line never decides, though a file's name may."""
+
+import re
+from itertools import islice
+
+import turbohtml
+from turbohtml import TokenType
+
+from tonearm.text.books.markdown import FRONT_MATTER
+
+OPENING = 50_000  # characters in which HTML shows itself
+PARAGRAPHS_A_SIGN = 30  # Text with fewer signs of Markdown has them by chance.
+_MARKDOWN_SUFFIXES = ".md", ".markdown", ".mdown", ".mkd"
+_HTML_SUFFIXES = ".html", ".htm", ".xhtml"
+_HTML_OPENER = re.compile(
+    "head|meta|title|link|style|body|main|article|section|header|nav|div|center|p|h[1-3]|[uo]l"
+    "|table|blockquote"
+)
+# Not a heading, which "# " marks in plain text too.
+_MARKDOWN_SIGN = re.compile(
+    r"""
+      ^\ {0,3}(?:```|\[[^\]\n]{1,99}\]:\ |\|?\ ?:?---+:?\ ?\|)  # code, a definition, a table
+    | \]\([^()\s]{1,999}(?:\ "[^"\n]{0,200}")?\) | \w\[\^\w{1,30}\]   # a link, a note's mark
+    | (?<![\w*])\*\*\w[^*\n]{0,200}(?<!\s)\*\*(?![\w*])         # bold
+    | (?<=\S)\\$ | (?<=\S\n)(?:={3,}+|-{3,}+)$                  # a line break, an underline
+    """,
+    re.MULTILINE | re.VERBOSE,
+)
+
+
+def is_html(text: str, suffix: str) -> bool:
+    tokens = turbohtml.tokenize(text[:OPENING], capture_attributes=False)
+    shown = (t for t in tokens if t.tag or t.name or (t.type == TokenType.TEXT and _has_text(t)))
+    first, *others = list(islice(shown, 200)) or [None]
+    if first is None:  # Only comments, so far.
+        return suffix not in _MARKDOWN_SUFFIXES and bool(text[:OPENING].strip())
+    if "html" in (first.name, first.tag):
+        return True
+    tags = [token for token in (first, *others) if token.tag]
+    if suffix in _HTML_SUFFIXES:
+        return any(tag.type == TokenType.END_TAG or tag.tag in ("p", "br") for tag in tags)
+    if not _HTML_OPENER.fullmatch(first.tag or "") or len(tags) < 2 or is_markdown(text, suffix):
+        return False
+    return tags[-1].line > first.line or text.strip().count("\n") < 2 or len(tags) > 5
+
+
+def _has_text(token: turbohtml.Token) -> bool:
+    return bool((token.data or "").strip())
+
+
+def is_markdown(text: str, suffix: str) -> bool:
+    if suffix in _MARKDOWN_SUFFIXES or FRONT_MATTER.match(text.lstrip("\n")):
+        return True
+    lines, end = 0, -1
+    for sign in _MARKDOWN_SIGN.finditer(text):
+        if sign.start() > end:
+            lines, end = lines + 1, text.find("\n", sign.end()) % (len(text) + 1)
+    return lines >= max(2, text.count("\n\n") / PARAGRAPHS_A_SIGN)

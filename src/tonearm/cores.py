@@ -5,13 +5,15 @@ import gc
 import math
 import os
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
 CGROUP = Path("/sys/fs/cgroup")
 QUOTAS = ["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]  # cgroup v2, and v1
 MEMORY_LIMITS = "memory.max", "memory/memory.limit_in_bytes"
+TRIM_THRESHOLD, MMAP_THRESHOLD = -1, -3  # of glibc's `mallopt`
 
 
 @cache
@@ -43,6 +45,24 @@ def usable_bytes() -> int:
 def return_free_memory() -> None:
     """glibc keeps what a closed model freed, in a heap for each thread that used it."""
     gc.collect()
+    _call_glibc("malloc_trim", 0)
+
+
+@contextmanager
+def returning_memory() -> Iterator[None]:
+    """Around the closing of a model. The end of a thread's heap is only ever given back as it is
+    freed, and only past a threshold that rises to 64 MB.
+    """
+    _call_glibc("mallopt", TRIM_THRESHOLD, 0)
+    try:
+        yield
+        return_free_memory()
+    finally:  # Once set, the thresholds stop adapting, so leave them where they would end up.
+        _call_glibc("mallopt", TRIM_THRESHOLD, 64 << 20)
+        _call_glibc("mallopt", MMAP_THRESHOLD, 32 << 20)
+
+
+def _call_glibc(function: str, *arguments: int) -> None:
     if sys.platform == "linux":
-        with suppress(AttributeError):  # musl has no such function, and keeps little.
-            ctypes.CDLL(None).malloc_trim(0)
+        with suppress(AttributeError):  # musl has no such functions, and keeps little.
+            getattr(ctypes.CDLL(None), function)(*arguments)

@@ -72,11 +72,10 @@ def test_all_six_formats_end_on_the_last_word(server):
     assert np.ptp(lengths) < 0.1
 
 
-def test_stock_voices_are_a_woman_and_a_man_and_a_style_is_refused(server):
+def test_stock_voices_are_a_woman_and_a_man(server):
     voices = ("nova", "en_US-ljspeech-medium", "onyx", "en_US-john-medium")
     nova, woman, onyx, man = (server.speech(voice=voice, seed=1).content for voice in voices)
     assert nova == woman != onyx == man
-    assert "no style" in refusal(server.speech(voice="alloy", instructions="whisper"))
     assert 0 < from_pcm(server.speech(input="* * *").content).duration < 1
 
 

@@ -9,6 +9,7 @@ import io
 import json
 import re
 from collections.abc import Collection
+from contextvars import ContextVar
 from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any, BinaryIO, TypeVar, get_origin
 
@@ -36,6 +37,9 @@ if TYPE_CHECKING:
 B = TypeVar("B", bound="Body")
 MAX_FILES, MAX_FIELDS = 8, 256
 MAX_VALUES = 200_000  # in a JSON text, where each takes many times its bytes once parsed
+IGNORED = "x-ignored-fields"
+
+_reply_headers: ContextVar[dict[str, str]] = ContextVar("reply_headers")
 
 
 class Body(BaseModel):
@@ -128,9 +132,17 @@ async def read(request: Request, kind: type[B]) -> B:
         body = parse(kind, _gather(form.multi_items(), _lists(kind)))
     else:
         body = await _read_json(request, kind)
-    if names := [re.sub(r"[^\w-]", "?", name[:40], flags=re.A) for name in body.model_extra or ()]:
-        exchange.headers["x-ignored-fields"] = ", ".join(names[:20])
+    _reply_headers.set(exchange.headers)
+    for name in list(body.model_extra or ())[:20]:
+        name_as_ignored(re.sub(r"[^\w-]", "?", name[:40], flags=re.A))
     return body
+
+
+def name_as_ignored(field: str) -> None:
+    """In the headers of the reply to the body that was read. A socket's message has none."""
+    headers = _reply_headers.get({})
+    earlier = headers[IGNORED].split(", ") if IGNORED in headers else []
+    headers[IGNORED] = ", ".join(dict.fromkeys([*earlier, field]))
 
 
 async def _read_json(request: Request, kind: type[B]) -> B:

@@ -1,5 +1,6 @@
 """From the fields that ask for speech, on any protocol, to a model and a voice that speak it."""
 
+import re
 from collections.abc import AsyncGenerator, AsyncIterable
 from contextlib import aclosing
 from dataclasses import fields, replace
@@ -9,12 +10,15 @@ from typing import Any, Literal
 
 from pydantic import model_validator
 
+from tonearm import notices
 from tonearm.audio.clip import Audio
+from tonearm.errors import Error
 from tonearm.models.catalog import DEFAULT_PIPER, PIPER_NAME, LoadOptions
+from tonearm.models.kokoro import voices as kokoro
 from tonearm.models.speech import SpeechRequest
 from tonearm.models.voice import Voice
 from tonearm.server import store
-from tonearm.server.bodies import Body, Recording, VoiceName, also, read_clip
+from tonearm.server.bodies import Body, Recording, VoiceName, also, name_as_ignored, read_clip
 from tonearm.server.directory import Model
 from tonearm.server.errors import Refusal, blaming
 from tonearm.server.listeners import listeners
@@ -41,6 +45,7 @@ STOCK_VOICES = {
     "shimmer": ("ono_anna", "af_aoede"),
     "verse": ("eric", "am_puck"),
 }
+_STOCK_NAME = re.compile(rf"\b(?:{'|'.join(STOCK_VOICES)})\b", re.IGNORECASE)
 PIPER_MAN = "en_US-john-medium"
 _OPTIONS = [field.name for field in fields(SpeechRequest)]
 
@@ -130,30 +135,51 @@ async def cast(service: Service, delivery: Delivery, sample: str) -> tuple[Model
         None if stock else voice, request.language, request.style if is_designed else None
     )
     model = _model(service, delivery.model, wanted, sample, _is_man(stock))
-    if service.directory.is_stock(delivery.model, "speech"):
+    is_unnamed = service.directory.is_stock(delivery.model, "speech")
+    if is_unnamed:
         model = replace(model, is_unasked=not service.directory.is_default_speaker(model))
     if delivery.task_type == "VoiceDesign" and not _is_kind(model, "design"):
         raise Refusal(f"{model.name} cannot design a voice; choose qwen3-tts.", param="model")
+    language = kokoro.LANGUAGES.get(request.language, request.language)
+    if language != request.language and model.checkpoint.family != "kokoro":
+        options["language"] = language  # Only Kokoro knows its letters.
 
     async def own(voice: str | Voice | None) -> str | Voice | None:
         """The model's voice that is most like a stock one, if it has any."""
         if not (stock := _stock(voice)):
             return voice
-        qwen, kokoro = STOCK_VOICES[stock]
+        qwen, kokoros = STOCK_VOICES[stock]
         wishes = [stock, qwen]
-        if request.language in ("auto", "en"):
-            wishes += [kokoro, f"american_english_{'male' if _is_man(stock) else 'female'}"]
+        if language in ("auto", "en"):
+            wishes += [kokoros, f"american_english_{'male' if _is_man(stock) else 'female'}"]
         voices = (await service.models.blank(model)).voices
         return next((wish for wish in wishes if wish in voices), None)
 
     if request.cast:
         cast = {who: await _named(service, str(name)) for who, name in request.cast.items()}
         options["cast"] = {who: await own(voice) for who, voice in cast.items()}
-    return model, options | {"voice": await own(voice), "pronunciations": request.pronunciations}
+    options |= {"voice": await own(voice), "pronunciations": request.pronunciations}
+    # OpenAI's clients send instructions as a matter of course, whatever model will answer.
+    is_optional = request.style and is_unnamed and not _is_piper(voice)
+    if is_optional and not await _takes_style(service, model, options):
+        del options["style"]
+        name_as_ignored("instructions")
+        notices.tell("This voice cannot follow a style or instructions, so it speaks as usual.")
+    return model, options
+
+
+async def _takes_style(service: Service, model: Model, options: Json) -> bool:
+    try:
+        (await service.models.blank(model)).roles(SpeechRequest.parse(options))
+    except Error as error:  # Any other fault is raised again when the speech begins.
+        return error.option != "style"
+    return True
 
 
 async def _named(service: Service, name: str) -> str | Voice | None:
     name = service.settings.voices.get(name.lower(), name)
+    if kokoro.is_blend(name):
+        return _STOCK_NAME.sub(lambda stock: STOCK_VOICES[stock[0].lower()][1], name)
     return await store.find(service, name) or (None if name.lower() == "default" else name)
 
 
@@ -196,8 +222,7 @@ def _model(
     """
     directory, voice = service.directory, request.voice
     if directory.is_stock(name, "speech"):
-        is_piper = isinstance(voice, str) and PIPER_NAME.fullmatch(voice)
-        name = str(voice) if is_piper else _named_default(service, request)
+        name = str(voice) if _is_piper(voice) else _named_default(service, request)
     if name is None:
         checkpoint = choice.default_for(request, LoadOptions(service.settings.device), sample)
         name = PIPER_MAN if is_man and checkpoint.name == DEFAULT_PIPER else checkpoint.name
@@ -219,6 +244,8 @@ def _named_default(service: Service, request: SpeechRequest) -> str | None:
 
     if isinstance(request.voice, Voice):
         return next((n for n in names if directory.family(n) or is_kind(n, "base")), None)
+    if kokoro.is_named(request.voice):
+        return next((n for n in names if directory.get(n).checkpoint.family == "kokoro"), None)
     is_designed = request.voice is None and bool(request.style)
     ranked = sorted(names, key=lambda n: (is_kind(n, "base"), is_kind(n, "design") != is_designed))
     return next(iter(ranked), None)
@@ -227,6 +254,11 @@ def _named_default(service: Service, request: SpeechRequest) -> str | None:
 def _is_kind(model: Model, kind: str) -> bool:
     """Qwen3-TTS checkpoints say what they are in their names."""
     return kind in Path(model.checkpoint.name).name.lower()
+
+
+def _is_piper(voice: str | Voice | None) -> bool:
+    """Such a voice is a model's name too."""
+    return isinstance(voice, str) and bool(PIPER_NAME.fullmatch(voice))
 
 
 def _stock(voice: str | Voice | None) -> str | None:

@@ -42,7 +42,8 @@ def default_for(request: SpeechRequest, options: LoadOptions, sample: str) -> Ch
     """The largest Qwen3-TTS that fits the GPU. Otherwise Piper, unless more is needed."""
     if isinstance(request.voice, str) and PIPER_NAME.fullmatch(request.voice):
         return resolve(request.voice)
-    if kokoro.is_named(request.voice):
+    has_letter = request.voice is None and request.language in kokoro.ACCENTS
+    if kokoro.is_named(request.voice) or has_letter:
         return resolve("kokoro")
     if uses_cuda(options.device):
         for family, count in MATRIX_VALUES.items():

@@ -21,7 +21,7 @@ NAME = re.compile(rf"[{''.join(ACCENTS)}][fm]_[a-z0-9_]{{1,40}}")
 LANGUAGES = {letter: accent[:2] for letter, accent in ACCENTS.items()} | dict(j="ja", z="zh")
 MAX_BLEND = 64  # voices
 MAX_STYLE_VALUE = 100  # The published voices stay under 3.
-_STARTS_WITH_NAME = re.compile(rf"[+\s]*{NAME.pattern}\s*(?:[-+,(]|$)", re.IGNORECASE)
+_STARTS_WITH_NAME = re.compile(rf"\s*{NAME.pattern}\s*(?:[-,]|$)", re.IGNORECASE)
 _TERM = re.compile(r"\s*([^\s()]+)\s*(?:\(([^()]*)\)\s*)?")
 _BY_PREFIX = {  # A language's first voice is its default.
     "af": "heart alloy aoede bella jessica kore nicole nova river sarah sky",
@@ -85,21 +85,26 @@ def choose(checkpoint: Checkpoint, voice: str | None, language: str = "auto") ->
 
 def is_named(voice: object) -> bool:
     """Whether it is meant as a voice of Kokoro's or a blend of them, even a mistaken one."""
-    return isinstance(voice, str) and bool(_STARTS_WITH_NAME.match(voice))
+    return isinstance(voice, str) and (is_blend(voice) or bool(_STARTS_WITH_NAME.match(voice)))
+
+
+def is_blend(voice: str) -> bool:
+    return "+" in voice or "(" in voice
 
 
 def _weights(voice: str) -> dict[str, float]:
     """Of `af_bella(2)+af_sky`, in the order written."""
     terms = re.split(r"\+(?![^()]*\))", voice.lower(), maxsplit=MAX_BLEND)
     if len(terms) > MAX_BLEND:
-        raise Error(f"A blend can have at most {MAX_BLEND} voices.")
+        raise Error(f"A blend can have at most {MAX_BLEND} voices.", option="voice")
     weights: dict[str, float] = {}
     for term in terms:
         match = _TERM.fullmatch(term)
         if not match or (is_named(term) and re.search("[-,]", match[1])):
             raise Error(
                 f"Cannot read the voice {voice[:80]!r}; "
-                "write a blend as af_bella+af_sky, or with weights as af_bella(2)+af_sky(1)."
+                "write a blend as af_bella+af_sky, or with weights as af_bella(2)+af_sky(1).",
+                option="voice",
             )
         name, written = match.groups("1")
         weights[name] = weights.get(name, 0) + _weight(name, written)
@@ -112,7 +117,8 @@ def _weight(name: str, written: str) -> float:
     except ValueError:
         weight = math.nan
     if not 0 < weight * MAX_BLEND < math.inf:  # The weights' sum must be finite too.
-        raise Error(f"The weight of {name[:60]} must be a positive number, not {written[:20]!r}.")
+        message = f"The weight of {name[:60]} must be a positive number, not {written[:20]!r}."
+        raise Error(message, option="voice")
     return weight
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.saying import said
 
 import tonearm
 from tonearm import Error
@@ -42,7 +43,7 @@ pp. 10–12 of 1914-18 | pages ten to twelve of nineteen fourteen to eighteen
 he lived 980-1037 | he lived nine hundred eighty to ten thirty-seven
 call 555-0142 | call five five five, zero one four two
 version 3.11.2, #1, 16:9 | version three point eleven point two, number one, sixteen to nine
-221B Baker St. It was No. 5 | two hundred twenty-one B Baker Street. It was number five
+221B Baker St. It was No. 5 | two twenty-one B Baker Street. It was number five
 COVID-19 on MP3 | COVID-nineteen on MP-three
 Mr. & Mrs Vale met Dr. Oak in St. Ives | Mister and Missus Vale met Doctor Oak in Saint Ives
 figs, e.g. these, etc. The end | figs, for example these, et cetera. The end
@@ -71,10 +72,6 @@ UNCHANGED = [
     "See https://example.org/2024/a1 or write to a1@example.org about x86_64 and 3个.",
     "It is in R&D. Go on. I got an A. Sam did not.",
 ]
-
-
-def said(text, language="en", **diction):
-    return " ".join(piece.text for piece in split(text, 250, language, Diction(**diction)))
 
 
 @pytest.mark.parametrize("row", READINGS.strip().splitlines())

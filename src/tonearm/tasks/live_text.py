@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import AsyncIterable, Callable, Iterable, Iterator
 
+from tonearm import notices
 from tonearm.errors import Error
 from tonearm.tasks.takes import Line
 from tonearm.text.pieces import SENTENCE_SIZE, Splitter
@@ -40,7 +41,8 @@ class LiveText:
         if isinstance(fragments, AsyncIterable):
             self._task = asyncio.create_task(self._read_async(fragments))
         else:
-            threading.Thread(target=self._read, args=[fragments], daemon=True).start()
+            read = notices.carried(self._read)
+            threading.Thread(target=read, args=[fragments], daemon=True).start()
 
     def abandon(self) -> None:
         self._is_abandoned = True
@@ -93,7 +95,7 @@ class LiveText:
                 self._rest.cancel()
             self._rest = None
             if not is_last and self._splitter.may_rest:
-                self._rest = threading.Timer(REST_SECONDS, self._end_sentence)
+                self._rest = threading.Timer(REST_SECONDS, notices.carried(self._end_sentence))
                 self._rest.daemon = True
                 self._rest.start()
         self._notify()

@@ -35,7 +35,7 @@ _ENGLISH, _SHARED, _FOREIGN = (
         """the and that this these those with you your it it's its she his him they their them
         there then than what when where which who why how would could should have has been were
         from about after before into only some our very just now here yes please thanks today
-        tomorrow chapter cost costs paid years people said says each every does did if""",
+        call tomorrow chapter cost costs paid years people said says each every does did if""",
         """of to is was are be he her we my me on at by for as but or not so all had can will
         up out one an am us""",
         """der das und ist nicht ein eine ich sie mit auf den dem von zu im um sind uhr le la les
@@ -53,10 +53,15 @@ def language_code(name: str) -> str:
     return _CODES.get(name, primary if len(primary) == 2 else name)
 
 
+def _sample(text: str) -> str:
+    """Without SSML's attributes, whose phonemes would pass for another script."""
+    return re.sub(r"""\b[\w-]{2,12}=(?:"[^"<>]*"|'[^'<>]*')""", "", text[:10_000])
+
+
 def is_mostly_latin(text: str) -> bool:
     if text.isascii():
         return True
-    letters = re.findall(r"[^\W\d_]", text[:10_000])
+    letters = re.findall(r"[^\W\d_]", _sample(text))
     return 4 * sum(letter > LAST_LATIN for letter in letters) <= len(letters)
 
 
@@ -79,10 +84,10 @@ def english_evidence(word: str) -> int:
 
 def is_foreign(text: str) -> bool:
     """Plainly not English, which is more than not being plainly English. Names prove nothing."""
-    words = (word for word in text[:10_000].split() if not word[0].isupper())
+    words = (word for word in _sample(text).split() if not word[0].isupper())
     has_foreign_words = sum(map(english_evidence, words)) < -4
     return not is_mostly_latin(text) or (has_foreign_words and not is_english(text))
 
 
 def is_english(text: str) -> bool:
-    return is_mostly_latin(text) and sum(map(english_evidence, text[:10_000].split())) > 1
+    return is_mostly_latin(text) and sum(map(english_evidence, _sample(text).split())) > 1

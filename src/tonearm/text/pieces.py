@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -11,6 +11,7 @@ from tonearm.text.ipa import FENCE, TOKEN
 from tonearm.text.saying import USUAL, Diction, Said, Sayer
 from tonearm.text.script import NARRATOR, Script
 from tonearm.text.spans import Span, share
+from tonearm.text.ssml import Marked, Part, SsmlReader
 from tonearm.text.words import Gap, WordReader, has_words
 
 # Sizes are in UTF-8 bytes, which follow speaking time across scripts better than characters do.
@@ -25,9 +26,10 @@ CLAUSE_END = re.compile(r"[,;:—–，；：、،]\W*$")
 # The end of a sentence, and not that of a short abbreviation.
 _PLAIN_END = re.compile(rf"""(?:\b[a-z]+|\w{{3}}|{FENCE})[.!?]["”’]?$""")
 # A longer word is cut, so that it fits in a piece, but never within its phonemes.
-_LETTER = f"[^ {FENCE}]"
+_LETTER, _LONGEST_WORD = f"[^ {FENCE}]", 130
 _WORD = re.compile(
-    rf"( ?)({_LETTER}{{0,20}}+{FENCE}{_LETTER}+{FENCE}{_LETTER}{{0,20}}|{_LETTER}{{1,130}})"
+    rf"( ?)({_LETTER}{{0,20}}+{FENCE}{_LETTER}+{FENCE}{_LETTER}{{0,20}}"
+    rf"|{_LETTER}{{1,{_LONGEST_WORD}}})"
 )
 
 
@@ -83,6 +85,7 @@ class Splitter:
         self._size, self._language = size, language
         self._languages = defaultdict(lambda: language, diction.languages)
         self._words, self._sayer = WordReader(diction.keeps_markers), Sayer(language, diction)
+        self._ssml = SsmlReader()
         self._piece = Piece(0, 0, "")
         self._bytes = self._characters = 0
         self._is_listed = False
@@ -92,7 +95,9 @@ class Splitter:
 
     def add(self, fragment: str, is_last: bool = False) -> None:
         self._characters = checked_length(fragment, self._characters)
-        self._read(fragment, is_last)
+        self._read(self._ssml.read(fragment))
+        if is_last:
+            self._finish(self._ssml.end())
         if is_last and self.pieces and not self._is_listed and self._piece.is_pause_given:
             self.pieces[-1].rest = self._piece.pause
         self._piece.is_complete = is_last
@@ -105,11 +110,12 @@ class Splitter:
         """Whether the text so far looks as if it ends a sentence or a paragraph."""
         waiting = "".join(word for _, word in self._sayer.held[-1:])
         ending = self._piece.text[-8:] + waiting + self._words.held
-        return bool(SENTENCE_END.search(ending)) or ending.count("\n") > 1
+        has_ended = bool(SENTENCE_END.search(ending)) or ending.count("\n") > 1
+        return has_ended and not self._ssml.held
 
     def rest(self) -> None:
         """End the piece here, without waiting for the word that would confirm it."""
-        self._read("", is_last=True)
+        self._finish(self._ssml.release())
         self._begin_piece(SENTENCE_PAUSE)
 
     def begin(self, speaker: str, pause: float) -> None:
@@ -122,12 +128,28 @@ class Splitter:
         if self.pieces and not self._piece.is_pause_given:
             self._piece.pause = pause
 
-    def _read(self, fragment: str, is_last: bool) -> None:
-        for gap, word in self._words.read(fragment, is_last):
+    def _read(self, parts: Iterable[Part]) -> None:
+        for part in parts:
+            if isinstance(part, str):
+                self._take(self._words.read(part))
+                continue
+            self._take(self._words.flush())
+            if isinstance(part, Gap):
+                self._words.widen_gap(part)
+            elif part.text or part.tag != "say-as":
+                self._take([(self._words.take_gap(), part)])
+
+    def _finish(self, parts: Iterable[Part]) -> None:
+        """Read them, and say all that is held."""
+        self._read(parts)
+        self._take(self._words.flush())
+        for said in self._sayer.flush():
+            self._say(said)
+
+    def _take(self, words: Iterable[tuple[Gap, str | Marked]]) -> None:
+        for gap, word in words:
             for said in self._sayer.add(gap, word):
                 self._say(said)
-        for said in self._sayer.flush() if is_last else ():
-            self._say(said)
 
     def _say(self, said: Said) -> None:
         if said.pause is not None:
@@ -136,6 +158,9 @@ class Splitter:
             self._piece.pause, self._piece.is_pause_given = earlier + said.pause, True
             return
         words = said.words
+        if words.isalpha() and words == said.written and len(words) <= _LONGEST_WORD:
+            self._append(said.gap, words, words)
+            return
         if words != said.written and _PLAIN_END.search(self._piece.text[-20:]):
             words = words[0].upper() + words[1:]  # Or the sentence would seem to go on.
         (_, first), *others = _WORD.findall(words)
@@ -165,12 +190,17 @@ class Splitter:
         if gap == Gap.PARAGRAPH:
             return PARAGRAPH_PAUSE
         text = self._piece.text
-        if gap == Gap.LINE or text.endswith(self._stops):
+        if gap == Gap.LINE:
+            return SENTENCE_PAUSE
+        is_full = self._bytes + len(word.encode()) > MAX_SIZE
+        if text[-1].isalnum():  # as most words end, and no clause does
+            return 0.0 if is_full else None
+        if text.endswith(self._stops):
             return SENTENCE_PAUSE
         if self._bytes >= self._size and _ends_sentence(text[-80:], word, self._language):
             return SENTENCE_PAUSE
         is_clause_end = self._bytes >= CLAUSE_SIZE and CLAUSE_END.search(text[-8:])
-        return 0.0 if is_clause_end or self._bytes + len(word.encode()) > MAX_SIZE else None
+        return 0.0 if is_clause_end or is_full else None
 
     def _begin_piece(self, pause: float) -> None:
         done = self._piece

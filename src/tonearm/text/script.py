@@ -4,15 +4,20 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 
+from tonearm import notices
 from tonearm.errors import Error
+from tonearm.text.languages import is_common_english
 
 NARRATOR = "narrator"  # Speaks first, and in the request's own voice unless the cast has another.
+MAX_DOUBTS = 10  # labels that the user is told of
 _LABEL = re.compile(
-    r"""(?:[\s\ufeff>*_-]|\x1b\[[\d;]*m){0,20} (\w[\w\s.'’-]{0,39}) [*_]{0,2}
-    (?:\s?[*_]?\([^()]{1,80}\)[*_]{0,2})?  # a direction, such as (whispering)
-    [:：] (?:[*_]{1,2}(?!\S))?""",
+    r"""(?:[\s\ufeff>*_•–—-]|\x1b\[[\d;]*m){0,20} \[? (\w[\w\s.,&/\#'’-]{0,59}+) \]? [*_]{0,2}
+    ((?:\s?[*_]?(?:\([^()]{1,80}\)|\[[^][]{1,80}\]|\{[^{}]{1,80}\})[*_]{0,2}){0,3})  # (whispering)
+    \s? [:：] (?:[*_]{1,2}(?!\S))?""",
     re.VERBOSE,
 )
+_JOINING = re.compile("of|the|and|in|at|d[aeiu]|del|l[ae]|v[ao]n|de[nr]")  # as in Duke of York
+_SENTENCE_END = re.compile(r"""(?:^|[.!?…。！？—)\]])["'”’»*_]*$""")
 
 
 def speaker_key(name: str) -> str:
@@ -25,22 +30,41 @@ class Script:
     def __init__(self, cast: Iterable[str]) -> None:
         self._cast = {NARRATOR, *cast}
         self.speaker = NARRATOR
+        self._doubts: set[str] = set()
 
     def turns(self, text: str) -> Iterator[tuple[str, str]]:
         """Each speaker, with what they say."""
         lines: list[str] = []
         for line in unicodedata.normalize("NFC", text).splitlines(keepends=True):
-            if (label := _LABEL.match(line)) and self._is_speaker(label):
-                yield self.speaker, "".join(lines)
-                self.speaker, lines, line = speaker_key(label[1]), [], line[label.end() :]
+            if label := _LABEL.match(line):
+                if (speaker := speaker_key(label[1].rstrip("_,"))) in self._cast:
+                    yield self.speaker, "".join(lines)
+                    self.speaker, lines, line = speaker, [], line[label.end() :]
+                else:
+                    self._check_uncast(label, "".join(lines[-1:]))
             lines.append(line)
         yield self.speaker, "".join(lines)
 
-    def _is_speaker(self, label: re.Match[str]) -> bool:
-        if speaker_key(name := label[1]) in self._cast:
-            return True
-        words, rest = name.split(), label.string[label.end() :]
-        is_name = len(words) <= 3 and not any(word[0].islower() for word in words)
-        if is_name and not name[0].isdigit() and not rest.startswith(("/", *"0123456789")):
-            raise Error(f"The speaker {name.strip()!r} has no voice; add one to the cast.")
-        return False
+    def _check_uncast(self, label: re.Match[str], previous: str) -> None:
+        """Refuse what is plainly a speaker's name, and tell of what may be one."""
+        name, rest = label[1].strip(), label.string[label.end() :]
+        words = name.split()
+        if rest.startswith(("/", *"0123456789")) or not re.search(r"[^\W\d]", name):
+            return
+        in_lower_case = [word for word in words if word[0].islower()]
+        is_name = not name[0].islower() and all(map(_JOINING.fullmatch, in_lower_case))
+        # A wrapped sentence may have a colon after a line's first words.
+        is_own_line = bool(_SENTENCE_END.search(previous.strip()[-8:]))
+        is_short = len(words) <= 3 and not any(map(is_common_english, words[1:]))
+        if is_name and (is_own_line or (len(words) <= 3 and not in_lower_case)):
+            raise _uncast(name)
+        if is_own_line and is_short and rest.strip():
+            if name[0].islower() or label[2]:
+                raise _uncast(name)
+            if name not in self._doubts and len(self._doubts) < MAX_DOUBTS:
+                self._doubts.add(name)
+                notices.tell(f"{name!r} is read as text; if it is a speaker, add it to the cast.")
+
+
+def _uncast(name: str) -> Error:
+    return Error(f"The speaker {name!r} has no voice; add one to the cast.")

@@ -11,12 +11,14 @@ from enum import IntEnum
 
 from tonearm.errors import Error
 from tonearm.text.ipa import FENCE
+from tonearm.text.languages import is_common_english
 
 VERSE_END = "\u2028"  # Unicode's line separator. Unlike a wrapped line's end, it is heard.
 # Full-width punctuation ends a word too, since Chinese and Japanese use no spaces.
 _STOPS = "，。！？；：、"
 _TOKEN = re.compile(
-    rf"\s{{1,200}}|(?=\S)[^\s{_STOPS}]{{0,160}}(?:[{_STOPS}][{_STOPS}」』”’）]{{0,8}})?"
+    r" ([A-Za-z]{1,40}[,.]?)(?=\s)"  # Most words, which need no cleaning.
+    rf"|\s{{1,200}}|(?=\S)[^\s{_STOPS}]{{0,160}}(?:[{_STOPS}][{_STOPS}」』”’）]{{0,8}})?"
 )
 _LINE_END = re.compile(r"\r\n|[\n\r\x85\u2028]")
 _CONTROL_TOKEN = re.compile(r"<\|\w+\|>|<tts_\w+>")
@@ -26,8 +28,9 @@ _UNSPOKEN = re.compile(
     r"""
       (?<=\])\([^()]*[./#][^()]*\) | !(?=\[)            # a link's target, an image's mark
     | </?(?:a|b|i|u|em|strong|span|code)> | \x1b\[[0-9;]*m  # inline tags, terminal colours
-    | `+ | ~~ | (?<!\d)\*\*+ | \*\*+(?!\d)               # code, strike-through, bold
-    | (?<![\w*])[*_]+(?=\S) | (?<=\S)[*_]+(?![\w*])      # emphasis, but not 2*3 or snake_case
+    | `+ | ~~ | (?<!\d)\*\*+ | \*\*+(?!-?\d)             # code, strike-through, bold
+    | (?<![\w*])[*_]+(?=\S)                             # emphasis, but not 2*3 or snake_case
+    | (?<=\S)[*_]+(?![\w*])(?!(?<=\*)(?:\(|-\d))
     | [\x00-\x1f\x7f-\x9f\xad\u200b\u2060\ufeff\ufffd]   # controls and invisible marks
     """,
     re.VERBOSE,
@@ -45,6 +48,9 @@ _SEPARATOR = re.compile(
 _STYLED = re.compile(r"[ﬀ-ﬆ０-９Ａ-Ｚａ-ｚ℃℉\U0001d400-\U0001d7ff]+")
 _ENTITY = re.compile(r"&#?\w+;")
 _LIST_NUMBER = re.compile(r"\d{1,2}[.)]")
+_ORNAMENT = re.compile("[*∗＊#~⁂]+")  # Three in a row are a scene break, even within a line.
+_MENTIONED_TAG = re.compile(r"`</?\w+/?>`\W*|<(?:a|b|i|u|em|strong|span|code)>[.,;:]?")
+LONGEST_VERSE = 55  # characters in a line. Wrapped prose has longer ones.
 
 
 class Gap(IntEnum):
@@ -87,24 +93,83 @@ class WordReader:
         self.held = ""
         self._gap = Gap.NONE
         self._line_ends = 1  # since the last word
-        self._is_heading = False
+        self._is_heading = self._is_verse = self._follows_digit = False
+        self._ornaments: list[str] = []  # since the last word
+        self._line = ""  # Its words so far, while it may be verse.
 
-    def read(self, fragment: str, is_last: bool) -> Iterator[tuple[Gap, str]]:
+    def read(self, fragment: str, is_last: bool = False) -> Iterator[tuple[Gap, str]]:
         """Each word that is now complete, with the gap before it."""
         text, self.held = self.held + fragment, ""
         for match in _TOKEN.finditer(text):
-            token = match[0]
-            if match.end() == len(text) and not is_last:
+            token, end = match[0], match.end()
+            if word := match[1]:
+                if not (self._gap or self._line_ends or self._ornaments):
+                    self._line += token * (len(self._line) <= LONGEST_VERSE)
+                    self._follows_digit = False
+                    yield Gap.SPACE, word
+                    continue
+                self._pass_space(" ")
+                token = word
+            if end == len(text) and not is_last:
                 self.held = token
             elif token.isspace():
                 self._pass_space(token)
-            elif word := self._spoken_part(token):
-                yield self._gap, word
-                self._gap, self._line_ends = Gap.NONE, 0
+            elif not self._line_ends and not self._is_heading and _ORNAMENT.fullmatch(token):
+                self._ornaments.append(token)
+            else:
+                if self._ornaments:
+                    yield from self._pass_ornaments()
+                # Markdown's way to end a line of verse, unlike the end of a folder's name.
+                is_broken = token[-1] == "\\" and token.count("\\") == 1 and token[-2:] != ":\\"
+                is_broken = is_broken and text.startswith(("\r", "\n"), end)
+                if word := self._spoken_part(token[:-1] if is_broken else token):
+                    yield self._gap_before(word), word
+                if is_broken:
+                    self.widen_gap(Gap.LINE)
+
+    def flush(self) -> Iterator[tuple[Gap, str]]:
+        """The word that is held, without waiting to see whether it goes on."""
+        yield from self.read("", is_last=True)
+        yield from self._pass_ornaments()
+
+    def widen_gap(self, gap: Gap) -> None:
+        self._gap = max(self._gap, gap)
+
+    def take_gap(self) -> Gap:
+        """The one before a word that comes now."""
+        gap, self._gap, self._line_ends, self.is_blank = self._gap, Gap.NONE, 0, False
+        return gap
+
+    def _gap_before(self, word: str) -> Gap:
+        if self._line_ends or self._gap > Gap.SPACE:
+            self._is_verse = self._gap < Gap.PARAGRAPH and self._goes_on_in_verse(word)
+            if self._is_verse:
+                self.widen_gap(Gap.LINE)
+            self._line = ""
+        self._line += f" {word}" * (len(self._line) <= LONGEST_VERSE)
+        self._follows_digit = word[-1].isdigit()
+        return self.take_gap()
+
+    def _goes_on_in_verse(self, word: str) -> bool:
+        """Only verse would begin a line with "The" or "And" when no sentence has ended."""
+        line = self._line.lstrip(" \"'“‘")
+        if not (line[:1].isupper() and word[0].isupper() and len(self._line) <= LONGEST_VERSE):
+            return False
+        is_needless = len(word) > 1 and word.istitle() and is_common_english(word)
+        return self._is_verse or (is_needless and (line[-1].isalpha() or line[-1] in ",;"))
+
+    def _pass_ornaments(self) -> Iterator[tuple[Gap, str]]:
+        ornaments, self._ornaments = self._ornaments, []
+        if len(marks := "".join(ornaments)) > 2 or len(ornaments) > 1 or marks == "⁂":
+            self._gap = Gap.PARAGRAPH
+        elif word := marks if self._follows_digit else _UNSPOKEN.sub("", marks):  # 2 ** 3
+            yield Gap.SPACE, word
 
     def _pass_space(self, space: str) -> None:
-        if space != " ":
-            self._line_ends += len(_LINE_END.findall(space)) + 2 * space.count("\u2029")
+        if space == " " and not self._line_ends:
+            self._gap = self._gap or Gap.SPACE
+            return
+        self._line_ends += len(_LINE_END.findall(space)) + 2 * space.count("\u2029")
         if self._line_ends >= (1 if self._is_heading else 2):
             self._gap, self._is_heading = Gap.PARAGRAPH, False
         self._gap = max(self._gap, Gap.LINE if VERSE_END in space else Gap.SPACE)
@@ -126,6 +191,8 @@ class WordReader:
             return ""
         if self._line_ends and _LIST_NUMBER.fullmatch(token):
             self._gap = Gap.PARAGRAPH
+        if not self._line_ends and _MENTIONED_TAG.fullmatch(token):  # A real one clings to a word.
+            return token.replace("`", "")
         token = _SEPARATOR.sub(" ", _UNSPOKEN.sub("", token))
         token = plain_form(_ENTITY.sub(lambda match: html.unescape(match[0]), token))
         return " ".join(token.split())

@@ -15,6 +15,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from tonearm import caches
 from tonearm.errors import Error
 from tonearm.files import cache_folder, write_atomically
 from tonearm.weights.stored import StoredTensors
@@ -34,16 +35,16 @@ def file_for(source: Source, matrix: object) -> Path | None:
 
 
 def mapped(file: Path, size: int) -> Tensor | None:
+    """None if it is missing or damaged. Checking it reads the pages that a first run would."""
     with suppress(OSError, RuntimeError):
         if file.stat().st_size == size:
-            return torch.from_file(str(file), shared=False, size=size, dtype=torch.int8)
+            buffer = torch.from_file(str(file), shared=False, size=size, dtype=torch.int8)
+            return buffer if caches.is_intact(file, buffer.numpy()) else None
     return None
 
 
 def keep(file: Path, buffer: Tensor) -> None:
-    # Without a cache, the next start is only slower.
-    with suppress(OSError, Error), write_atomically(file) as out:
-        out.write(buffer.numpy().data)
+    caches.keep(file, buffer.numpy().data)
 
 
 def _digest(facts: object) -> str:

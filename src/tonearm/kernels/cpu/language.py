@@ -19,6 +19,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from tonearm.caches import checked_numba_cache
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 Floats = Annotated[Any, types.CPointer(types.float32), torch.float32]
@@ -53,7 +55,8 @@ def kernel(function: Callable[..., None]) -> Kernel:
     hints = (parameter.annotation for parameter in inspect.signature(function).parameters.values())
     kinds = [(types.int64, None) if hint is int else hint.__metadata__ for hint in hints]
     signature = types.void(*(kind for kind, _ in kinds))
-    code = numba.cfunc(signature, cache=True, **OPTIONS)(of_this_edition(function))
+    with checked_numba_cache():
+        code = numba.cfunc(signature, cache=True, **OPTIONS)(of_this_edition(function))
     assert code.address
     return Kernel(code.address, [dtype for _, dtype in kinds[1:]], code)
 

@@ -18,6 +18,7 @@ from numba import types
 from numpy.typing import NDArray
 from torch import Tensor
 
+from tonearm.caches import checked_numba_cache
 from tonearm.kernels.cpu.language import (
     Kernel,
     Longs,
@@ -136,7 +137,8 @@ def _compile() -> Any:
     """Starting Numba's threads also sets OpenMP's count, which is PyTorch's to choose."""
     count = torch.get_num_threads()
     jit = numba.njit("void(int64, int64, int64)", parallel=True, nogil=True, cache=True)
-    compiled = jit(of_this_edition(_on_all_threads))
+    with checked_numba_cache():
+        compiled = jit(of_this_edition(_on_all_threads))
     numba.get_num_threads()
     torch.set_num_threads(count)
     return compiled

@@ -12,6 +12,8 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from tonearm.caches import checked_numba_cache
+
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 # Only a band of states is searched. It follows the best one, some 170 words from its back.
@@ -103,7 +105,7 @@ class Trellis:
             self._decided, self._reached = self._decided + len(path), max(self._reached, path[-1])
 
 
-@numba.njit(cache=True, nogil=True)
+@checked_numba_cache()(numba.njit(cache=True, nogil=True))
 def _advance(
     scores: Floats,
     has_paid: Flags,

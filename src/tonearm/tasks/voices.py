@@ -5,17 +5,17 @@ Each is one JSON file that holds its audio, so it works with every model that cl
 
 import base64
 import builtins
-import logging
 import os
 import re
 import unicodedata
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from tonearm import notices
 from tonearm.audio.clip import Audio, base64_flac
 from tonearm.audio.decode import Encoded
 from tonearm.errors import Error
@@ -25,7 +25,6 @@ from tonearm.models.documents import read_document, write_document
 from tonearm.models.options import string
 from tonearm.tasks.cloning import Voice
 
-log = logging.getLogger(__name__)
 MAX_NOTES = 4000  # characters
 MAX_RATE = 48_000  # Above it, a long recording would make a file too large to read back.
 # No dot or slash, so no way out of the folder; and none of the names that Windows keeps.
@@ -91,8 +90,9 @@ def add(
     created = datetime.now(UTC).isoformat(timespec="seconds")
     flac = base64_flac(audio.resample(min(audio.rate, MAX_RATE)))
     values = {"label": name.strip(), "created": created, **about, "text": source.text, "flac": flac}
-    write_document(_claim(name, replace, about), "voice", values)
-    return get(name)
+    with write_errors(data_folder()), _lock():  # Or two at once would both find the name free.
+        write_document(_claim(name, replace, about), "voice", values)
+        return get(name)
 
 
 def design(
@@ -148,7 +148,7 @@ def list() -> builtins.list[Saved]:
         try:
             found.append(find(name))
         except Error as error:
-            log.warning("%s", error)
+            notices.tell(str(error))
     return [saved for saved in found if saved]
 
 
@@ -159,6 +159,12 @@ def remove(name: str) -> None:
             path.unlink()
         except FileNotFoundError:
             raise _missing(name) from None
+
+
+def _lock() -> AbstractContextManager[object]:
+    from filelock import FileLock
+
+    return FileLock(data_folder() / "voices.lock")
 
 
 def _key(name: str) -> str:
@@ -184,7 +190,9 @@ def _claim(name: str, replace: bool, about: dict[str, str | None]) -> Path:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     check_writable(path)
     if path.exists() and not replace:
-        raise Error(f"There is already a voice {path.stem!r}; remove it, or ask to replace it.")
+        raise Error(
+            f"There is already a voice {path.stem!r}; remove it, or replace it (--replace)."
+        )
     return path
 
 

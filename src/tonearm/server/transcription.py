@@ -14,6 +14,7 @@ from tonearm.models.whisper.languages import NAMES
 from tonearm.server.bodies import Body, Recording, also, documented, exchange_of, read
 from tonearm.server.directory import Directory, Model
 from tonearm.server.errors import Refusal
+from tonearm.server.listeners import aligner_named
 from tonearm.server.replies import Json, event_stream, json_reply
 from tonearm.server.service import Service
 from tonearm.server.threads import Brake, from_thread, in_thread, with_brake
@@ -113,9 +114,7 @@ def _aligner(directory: Directory, body: Alignment) -> Model:
 
     if not directory.is_stock(body.model, "alignment"):
         return directory.find(body.model, "alignment")
-    if (name := model_for(body.text, body.language)) == "whisper":
-        return directory.find(None, "transcription")
-    return directory.get(next(iter(directory.defaults("alignment")), name))
+    return aligner_named(directory, model_for(body.text, body.language))
 
 
 async def _transcribe(request: Request, task: str) -> Response:

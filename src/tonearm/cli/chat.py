@@ -1,6 +1,7 @@
 """`tonearm chat`"""
 
 import io
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from itertools import count
@@ -128,10 +129,20 @@ def _printer(output: str | None) -> Callable[["Event"], None]:
         elif not event.audio:
             click.echo()
             if chunks and output and not event.is_cut:
-                paths = (user_path(output) / f"reply-{number}.wav" for number in count(1))
-                tonearm.Audio.join(chunks).save(next(path for path in paths if not path.exists()))
+                _save_reply(tonearm.Audio.join(chunks), user_path(output))
             chunks.clear()
         elif output:
             chunks.append(event.audio)
 
     return show
+
+
+def _save_reply(audio: "Audio", folder: Path) -> None:
+    """Under the first name that is free, so that no earlier reply is replaced."""
+    from tonearm.audio.encode import open_output
+    from tonearm.outputs import Outputs
+
+    paths, outputs = (folder / f"reply-{number}.wav" for number in count(1)), Outputs()
+    outputs.chosen(path := next(path for path in paths if not os.path.lexists(path)))
+    with outputs.write(path) as file, open_output(file) as encoder:
+        encoder.write(audio.samples, audio.rate)

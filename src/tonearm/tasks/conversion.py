@@ -12,10 +12,11 @@ from gguf import GGMLQuantizationType, quantize
 from numpy.typing import NDArray
 
 from tonearm.errors import Error, unknown
-from tonearm.files import PathLike, user_path, write_atomically, write_errors
+from tonearm.files import PathLike, check_writable, user_path
 from tonearm.models.catalog import Checkpoint, resolve, resolve_planner
 from tonearm.models.packed import PLANNER_FOLDER
 from tonearm.models.published import ACE_TEXT, ACE_VAE
+from tonearm.outputs import Outputs
 from tonearm.weights.configs import read_file
 from tonearm.weights.gguf.file import BLOCK_TYPES, TYPE_IDS
 from tonearm.weights.gguf.writer import Entry, encode_package
@@ -61,19 +62,18 @@ def convert(
     path = user_path(output)
     if path.suffix.lower() != ".gguf":
         raise Error(f"Cannot write {output}: end its name in .gguf.")
-    with write_atomically(output) as file:
-        checkpoint = _with_planner(resolve(model), planner)
-        for part in (checkpoint, *checkpoint.needs):
-            folder = part.fetch()
-            if path.exists() and any(path.samefile(folder / name) for name in part.packed):
-                raise Error(f"The output would overwrite the input {output}.")
-        checkpoint.module("checks").inspect(checkpoint)  # What would not load is not written.
+    check_writable(output)  # before any download
+    checkpoint = _with_planner(resolve(model), planner)
+    parts = (checkpoint, *checkpoint.needs)
+    outputs = Outputs(file for part in parts for file in part.paths_in(part.fetch()))
+    outputs.typed(output)
+    checkpoint.module("checks").inspect(checkpoint)  # What would not load is not written.
 
-        texts, entries = _contents(checkpoint, BLOCKS[weights.lower()])
-        total = sum(entry.nbytes for entry in entries)
+    texts, entries = _contents(checkpoint, BLOCKS[weights.lower()])
+    total = sum(entry.nbytes for entry in entries)
+    with outputs.write(output) as file:
         for piece in encode_package(texts, entries):
-            with write_errors(output):
-                file.write(piece)
+            file.write(piece)
             progress(min(1, file.tell() / total))
     return path
 

@@ -74,7 +74,7 @@ def test_a_take_with_a_random_seed_is_made_again_from_its_files(music, tmp_path)
         song.samples, abs=2e-7
     )
     recipe = json.loads((tmp_path / "song.flac.json").read_text())
-    assert (recipe["version"], recipe["settings"]["temperature"]) == (1, 0.85)
+    assert (recipe["version"], recipe["settings"]["temperature"]) == (2, 0.85)
 
     with tonearm.load(**recipe["model"]) as fresh:
         again = fresh.remake(tmp_path / "song.flac")
@@ -126,7 +126,7 @@ def test_a_plan_is_saved_edited_and_rendered_later(music, tmp_path):
     edited = path.read_text("utf-8").replace("déjà vu 雨", "polka").replace("\n", "\r\n")
     path.write_bytes(edited.encode("utf-16"))
     assert Plan.load(path) == replace(plan, caption="polka")
-    path.write_text(edited.replace('"version": 1', '"version": "1"'))
+    path.write_text(edited.replace('"version": 2', '"version": "1"'))
     with pytest.raises(tonearm.Error, match="format version '1'"):
         Plan.load(path)
 
@@ -136,9 +136,9 @@ def test_a_plan_is_saved_edited_and_rendered_later(music, tmp_path):
 )
 def test_codes_are_not_kept_for_other_words_or_numbers(music, change):
     plan = replace(PLAN, codes=range(50))
-    with pytest.raises(tonearm.Error, match="remove the codes"):
-        music.compose(plan, **change)
-    assert music.plan(plan, seed=1, **change) == music.plan(PLAN, seed=1, **change)
+    expected = music.plan(PLAN, seed=1, **change)
+    assert music.compose(plan, seed=1, steps=1, **change).plan == expected
+    assert music.plan(plan, seed=1, **change) == expected
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

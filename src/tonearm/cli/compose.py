@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import tonearm
-from tonearm.cli.console import load_options, progress_bars, refuse_overwriting
+from tonearm.cli.console import load_options, overwrite_option, progress_bars
 
 if TYPE_CHECKING:
     from tonearm.models.music import Progress
@@ -33,6 +33,7 @@ def _interval(context: click.Context, option: click.Parameter, text: str | None)
     required=True,
     help="An audio file, or a .json file for the plan alone.",
 )
+@overwrite_option
 @click.option(
     "--lyrics",
     metavar="FILE",
@@ -103,24 +104,25 @@ def _interval(context: click.Context, option: click.Parameter, text: str | None)
 @click.option("--lora", metavar="PATH", help="A PEFT folder, or a ComfyUI or LoKr file.")
 @click.option("--lora-strength", type=float, help="[default: 1]")
 @load_options
-def compose(output: str, **options: Any) -> None:
+def compose(output: str, overwrite: bool, **options: Any) -> None:
     """Make a song from CAPTION, or edit one. Each take's recipe is saved as OUT.json."""
-    from tonearm.files import check_writable
-    from tonearm.tasks.song import SUFFIX, Recipe, check_output
+    from tonearm.outputs import Outputs
+    from tonearm.tasks.song import Recipe, claim_song, with_recipes
 
     options = {k: v for k, v in options.items() if v is not None and v != ()}
     flags = {name for name in ("inspire", "instrumental", "reformat") if options.pop(name)}
     is_plan = output.lower().endswith(".json")
     takes = options.pop("takes", None)
-    outputs = _numbered(output, takes) if takes and takes > 1 else [output]
-    inputs = [options[name] for name in (*RECORDINGS, "lyrics", "plan") if name in options]
-    inputs += [f"{options[name]}{SUFFIX}" for name in RECORDINGS if name in options]
-    for path in outputs:
-        (check_writable if is_plan else check_output)(path)
-        for written in [path] if is_plan else [path, f"{path}{SUFFIX}"]:
-            refuse_overwriting(written, inputs)
-    _read_lyrics(options)
+    paths = _numbered(output, takes) if takes and takes > 1 else [output]
     recipe = Recipe.load(options.pop("again")) if "again" in options else None
+    inputs = with_recipes(options[name] for name in RECORDINGS if name in options)
+    inputs += [options[name] for name in ("lyrics", "plan", "lora") if name in options]
+    outputs = Outputs(inputs + (recipe.inputs if recipe else []), overwrite=overwrite)
+    if is_plan:
+        outputs.typed(output)
+    for path in [] if is_plan else paths:
+        claim_song(outputs, path, is_typed=len(paths) == 1)
+    _read_lyrics(options)
     if recipe and (flags or is_plan):
         raise tonearm.Error("--again renders a take from its own plan, and plans nothing.")
     if is_plan and takes is not None:
@@ -131,20 +133,20 @@ def compose(output: str, **options: Any) -> None:
     with _composer(options, recipe.model if recipe else {}) as music, progress_bars() as progress:
         count = 1 if takes is None else takes
         if recipe:
-            for path in outputs:
-                refuse_overwriting(path, [i.path for i in (recipe.source, recipe.reference) if i])
             songs = music.remake(recipe, takes=count, progress=progress, **options)
         else:
             start, is_written = _starting_point(music, options, flags, is_plan, progress)
             if is_plan:
                 plan = start if is_written else music.plan(start, progress=progress, **options)
-                plan.save(output)
+                with outputs.write(output) as file:
+                    plan.dump(file)
                 return
-            if names_planner and isinstance(start, tonearm.Plan) and start.codes:
+            has_codes = isinstance(start, tonearm.Plan) and start.codes
+            if names_planner and has_codes and not start.has_stale_codes:
                 raise tonearm.Error("The plan has its codes, so --planner does not apply.")
             songs = music.compose_many(start, takes=count, progress=progress, **options)
-    for song, path in zip(songs, outputs, strict=True):
-        song.save(path)
+    for song, path in zip(songs, paths, strict=True):
+        song.write(outputs, path)
         retake_seed = song.recipe.settings.retake_seed
         retake = "" if retake_seed is None else f", retake seed {retake_seed}"
         click.echo(f"{path}: {song.duration:.1f} s, seed {song.seed}{retake}", err=True)

@@ -2,14 +2,11 @@
 
 import logging
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 import click
-
-from tonearm.errors import Error
-from tonearm.files import user_path
 
 if TYPE_CHECKING:
     from tonearm.models.catalog import LoadOptions
@@ -92,10 +89,3 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
-
-
-def refuse_overwriting(output: str, inputs: Iterable[str | None]) -> None:
-    for path in filter(None, inputs):
-        with suppress(OSError):
-            if user_path(output).samefile(user_path(path)):
-                raise Error(f"The output would overwrite the input {path}.")

@@ -5,10 +5,11 @@ import re
 from typing import Any, BinaryIO
 
 from tonearm.errors import Error
-from tonearm.files import PathLike, write_atomically, write_errors
+from tonearm.files import PathLike
+from tonearm.outputs import Outputs
 from tonearm.text.reading import read_file
 
-VERSIONS = {"plan": 1, "recipe": 1, "voice": 1}
+VERSIONS = {"plan": 2, "recipe": 2, "voice": 1}  # Each so far only adds to the one before.
 
 
 def dump_document(file: BinaryIO, kind: str, values: dict[str, Any]) -> None:
@@ -20,7 +21,9 @@ def dump_document(file: BinaryIO, kind: str, values: dict[str, Any]) -> None:
 
 
 def write_document(path: PathLike, kind: str, values: dict[str, Any]) -> None:
-    with write_atomically(path) as file, write_errors(path):
+    outputs = Outputs()
+    outputs.typed(path)
+    with outputs.write(path) as file:
         dump_document(file, kind, values)
 
 
@@ -32,8 +35,9 @@ def read_document(path: PathLike, *kinds: str) -> dict[str, Any]:
     stated = values.pop("format", None) if isinstance(values, dict) else None
     kind = next((kind for kind in kinds if stated == f"tonearm {kind}"), None)
     if kind is None:
-        raise Error(f"{path} is not a tonearm {' or '.join(kinds)}: its format is {stated!r}.")
-    if (version := values.pop("version", None)) != VERSIONS[kind]:
+        found = "it names no format" if stated is None else f"its format is {stated!r}"
+        raise Error(f"{path} is not a tonearm {' or '.join(kinds)}: {found}.")
+    if (version := values.pop("version", None)) not in range(1, VERSIONS[kind] + 1):
         advice = 'add "version": 1' if version is None else "upgrade tonearm"
         raise Error(f"{path} has format version {version!r}, which cannot be read; {advice}.")
     return dict(values)

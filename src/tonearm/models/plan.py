@@ -1,14 +1,16 @@
 """A song's plan: all that is decided before any sound is made."""
 
+import hashlib
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields, replace
-from typing import Any
+from dataclasses import asdict, dataclass, field, fields, replace
+from typing import Any, BinaryIO
 
+from tonearm import notices
 from tonearm.errors import Error
 from tonearm.files import PathLike
-from tonearm.models.documents import read_document, write_document
+from tonearm.models.documents import dump_document, read_document, write_document
 from tonearm.models.options import Limits, given, number, one_of, string
 from tonearm.text.languages import language_code
 from tonearm.text.words import check_text
@@ -18,6 +20,7 @@ MIN_SECONDS, MAX_SECONDS = 10, 600
 MIN_BPM, MAX_BPM = 30, 300
 MAX_CHARACTERS = 50_000  # Far more than the encoders take, but quick to refuse.
 INSTRUMENTAL = "[Instrumental]"
+MUSICAL = ("lyrics", "bpm", "key", "time_signature", "language")  # What codes are written to fit.
 TIME_SIGNATURES = (2, 3, 4, 6)
 KEYS = [
     f"{note}{accidental} {mode}"
@@ -42,8 +45,8 @@ _INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1b\x7f\xad\u200b\u2060
 class Plan:
     """None is a blank for the planner to fill. Edit a plan with `dataclasses.replace`.
 
-    The codes sketch the music itself, five to a second. While a plan has them they decide the
-    melody and the length, so set them to None to have changed words or numbers planned anew.
+    The codes sketch the music itself, five to a second. They decide the melody and the length, so
+    after a change to the lyrics or numbers they are stale, and composing plans them again.
     """
 
     caption: str
@@ -55,15 +58,19 @@ class Plan:
     language: str | None = None
     genres: str | None = None  # Only to read: the planner writes it when it describes music.
     codes: Sequence[int] | None = None
+    # Digests of the codes and of what they were written to fit. None takes them as fitting.
+    planned_for: str | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            value = getattr(self, field.name)
-            if value is not None or field.default is not None:
-                object.__setattr__(self, field.name, _settle(field.name, value))
+        for each in fields(self):
+            value = getattr(self, each.name)
+            if value is not None or each.default is not None:
+                object.__setattr__(self, each.name, _settle(each.name, value))
         if self.codes and self.duration is None:
             object.__setattr__(self, "duration", len(self.codes) / CODES_PER_SECOND)
-        if self.codes and len(self.codes) != self.code_count:
+        if not (self.codes and (self.planned_for or "").startswith(_digest(self.codes))):
+            object.__setattr__(self, "planned_for", self._digests())
+        if self.codes and len(self.codes) != self.code_count and not self.has_stale_codes:
             raise Error(
                 f"The plan's codes last {len(self.codes) / CODES_PER_SECOND:g} s but its duration "
                 f"is {self.duration:g} s; remove the codes to plan the new length."
@@ -72,6 +79,17 @@ class Plan:
     @property
     def code_count(self) -> int:
         return int(CODES_PER_SECOND * (self.duration or 0) + 1e-6)
+
+    @property
+    def has_stale_codes(self) -> bool:
+        return self.planned_for != self._digests()
+
+    def _digests(self) -> str | None:
+        fitted = [self.code_count, *(getattr(self, name) for name in MUSICAL)]
+        return f"{_digest(self.codes)}-{_digest(fitted)}" if self.codes else None
+
+    def dump(self, file: BinaryIO) -> None:
+        dump_document(file, "plan", asdict(self))
 
     def save(self, path: PathLike) -> None:
         write_document(path, "plan", asdict(self))
@@ -82,14 +100,24 @@ class Plan:
         document = read_document(path, "plan", "recipe")
         if not isinstance(values := document.get("plan", document), dict):
             raise Error(f"{path} holds no plan.")
-        return Plan.from_dict(values)
+        plan = Plan.from_dict(values)
+        if plan.codes and "planned_for" not in values:
+            notices.tell(
+                f"{path} does not say which lyrics and numbers its melody was planned for. "
+                'If you have changed them, set its "codes" to null.'
+            )
+        return plan
 
     @staticmethod
     def from_dict(values: dict[str, Any]) -> "Plan":
         return replace(Plan(""), **given(values, PLAN_FIELDS))
 
 
-PLAN_FIELDS = [field.name for field in fields(Plan)]
+PLAN_FIELDS = [each.name for each in fields(Plan)]
+
+
+def _digest(values: Sequence[object]) -> str:
+    return hashlib.sha256(ascii(list(values)).encode()).hexdigest()[:12]
 
 
 def _settle(name: str, value: Any) -> Any:

@@ -1,6 +1,5 @@
 """Songs from words and from other songs: the model that `tonearm.load` returns for ACE-Step."""
 
-import logging
 import secrets
 from collections.abc import Sequence
 from dataclasses import asdict, replace
@@ -8,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tonearm import notices
 from tonearm.audio.clip import Audio
 from tonearm.audio.decode import WHOLE_RATE
 from tonearm.errors import Error, LimitError
@@ -15,20 +15,25 @@ from tonearm.files import PathLike, user_path
 from tonearm.models.catalog import Checkpoint, LoadOptions
 from tonearm.models.music import PLANNER_DEFAULTS, SOURCE_TASKS, Progress, SongRequest
 from tonearm.models.options import SAMPLING, Limits, given, number, refuse
-from tonearm.models.plan import CODES_PER_SECOND, MAX_SECONDS, MIN_SECONDS, PLAN_FIELDS, Plan
+from tonearm.models.plan import (
+    CODES_PER_SECOND,
+    MAX_SECONDS,
+    MIN_SECONDS,
+    MUSICAL,
+    PLAN_FIELDS,
+    Plan,
+)
 from tonearm.tasks.closable import Closable
 from tonearm.tasks.song import Input, Recipe, Song
 
 if TYPE_CHECKING:
     from tonearm.models.ace_step.studio import Studio
 
-log = logging.getLogger(__name__)
 Recording = PathLike | bytes | Audio
 TAKES: Limits = (int, 1, 32)
 MAX_SAMPLES = 32 * MAX_SECONDS * 48_000  # in all the takes of a call, which are held together
 UNPLANNED_SECONDS = 120  # The length of a song for which neither user nor planner chooses one.
 METADATA = ("bpm", "duration", "key", "time_signature", "language")
-MUSICAL = ("lyrics", "bpm", "key", "time_signature", "language")  # What codes are written to fit.
 WRITING = ("seed", *SAMPLING, *(name for name in PLANNER_DEFAULTS if name.endswith("_tokens")))
 RENDERING = asdict(SongRequest()).keys() - {"task", "use_planner", *PLANNER_DEFAULTS}
 
@@ -131,15 +136,20 @@ class Composer(Closable):
         """
         recipe = take.recipe if isinstance(take, Song) else take
         recipe = recipe if isinstance(recipe, Recipe) else Recipe.load(recipe)
+        if recipe.plan.has_stale_codes:
+            raise Error(
+                "The recipe's lyrics or numbers were changed, so its melody no longer fits; "
+                "compose from it as a plan (--plan) to have a new one written."
+            )
         for name in ("model", "lora", "lora_strength", "random_weights"):
             # A path that differs may be the same weights, moved.
             if (theirs := recipe.model.get(name)) != (ours := self.model[name]):
-                log.warning("The take was made with %s=%r; using %r.", name, theirs, ours)
+                notices.tell(f"The take was made with {name}={theirs!r}; using {ours!r}.")
         changes = given(changes, RENDERING)
         if "retake" in changes:
             changes.setdefault("retake_seed", None)
         request = self._studio.settle(SongRequest.parse(asdict(recipe.settings) | changes))
-        inputs = {}
+        inputs: dict[str, Any] = {}
         for role, replacement in (("source", source), ("reference", reference)):
             kept: Input | None = getattr(recipe, role)
             if kept is None and replacement is not None:
@@ -148,11 +158,12 @@ class Composer(Closable):
         if (request.task == "song") != (inputs["source"] is None) or not (
             recipe.source or recipe.plan.duration
         ):
-            raise Error("The recipe's task, source and duration do not agree.")
+            raise Error("The recipe is damaged: its task, source and duration do not agree.")
         model = self.model | {"planner": recipe.model.get("planner")}
         count = 1 if takes is None else takes
         _check_size(inputs["source"], request, count)
-        songs = self._make(Recipe(model, recipe.plan, request, **inputs), count, False, progress)
+        recipe = replace(recipe, model=model, settings=request, **inputs)
+        songs = self._make(recipe, count, False, progress)
         return songs[0] if takes is None else songs
 
     def inspire(
@@ -255,9 +266,12 @@ def _read_order(
     plan, request = _parse(start, lyrics, options | {"task": task})
     if sources and plan.duration:
         raise Error(f"The {task} task takes its length from its source; leave the duration out.")
-    if isinstance(start, Plan) and start.codes:
+    if plan.has_stale_codes:
+        fate = "is left out" if request.use_planner is False else "is planned again"
+        notices.tell(f"The plan's lyrics or numbers were changed, so its melody {fate}.")
+        plan = replace(plan, codes=None)
+    if plan.codes:
         refuse(request, "A plan that has its codes", *PLANNER_DEFAULTS)
-        _refuse_stale_codes(start, plan)
     _refuse_unused_limits(request)
     source = Input.read(sources[task], "source") if sources else None
     _check_size(source, request, takes)
@@ -294,15 +308,6 @@ def _for_source(start: str | Plan, sources: dict[str, Recording]) -> Plan:
     if isinstance(song := sources.get("repaint"), Song):
         return Plan(start, **{name: getattr(song.plan, name) for name in MUSICAL})
     return Plan(start)
-
-
-def _refuse_stale_codes(planned: Plan, changed: Plan) -> None:
-    for name in MUSICAL:
-        if getattr(planned, name) != getattr(changed, name):
-            raise Error(
-                f"The plan's codes were written for its own {name}; "
-                f"remove the codes to plan the new {name}."
-            )
 
 
 def _refuse_unused_limits(request: SongRequest) -> None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from numbers import Integral
 from typing import Any, BinaryIO
@@ -10,12 +11,13 @@ import numpy as np
 
 from tonearm.audio.clip import Audio
 from tonearm.audio.decode import read_audio
-from tonearm.audio.encode import format_for
+from tonearm.audio.encode import Encoder, format_for
 from tonearm.errors import Error
-from tonearm.files import PathLike, check_writable, user_path, write_atomically, write_errors
+from tonearm.files import PathLike, check_writable, user_path
 from tonearm.models.documents import dump_document, read_document
 from tonearm.models.music import SongRequest
 from tonearm.models.plan import MAX_SECONDS, Plan
+from tonearm.outputs import Outputs
 
 SUFFIX = ".json"
 MIN_SOURCE_SECONDS = 1
@@ -75,6 +77,13 @@ class Recipe:
     settings: SongRequest  # with the seed, and every default written out
     source: Input | None = None
     reference: Input | None = None
+    read_from: str | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def inputs(self) -> list[str]:
+        """The files that its take is made from: recordings and takes, each with its recipe."""
+        paths = [each.path for each in (self.source, self.reference) if each and each.path]
+        return with_recipes(paths + ([self.read_from[: -len(SUFFIX)]] if self.read_from else []))
 
     def dump(self, file: BinaryIO) -> None:
         inputs = {"source": self.source, "reference": self.reference}
@@ -92,14 +101,22 @@ class Recipe:
         path = path if str(path).lower().endswith(SUFFIX) else f"{path}{SUFFIX}"
         values = read_document(path, "recipe")
         try:
-            inputs = [
+            source, reference = [
                 values[role] and Input(values[role]["path"], values[role]["sha256"])
                 for role in ("source", "reference")
             ]
             plan, settings = Plan.from_dict(values["plan"]), SongRequest.parse(values["settings"])
-            return Recipe(dict(values["model"]), plan, settings, *inputs)
+            return Recipe(
+                dict(values["model"]),
+                plan,
+                settings,
+                source,
+                reference,
+                str(user_path(path).absolute()),
+            )
         except (AttributeError, KeyError, TypeError, ValueError) as error:
-            raise Error(f"{path} is a damaged recipe ({error!r}).") from error
+            problem = f"it lacks {error}" if isinstance(error, KeyError) else error
+            raise Error(f"{path} is a damaged recipe: {problem}.") from error
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,17 +131,33 @@ class Song(Audio):
     def seed(self) -> int | None:
         return self.recipe.settings.seed
 
-    def save(self, path: PathLike) -> None:
-        """Write the audio, and its recipe beside it with `.json` added to the name."""
-        with write_atomically(f"{path}{SUFFIX}") as file:
-            with write_errors(f"{path}{SUFFIX}"):
-                self.recipe.dump(file)
-                file.flush()  # So that a full disk fails before the audio is replaced.
-            super().save(path)
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write the audio, and its recipe beside it with `.json` added to the name.
+
+        Without `overwrite`, a file of that second name must be a recipe just as tonearm wrote it.
+        """
+        outputs = Outputs(self.recipe.inputs, overwrite=overwrite)
+        claim_song(outputs, path)
+        self.write(outputs, path)
+
+    def write(self, outputs: Outputs, path: PathLike) -> None:
+        """After `claim_song`. Both files are whole before either replaces another."""
+        audio = self.checked()
+        with outputs.write(path) as file:
+            with Encoder(file, format_for(path), path) as encoder:
+                encoder.write(audio.samples, audio.rate)
+            file.flush()
+            with outputs.write(f"{path}{SUFFIX}") as beside:
+                self.recipe.dump(beside)
 
 
-def check_output(path: PathLike) -> None:
+def claim_song(outputs: Outputs, path: PathLike, is_typed: bool = True) -> None:
     """Fail now, rather than after the long work, if a song could not be saved there."""
     format_for(path)
-    check_writable(path)
-    check_writable(f"{path}{SUFFIX}")
+    (outputs.typed if is_typed else outputs.chosen)(path)
+    outputs.chosen(f"{path}{SUFFIX}")
+    check_writable(path)  # A chosen name's folder would not be made.
+
+
+def with_recipes(recordings: Iterable[str]) -> list[str]:
+    return [f"{path}{suffix}" for path in recordings for suffix in ("", SUFFIX)]

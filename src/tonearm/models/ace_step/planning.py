@@ -98,7 +98,7 @@ class Planning:
             for n in ("caption", "genres", "lyrics")
             if written.get(n, "").strip()
         }
-        filled = replace(plan, **blanks | texts)
+        filled = replace(plan, **blanks | texts, planned_for=None)  # These describe any codes.
         plan = replace(filled, caption=filled.caption or plan.caption)
         if "caption" not in texts:
             return plan

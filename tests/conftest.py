@@ -1,6 +1,7 @@
 import os
 import random
 from functools import cache
+from importlib import import_module
 
 import pytest
 import torch
@@ -23,6 +24,15 @@ def private_home(tmp_path_factory):
 def same_luck(monkeypatch):
     """Requests with no seed still differ from each other, but not from one run to the next."""
     monkeypatch.setattr("secrets.randbits", random.Random(0).getrandbits)
+
+
+@pytest.fixture(autouse=True)
+def unchecked_noise(monkeypatch):
+    """Tiny checkpoints say no words, so the check would only make every take again."""
+    for family in ("qwen3_tts", "lfm3_audio"):
+        monkeypatch.setattr(
+            f"tonearm.models.{family}.synthesizer.Synthesizer.may_skip_words", False
+        )
 
 
 @pytest.fixture(scope="session")
@@ -97,3 +107,12 @@ def lfm(tmp_path_factory):
 def assistant(lfm):
     with tonearm.load(lfm, weights="fp32") as model:
         yield model
+
+
+@pytest.fixture(params=["cuda"] if torch.cuda.is_available() else ["cuda", "cpu"])
+def fast(request):
+    """Each back end of kernels that runs here."""
+    torch.manual_seed(0)
+    if request.param == "cuda":
+        pytest.importorskip("triton")
+    return import_module(f"tonearm.kernels.{request.param}")

@@ -23,7 +23,7 @@ IDENTITY = Linear(torch.eye(16))
 
 def test_activations_are_accurate_over_their_whole_range():
     x = torch.cat([torch.linspace(-100, 100, 16_000), torch.logspace(-30, 30, 1600)]).view(-1, 16)
-    for name in ("silu", "gelu"):
+    for name in ("silu", "gelu", "gelu_tanh"):
         expected = reference.linear(x.double(), Linear(torch.eye(16).double()), activation=name)
         actual = cpu.linear(x, IDENTITY, activation=name)
         torch.testing.assert_close(actual, expected.float(), rtol=1e-6, atol=1e-6)
@@ -80,7 +80,8 @@ def test_a_replay_does_what_a_call_would(reads_on_the_host):
 def test_kernels_for_narrower_vectors(name, features):
     """The second has the 128 bits and the portable integer products that NEON gets."""
     environment = os.environ | {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features}
-    command = [sys.executable, "-m", "pytest", "-q", "tests/test_kernels.py", "-k", "cpu"]
+    files = "tests/test_kernels.py", "tests/test_packed_kernels.py"
+    command = [sys.executable, "-m", "pytest", "-q", *files, "-k", "cpu"]
     run = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout[-3000:]
 

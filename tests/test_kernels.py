@@ -1,15 +1,12 @@
-"""Our kernels against the reference.
+"""Our kernels against the reference."""
 
-On a GPU, Triton runs in bf16. Elsewhere Numba runs, and Triton through its interpreter, in fp32.
-"""
-
-from dataclasses import is_dataclass, replace
-from importlib import import_module
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-from support.tools import needs_gpu, relative_error
+from support.kernels import DEVICE, DTYPE, ON_GPU, TOLERANCE, assert_close, random, widened
+from support.tools import needs_gpu
 
 from tonearm.kernels import reference
 from tonearm.kernels.ops import (
@@ -29,26 +26,6 @@ from tonearm.weights.tensors import RandomTensors, Weights
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NaN, in the interpreter
 
-ON_GPU = torch.cuda.is_available()
-DEVICE, DTYPE = ("cuda", torch.bfloat16) if ON_GPU else ("cpu", torch.float32)
-TOLERANCE = 1e-2 if ON_GPU else 1e-5  # bf16 keeps 8 bits, and each side rounds a few times.
-
-
-@pytest.fixture(params=["cuda"] if ON_GPU else ["cuda", "cpu"])
-def fast(request):
-    if request.param == "cuda":
-        pytest.importorskip("triton")
-    return import_module(f"tonearm.kernels.{request.param}")
-
-
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
-
-
-def random(*shape, scale=1.0, dtype=DTYPE):
-    return (torch.randn(*shape) * scale).to(DEVICE, dtype)
-
 
 def with_outliers(x):
     """Real activations have a few channels far beyond fp16's range."""
@@ -64,22 +41,6 @@ def span_of(rows, length):
     # Stages pass a view of wider rows.
     wide = torch.tensor([[*row, 7, 7] for row in rows], dtype=torch.int32, device=DEVICE)
     return Span(wide[:, :3], length, max(start for _, start, _ in rows))
-
-
-def widened(value):
-    """The same arguments, with every float in fp32."""
-    if isinstance(value, torch.Tensor):
-        return value.float() if value.is_floating_point() else value
-    if isinstance(value, dict):
-        return {name: widened(item) for name, item in value.items()}
-    if is_dataclass(value):
-        return replace(value, **widened(vars(value)))
-    return tuple(map(widened, value)) if isinstance(value, tuple) else value
-
-
-def assert_close(actual, expected, tolerance=TOLERANCE):
-    assert actual.shape == expected.shape and actual.dtype == expected.dtype
-    assert relative_error(actual, expected) < tolerance
 
 
 @pytest.mark.parametrize("width", [48, 2048])
@@ -100,6 +61,7 @@ def test_norm(fast, width):
         (96, True, None, "swiglu", False),
         (75, True, None, "silu", False),
         (96, True, "layer", "gelu", False),
+        (96, True, None, "gelu_tanh", False),
         (96, True, None, None, True),
         (96, False, "shifted", None, True),
     ],
@@ -265,6 +227,7 @@ def test_residual_unit(fast, width, is_streamed, monkeypatch):
         (33, 12, 1, 7, 3, False),
         (33, 2, 32, 7, 1, False),
         (9, 64, 192, 1, 1, False),
+        (70, 32, 22, 11, 5, False),
         (1400, 32, 192, 2, 1, True),
         (1100, 64, 256, 2, 1, True),
     ],

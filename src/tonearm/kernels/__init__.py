@@ -45,3 +45,7 @@ def best_for(device: torch.device, dtype: torch.dtype) -> Ops:
     # The others run on tensor cores, which would round fp32.
     exact = {name: getattr(cuda, name) for name in ("linear", "norm", "sample")}
     return cast(Ops, SimpleNamespace(**vars(reference) | exact))
+
+
+def is_all_triton(ops: Ops) -> bool:
+    return getattr(ops, "__name__", "") == f"{__name__}.cuda"

@@ -1,6 +1,6 @@
 """What the fused ops take, and the interface that each back end implements."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Literal, Protocol
 
@@ -9,9 +9,10 @@ from torch import Tensor
 
 from tonearm.weights.quantised import Matrix
 
-Activation = Literal["silu", "gelu", "swiglu"]
+Activation = Literal["silu", "gelu", "swiglu", "gelu_tanh"]
 NO_TOKEN = -1  # What `sample` gives for logits that are not finite.
 LONG_CONTEXT = 384  # From this many positions on, a GPU attends in another way.
+ADAIN_EPS = 1e-5
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Norm:
 class Conv:
     """A convolution over [batch, time, channels] that keeps the length."""
 
-    weight: Tensor  # [out, taps * in], oldest tap first
+    weight: Matrix  # [out, taps * in], oldest tap first; never in 4 bits
     bias: Tensor | None
     taps: int
     dilation: int = 1
@@ -40,7 +41,8 @@ class Conv:
 
     @property
     def inputs(self) -> int:
-        return self.weight.shape[1] // self.taps
+        weight = self.weight
+        return (weight.shape[1] if isinstance(weight, Tensor) else weight.depth) // self.taps
 
     @property
     def reach(self) -> int:
@@ -64,6 +66,14 @@ class ResidualUnit:
     wide: Conv
     inner_snake: Snake
     narrow: Conv
+
+
+@dataclass(frozen=True)
+class StyledUnit:
+    """For each pair of convs in turn: x += second(snake(AdaIN(first(snake(AdaIN(x))))))."""
+
+    convs: list[Conv]  # all centred, and with as many outputs as inputs
+    snakes: list[Snake]  # The one before each conv.
 
 
 @dataclass(frozen=True)
@@ -122,6 +132,45 @@ class Span:
         return self.rows[:, 2]
 
 
+@dataclass(frozen=True)
+class Packing:
+    """Where sequences of different lengths lie, end to end, in one [1, steps, channels] tensor.
+
+    Gaps part them. An op that takes a packing ignores what the gaps hold and leaves zeros there,
+    so a conv that follows it sees each sequence as if it were alone.
+    """
+
+    rows: Tensor  # int32 [sequences, 2]: first step and length, in order. Padding has no length.
+    rate: int = 1  # steps in the tensor for each step that `rows` counts
+    extra: int = 0  # steps that each sequence has beyond those
+
+    def upsampled(self, factor: int, extra: int = 0) -> "Packing":
+        return replace(self, rate=self.rate * factor, extra=extra)
+
+    @property
+    def starts(self) -> Tensor:
+        return self.rows[:, 0] * self.rate
+
+    @property
+    def lengths(self) -> Tensor:
+        return self.rows[:, 1] * self.rate + self.extra * (self.rows[:, 1] > 0)
+
+    def places(self, steps: int) -> tuple[Tensor, Tensor, Tensor]:
+        """For each step: its sequence, its position in that, and whether it is in no gap."""
+        starts, numbers = self.starts, torch.arange(steps, device=self.rows.device)
+        owners = torch.searchsorted(starts.long(), numbers, right=True) - 1
+        positions = numbers - starts[owners]
+        return owners, positions, positions < self.lengths[owners]
+
+    def slices(self) -> list[slice]:
+        """Each sequence's steps. This reads from the device."""
+        return [
+            slice(first * self.rate, (first + length) * self.rate + self.extra)
+            for first, length in self.rows.tolist()
+            if length
+        ]
+
+
 class Draw(IntEnum):
     """The columns of the int32 row that tells `sample` how to draw. Floats travel as bits."""
 
@@ -152,6 +201,7 @@ class Ops(Protocol):
         activation: Activation | None = None,
         residual: Tensor | None = None,
         gate: Tensor | None = None,
+        is_batch_invariant: bool = False,
     ) -> Tensor: ...
 
     def rotate(self, x: Tensor, norm: Norm | None, rope: Tensor | None) -> Tensor: ...
@@ -164,6 +214,8 @@ class Ops(Protocol):
         window: int | None = None,
         gates: Tensor | None = None,
     ) -> Tensor: ...
+
+    def mix_packed(self, q: Tensor, k: Tensor, v: Tensor, packing: Packing) -> Tensor: ...
 
     def recall(self, q: Tensor, memory: Tensor, owners: Tensor) -> Tensor: ...
 
@@ -194,6 +246,18 @@ class Ops(Protocol):
         snake: Snake,
         keep_sum: bool,
     ) -> tuple[Tensor, Tensor]: ...
+
+    def leaky(self, x: Tensor, packing: Packing, slope: float) -> Tensor: ...
+
+    def adain(
+        self, x: Tensor, styles: Tensor, packing: Packing, activation: Snake | float
+    ) -> Tensor: ...
+
+    def styled_unit(
+        self, x: Tensor, unit: StyledUnit, styles: Tensor, packing: Packing
+    ) -> Tensor: ...
+
+    def lstm(self, gates: Tensor, recurrent: Tensor, packing: Packing) -> Tensor: ...
 
     def sample(
         self,

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tonearm.kernels.ops import (
+    ADAIN_EPS,
     NO_TOKEN,
     Activation,
     Attention,
@@ -15,9 +16,11 @@ from tonearm.kernels.ops import (
     Draw,
     Linear,
     Norm,
+    Packing,
     ResidualUnit,
     Snake,
     Span,
+    StyledUnit,
 )
 
 # SplitMix64's constants, as signed integers.
@@ -52,14 +55,20 @@ def linear(
     activation: Activation | None = None,
     residual: Tensor | None = None,
     gate: Tensor | None = None,
+    is_batch_invariant: bool = False,
 ) -> Tensor:
-    """residual + gate * activation(layer(norm(x))). A back end may overwrite `residual`."""
+    """residual + gate * activation(layer(norm(x))). A back end may overwrite `residual`.
+
+    If `is_batch_invariant`, our kernels round a row the same however many others there are.
+    """
     y = F.linear(_normalise(x, norm) if norm else x, layer.weight.to(x.dtype), layer.bias)
     if activation == "swiglu":
         switch, value = y.chunk(2, -1)
         y = F.silu(switch) * value
+    elif activation == "silu":
+        y = F.silu(y)
     elif activation:
-        y = F.silu(y) if activation == "silu" else F.gelu(y)
+        y = F.gelu(y, approximate="tanh" if activation == "gelu_tanh" else "none")
     y = y if gate is None else gate * y
     return y if residual is None else residual + y
 
@@ -83,6 +92,16 @@ def mix(
     # Without `enable_gqa`, PyTorch has a kernel for every type that never holds all the scores.
     q, k, v = (x.transpose(1, 2) for x in (q, *(x.repeat_interleave(group, 2) for x in (k, v))))
     return _gate(F.scaled_dot_product_attention(q, k, v, visible), gates)
+
+
+def mix_packed(
+    q: Tensor, k: Tensor, v: Tensor, packing: Packing, mix: Callable[..., Tensor] = mix
+) -> Tensor:
+    """`mix` within each sequence."""
+    out = q.new_zeros(q.shape).flatten(2)
+    for steps in packing.slices():
+        out[:, steps] = mix(q[:, steps], k[:, steps], v[:, steps])
+    return out
 
 
 def recall(q: Tensor, memory: Tensor, owners: Tensor) -> Tensor:
@@ -177,17 +196,18 @@ def conv(
     padded = F.pad(x, edges) if past is None else torch.cat([past, x], 1)
     # One product a tap: cuDNN would round fp32 to TF32, and is very slow on batches in bf16.
     y = x.new_zeros(len(x), length, len(layer.weight), dtype=torch.float32)
-    for tap, weight in enumerate(layer.weight.chunk(layer.taps, 1)):
-        y += padded.narrow(1, tap * layer.dilation, length).float() @ weight.float().T
+    for tap, weight in enumerate(layer.weight.to(torch.float32).chunk(layer.taps, 1)):
+        y += padded.narrow(1, tap * layer.dilation, length).float() @ weight.T
     for term in (layer.bias, residual):
         if term is not None:
             y += term
-    z = y
-    if snake:
-        grouped = y.unflatten(-1, (-1, len(snake.gain)))
-        z = (grouped + snake.gain * torch.sin(snake.frequency * grouped).square()).flatten(-2)
-    z = z.to(dtype or x.dtype)
+    z = (_snake(y, snake) if snake else y).to(dtype or x.dtype)
     return y.to(z.dtype) if keep_sum else z, z
+
+
+def _snake(x: Tensor, snake: Snake) -> Tensor:
+    grouped = torch.unflatten(x, -1, (-1, len(snake.gain)))
+    return (grouped + snake.gain * torch.sin(snake.frequency * grouped).square()).flatten(-2)
 
 
 def residual_unit(
@@ -202,6 +222,69 @@ def residual_unit(
     """The unit's output and `snake` of it, as `conv` gives them. `z` is the unit's snake of `x`."""
     _, hidden = conv(z, unit.wide, past, snake=unit.inner_snake, keep_sum=False)
     return conv(hidden, unit.narrow, residual=x, snake=snake, keep_sum=keep_sum)
+
+
+def leaky(x: Tensor, packing: Packing, slope: float) -> Tensor:
+    """A leaky ReLU. With a slope of 1 it only clears the gaps."""
+    out = torch.zeros_like(x)
+    for steps in packing.slices():
+        out[:, steps] = F.leaky_relu(x[:, steps], slope)
+    return out
+
+
+def adain(x: Tensor, styles: Tensor, packing: Packing, activation: Snake | float) -> Tensor:
+    """Adaptive instance norm, and then a snake or a leaky ReLU of this slope.
+
+    Each channel is normalised over its own sequence, multiplied by 1 + gamma and shifted by beta.
+    `styles` is fp32 [sequences, 2 * channels]: gammas, then betas.
+    """
+    out = torch.zeros_like(x)
+    for steps, style in zip(packing.slices(), styles, strict=False):
+        own, (gamma, beta) = x[0, steps].float(), style.chunk(2)
+        variance, mean = torch.var_mean(own, 0, correction=0)
+        y = (own - mean) * torch.rsqrt(variance + ADAIN_EPS) * (1 + gamma) + beta
+        if isinstance(activation, Snake):
+            out[0, steps] = _snake(y, activation)
+        else:
+            out[0, steps] = F.leaky_relu(y, activation)
+    return out
+
+
+def styled_unit(
+    x: Tensor,
+    unit: StyledUnit,
+    styles: Tensor,
+    packing: Packing,
+    adain: Callable[..., Tensor] = adain,
+    conv: Callable[..., tuple[Tensor, Tensor]] = conv,
+) -> Tensor:
+    """`styles` has each conv's in turn. The result's gaps may hold anything."""
+    hidden = x
+    for index, style in enumerate(styles.chunk(len(unit.convs), 1)):
+        is_second = index % 2 == 1
+        hidden = adain(hidden, style, packing, unit.snakes[index])
+        hidden, _ = conv(hidden, unit.convs[index], residual=x if is_second else None)
+        x = hidden if is_second else x
+    return x
+
+
+def lstm(gates: Tensor, recurrent: Tensor, packing: Packing) -> Tensor:
+    """The recurrence of an LSTM, forwards and then backwards, as [1, steps, 2 * width].
+
+    `gates` is fp32 [1, steps, 2 * width * 4]: what the inputs and biases add to each cell's
+    input, forget, candidate and output gates. `recurrent` is [2, width, width * 4].
+    """
+    width = recurrent.shape[1]
+    out, gates = recurrent.new_zeros(gates.shape[1], 2, width), gates.view(-1, 2, 4 * width)
+    for steps in packing.slices():
+        for direction, matrix in enumerate(recurrent.float()):
+            hidden = cell = gates.new_zeros(width)
+            for step in range(steps.start, steps.stop)[:: -1 if direction else 1]:
+                sums = gates[step, direction] + hidden @ matrix
+                admit, keep, candidate, show = sums.view(width, 4).unbind(1)
+                cell = keep.sigmoid() * cell + admit.sigmoid() * candidate.tanh()
+                out[step, direction] = hidden = show.sigmoid() * cell.tanh()
+    return out.view(1, -1, 2 * width)
 
 
 def sample(
@@ -248,9 +331,14 @@ def sample(
 def _gumbel(settings: Tensor, salt: int, ids: Tensor) -> Tensor:
     """Noise that depends only on a row's seed, its step and the salt."""
     seed = (settings[Draw.SEED_HIGH].long() << 32) + settings[Draw.SEED_LOW]
-    key = _mix(seed + (settings[Draw.STEP].long() * SALTS + salt) * GOLDEN)
-    uniform = (_shift(_mix(key + ids * GOLDEN), 41).float() + 0.5) / 2**23
+    uniform = hashed_uniform(seed, settings[Draw.STEP].long() * SALTS + salt, ids)
     return -torch.log(-torch.log(uniform))
+
+
+def hashed_uniform(seed: Tensor, step: Tensor, places: Tensor) -> Tensor:
+    """Noise strictly between 0 and 1 that depends only on these int64s, on any device."""
+    key = _mix(seed + step * GOLDEN)
+    return (_shift(_mix(key + places * GOLDEN), 41).float() + 0.5) / 2**23
 
 
 def _mix(x: Tensor) -> Tensor:

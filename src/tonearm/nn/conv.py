@@ -1,7 +1,7 @@
 """The one stack of convolutions: channels last, and the same offline as streamed."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from tonearm.kernels.ops import Conv, Ops, ResidualUnit, Snake, Span
 from tonearm.nn.layers import load_linear, load_norm
+from tonearm.weights.quantised import Quantised
 from tonearm.weights.tensors import Weights
 
 
@@ -40,7 +41,7 @@ def load_strided(
     """A kernel of two strides, as a plain one over input that has `stride` steps in each row."""
     conv = load_conv(weights, inputs, outputs, 2 * stride, bias=bias)
     # Centred, it straddles three rows, and is zero over the outer halves of two of them.
-    weight = F.pad(conv.weight, [centred * stride // 2 * inputs] * 2)
+    weight = F.pad(conv.weight.to(weights.dtype), [centred * stride // 2 * inputs] * 2)
     return Conv(weight, conv.bias, taps=2 + centred, lead=int(centred))
 
 
@@ -52,6 +53,30 @@ def load_transposed(
     weight = weight.unflatten(2, (-1, stride)).flip(2).permute(3, 1, 2, 0)
     weight = weight.reshape(stride * outputs, -1).contiguous()
     return Conv(weight, weights("bias", outputs).repeat(stride), taps + centred, lead=int(centred))
+
+
+def load_pointwise(weights: Weights, inputs: int, outputs: int) -> Conv:
+    """A linear layer as a conv of one tap, which can keep its sums in fp32."""
+    return Conv(weights("weight", outputs, inputs), weights("bias", outputs), taps=1)
+
+
+def widened(conv: Conv, channels: int, width: int) -> Conv:
+    """For inputs whose channels are padded with zeros to `width`, which kernels take faster."""
+    assert isinstance(conv.weight, Tensor)
+    steps = conv.weight.unflatten(1, (-1, channels))
+    return replace(conv, weight=F.pad(steps, (0, width - channels)).flatten(1))
+
+
+def quantised(conv: Conv, bits: int) -> Conv:
+    """In 8 bits, if `bits` allows no more."""
+    floats = conv.weight
+    assert isinstance(floats, Tensor)
+    if bits > 8:
+        return conv
+    shape = len(floats), floats.shape[1], 8
+    matrix = Quantised.within(floats.new_empty(Quantised.size(*shape), dtype=torch.int8), *shape)
+    matrix.fill(floats)
+    return replace(conv, weight=matrix)
 
 
 def load_snake(weights: Weights, *shape: int) -> Snake:
@@ -146,6 +171,6 @@ class ConvNeXt:
         conv, past = self.depthwise, tails.swap(self.depthwise, x)
         assert past is not None and conv.bias is not None
         windows = torch.cat([past, x], 1).float().unfold(1, conv.taps, 1)
-        mixed = ((windows * conv.weight).sum(-1) + conv.bias).to(x.dtype)
+        mixed = ((windows * conv.weight.to(x.dtype)).sum(-1) + conv.bias).to(x.dtype)
         hidden = ops.linear(mixed, self.up, norm=self.norm, activation="gelu")
         return ops.linear(hidden, self.down, residual=x)

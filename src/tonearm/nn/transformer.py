@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from tonearm.kernels.ops import Activation, Attention, Cache, Linear, Norm, Ops, Span
+from tonearm.kernels.ops import Activation, Attention, Cache, Linear, Norm, Ops, Packing, Span
 from tonearm.nn.layers import load_fused, load_linear, load_norm
 from tonearm.weights.tensors import Weights
 
@@ -192,16 +193,17 @@ class Layer:
         self,
         ops: Ops,
         x: Tensor,
-        span: Span | None,
+        span: Span | Packing | None,
         state: Any,
         memory: Memory | PooledMemory | None,
         modulation: Tensor | None,
     ) -> Tensor:
         if self.is_post_norm:
-            mixed = self._mix(ops, ops.linear(x, self.inward), span, state)
-            x = ops.norm(ops.linear(mixed, self.out, residual=x), self.mixer_norm)
-            hidden = ops.linear(x, self.up, activation=self.activation)
-            return ops.norm(ops.linear(hidden, self.down, residual=x), self.mlp_norm)
+            linear = partial(ops.linear, is_batch_invariant=isinstance(span, Packing))
+            mixed = self._mix(ops, linear(x, self.inward), span, state)
+            x = ops.norm(linear(mixed, self.out, residual=x), self.mixer_norm)
+            hidden = linear(x, self.up, activation=self.activation)
+            return ops.norm(linear(hidden, self.down, residual=x), self.mlp_norm)
         norm, gate = _modulated(self.mixer_norm, modulation, 0)
         mixed = self._mix(ops, ops.linear(x, self.inward, norm=norm), span, state)
         x = _add_branch(ops, x, mixed, self.out, self.after_mixer, gate)
@@ -211,14 +213,17 @@ class Layer:
         hidden = ops.linear(x, self.up, norm=norm, activation=self.activation)
         return _add_branch(ops, x, hidden, self.down, self.after_mlp, gate)
 
-    def _mix(self, ops: Ops, x: Tensor, span: Span | None, state: Any) -> Tensor:
+    def _mix(self, ops: Ops, x: Tensor, span: Span | Packing | None, state: Any) -> Tensor:
         mixer = self.mixer
         if isinstance(mixer, Tensor):
-            assert span
+            assert isinstance(span, Span)
             return ops.short_conv(x, mixer, state, span)
-        if span:
+        if isinstance(span, Span):
             return ops.attend(x, mixer, state, span)
         q, k, v, gates = mixer.split(x)
+        if span:
+            assert not (self.is_rotary or mixer.q_norm or mixer.window or mixer.is_gated)
+            return ops.mix_packed(q, k, v, span)
         if self.is_rotary or mixer.q_norm:
             q, k = ops.rotate(q, mixer.q_norm, mixer.rope), ops.rotate(k, mixer.k_norm, mixer.rope)
         return ops.mix(q, k, v, mixer.window, gates)

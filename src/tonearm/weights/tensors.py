@@ -6,6 +6,7 @@ of its layout. Built on the meta device, it checks a file while reading nothing 
 
 import math
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -92,6 +93,17 @@ class WeightNormFolded(View):
         return direction * (length / direction.square().sum((1, 2), keepdim=True).sqrt())
 
 
+@dataclass
+class Renamed(View):
+    """For a shared part, whose checkpoint spells some of its names in its own way."""
+
+    spellings: Mapping[str, str]
+
+    def read(self, name: str, shape: Shape, device: torch.device) -> Tensor:
+        own = ".".join(self.spellings.get(word, word) for word in name.split("."))
+        return self.source.read(own, shape, device)
+
+
 class RandomTensors:
     """Repeatable random tensors, scaled by their names so that activations stay near 1."""
 
@@ -121,7 +133,7 @@ class RandomTensors:
 
 def _statistics(name: str, shape: Shape) -> tuple[float, float]:
     kind = name.rpartition(".")[2]
-    if kind == "bias":
+    if kind.startswith("bias"):
         return 0, 0.05
     if kind in ("alpha", "beta", "scale_shift_table"):
         return 0, 0.3

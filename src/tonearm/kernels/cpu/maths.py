@@ -70,6 +70,16 @@ def gelu(x: Real) -> Real:
 
 
 @helper
+def tanh(x: Real) -> Real:
+    return f32(2) * sigmoid(f32(2) * x) - f32(1)
+
+
+@helper
+def gelu_tanh(x: Real) -> Real:
+    return x * sigmoid(f32(2 * (2 / math.pi) ** 0.5) * (x + f32(0.044715) * x * x * x))
+
+
+@helper
 def sine_squared(x: Real) -> Real:
     turn = _remainder(x, nearest(x * f32(1 / math.pi)), PI)
     turn = f32(2) if abs(turn) > f32(2) else turn  # x was too large to have a fraction

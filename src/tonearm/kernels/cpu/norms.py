@@ -38,16 +38,20 @@ def norm(x: Tensor, norm: Norm, residual: Tensor | None = None) -> Tensor:
     return out
 
 
-def to_16_bits(x: Tensor, weights: Quantised) -> tuple[Tensor, Tensor]:
+def to_16_bits(x: Tensor, weights: Quantised, taps: int = 1) -> tuple[Tensor, Tensor]:
     """Padded rows of whole numbers, and each row's unit.
 
     The unit is as fine as 16 bits allow, unless a sum with these weights could then pass 32.
+    A conv sums across rows, so with several taps all rows share the coarsest unit.
     """
     rows, width = x.numel() // x.shape[-1], x.shape[-1]
     padded, share = width + -width % BLOCK, max(1, TASK_SIZE // width)
     out, units = x.new_empty(rows, padded, dtype=torch.int16), x.new_empty(rows)
-    most = 2**31 // (PEAK if weights.steps is None else 8 * PEAK) - padded
-    launch(_round, -(-rows // share), x, out, units, rows, share, width, padded, most)
+    most = 2**31 // (PEAK if weights.steps is None else 8 * PEAK) // taps - padded
+    arguments = -(-rows // share), x, out, units, rows, share, width, padded, most
+    launch(_round, *arguments)
+    if taps > 1:
+        launch(_round, *arguments, units.amax())
     return out, units
 
 
@@ -107,6 +111,7 @@ def _round(
     width: int,
     padded: int,
     most: int,
+    shared_unit: Floats,
 ) -> None:
     for row in range(task * share, min(rows, (task + 1) * share)):
         x, y = at(inputs, row * width), at(out, row * padded)
@@ -118,6 +123,7 @@ def _round(
             total += abs(x[k])
         unit = from_bits(peak) / f32(32_766)
         unit = total / f32(most) if total / f32(most) > unit else unit
+        unit = shared_unit[0] if address(shared_unit) else unit
         units[row], scale = unit, f32(1) / unit if unit > f32(1e-30) else f32(0)
         for k in range(width):
             y[k] = np.int32(nearest(x[k] * scale))

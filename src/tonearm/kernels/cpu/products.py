@@ -16,15 +16,15 @@ from tonearm.kernels import reference
 from tonearm.kernels.cpu import norms
 from tonearm.kernels.cpu.language import Bytes, Floats, Longs, address, at, helper, kernel, scratch
 from tonearm.kernels.cpu.launch import launch, threads
-from tonearm.kernels.cpu.maths import gelu, sigmoid, sine_squared
+from tonearm.kernels.cpu.maths import gelu, gelu_tanh, sigmoid, sine_squared
 from tonearm.kernels.cpu.tile import OUTPUTS, tile
 from tonearm.kernels.cpu.vectors import BF16, BITS, FP32, INT4, INT8, LANES, ROWS, variants
 from tonearm.kernels.ops import Activation, Conv, Linear, Norm, Snake
-from tonearm.weights.quantised import GROUP, Matrix, Quantised
+from tonearm.weights.quantised import BLOCK, GROUP, Matrix, Quantised
 
-ACTIVATIONS = None, "silu", "gelu", "swiglu"
-SILU, GELU, SWIGLU = 1, 2, 3
-BLOCK_ROWS, BLOCK_OUTPUTS, MAX_TAPS = 48, 128, 8
+ACTIVATIONS = None, "silu", "gelu", "swiglu", "gelu_tanh"
+SILU, GELU, SWIGLU, GELU_TANH = 1, 2, 3, 4
+BLOCK_ROWS, BLOCK_OUTPUTS, MAX_TAPS = 48, 128, 12
 WIDE_BLOCK = 1024  # Outputs that the same room holds for one pass's rows.
 TASK_SIZE = 2**21  # Bytes of weights times rows, past which a thread's share is split.
 AHEAD = 2048  # Bytes by which a lone pass's prefetching leads.
@@ -43,6 +43,7 @@ def linear(
     activation: Activation | None = None,
     residual: Tensor | None = None,
     gate: Tensor | None = None,
+    is_batch_invariant: bool = False,  # This kernel always is.
 ) -> Tensor:
     x, weight, units = norms.norm(x, norm) if norm else x.contiguous(), layer.weight, None
     if not _fits(weight, x.shape[-1]):
@@ -65,17 +66,25 @@ def conv(
     keep_sum: bool = True,
     dtype: torch.dtype | None = None,
 ) -> tuple[Tensor, Tensor]:
-    if not _fits(layer.weight, layer.inputs) or layer.taps > MAX_TAPS:
+    x, weight, units = x.contiguous(), layer.weight, None
+    if isinstance(weight, Quantised):
+        fits = layer.inputs % BLOCK == 0 and past is None
+    else:
+        fits = _fits(weight, layer.inputs)
+    if not fits or layer.taps > MAX_TAPS:
         return reference.conv(x, layer, past, residual=residual, snake=snake, keep_sum=keep_sum)
-    z = _large(*x.shape[:2], len(layer.weight))
-    y = _large(*z.shape) if snake and keep_sum else z
+    z = large(*x.shape[:2], len(weight))
+    y = large(*z.shape) if snake and keep_sum else z
+    if isinstance(weight, Quantised):
+        whole, units = norms.to_16_bits(x, weight, layer.taps)
+        x = whole.view(x.shape)
     finish = layer.bias, 0, None, residual, None if snake and y is z else y, z if snake else None
     shape = layer.taps, layer.dilation, layer.reach
-    _launch(x.contiguous(), None, past, layer.weight, shape, *finish, snake)
+    _launch(x, units, past, weight, shape, *finish, snake)
     return y, z
 
 
-def _large(*shape: int) -> Tensor:
+def large(*shape: int) -> Tensor:
     """NumPy asks for huge pages, which saves a codec a tenth of its time in page faults."""
     count = math.prod(shape)
     array = np.empty(count + 16, f32)
@@ -173,6 +182,9 @@ def _activate(y: Floats, values: Floats, activation: int, count: int) -> None:
     if activation == GELU:
         for k in range(count):
             y[k] = gelu(y[k])
+    elif activation == GELU_TANH:
+        for k in range(count):
+            y[k] = gelu_tanh(y[k])
     elif activation:
         for k in range(count):
             y[k] *= sigmoid(y[k])

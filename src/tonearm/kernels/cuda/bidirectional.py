@@ -6,7 +6,8 @@ from torch import Tensor
 
 from tonearm.kernels.cuda.heads import HIDDEN, accumulate, load_rotated, rotation
 from tonearm.kernels.cuda.launch import launch, start_next_kernel, wait_for_inputs
-from tonearm.kernels.ops import Norm
+from tonearm.kernels.cuda.packing import count_tiles, find_tile
+from tonearm.kernels.ops import Norm, Packing
 
 
 def rotate(x: Tensor, norm: Norm | None, rope: Tensor | None) -> Tensor:
@@ -37,6 +38,12 @@ def mix(
     return _launch_mix(q, k, v, (_step_stride(k), _step_stride(v)), window, gates, None)
 
 
+def mix_packed(q: Tensor, k: Tensor, v: Tensor, packing: Packing) -> Tensor:
+    assert (packing.rate, packing.extra) == (1, 0)
+    strides = _step_stride(k), _step_stride(v)
+    return _launch_mix(q, k, v, strides, None, None, None, packing.rows)
+
+
 def recall(q: Tensor, memory: Tensor, owners: Tensor) -> Tensor:
     k, v = memory.permute(1, 0, 3, 2, 4)
     return _launch_mix(q, k, v, (q.shape[3], q.shape[3]), None, None, owners)
@@ -50,14 +57,19 @@ def _launch_mix(
     window: int | None,
     gates: Tensor | None,
     owners: Tensor | None,
+    sequences: Tensor | None = None,
 ) -> Tensor:
     (batch, length, heads, dim), (_, keys, kv_heads, _) = q.shape, k.shape
     out = q.new_empty(batch, length, heads * dim)
     block_q, block_k, warps = _tile(length, keys)
+    grid = triton.cdiv(length, block_q), heads, batch
+    if sequences is not None:
+        out.zero_()
+        grid = count_tiles(length, sequences, block_q), heads, 1
     launch(
         _mix,
-        (triton.cdiv(length, block_q), heads, batch),
-        *(q, k, v, gates, owners, out),
+        grid,
+        *(q, k, v, gates, owners, sequences, 0 if sequences is None else len(sequences), out),
         *(_step_stride(q), *strides),
         0 if owners is None else owners.stride(0),
         0 if gates is None else _step_stride(gates[..., None]),
@@ -119,13 +131,15 @@ def _rotate(
     tl.store(out + head[:, None] * DIM + d, x, ok)
 
 
-@triton.jit(do_not_specialize=["length", "key_count", "window"])
+@triton.jit(do_not_specialize=["sequence_count", "length", "key_count", "window"])
 def _mix(
     queries: tl.tensor,
     keys: tl.tensor,
     values: tl.tensor,
     gates: tl.tensor,
     owners: tl.tensor,
+    sequences: tl.tensor,
+    sequence_count: int,
     out: tl.tensor,
     query_stride: int,
     key_stride: int,
@@ -145,16 +159,19 @@ def _mix(
 ) -> None:
     start_next_kernel(OVERLAP)
     first, head, row = tl.program_id(0) * BLOCK_Q, tl.program_id(1), tl.program_id(2)
-    step, d = first + tl.arange(0, BLOCK_Q)[:, None], tl.arange(0, BLOCK_D)[None, :]
-    q_ok, kv_column = (step < length) & (d < DIM), head // GROUP * DIM + d
     wait_for_inputs(OVERLAP)
 
-    first_key = row * key_count
+    first_query, first_key = row * length, row * key_count
+    if sequences is not None:
+        _, first_query, length, _, first = find_tile(sequences, sequence_count, 1, 0, 0, BLOCK_Q)
+        first_key, key_count = first_query, tl.where(first < length, length, 0)
+    step, d = first + tl.arange(0, BLOCK_Q)[:, None], tl.arange(0, BLOCK_D)[None, :]
+    q_ok, kv_column = (step < length) & (d < DIM), head // GROUP * DIM + d
     if owners is not None:  # In a memory, each head's positions lie together.
         owner = tl.load(owners + row * owner_stride).to(tl.int64)
         skip = (owner * 2 * (HEADS // GROUP) + head // GROUP) * key_count * DIM
         keys, values, first_key, kv_column = keys + skip, values + skip, 0, d
-    q = tl.load(queries + (row * length + step) * query_stride + head * DIM + d, q_ok, 0.0)
+    q = tl.load(queries + (first_query + step) * query_stride + head * DIM + d, q_ok, 0.0)
     top, total = tl.full((BLOCK_Q,), HIDDEN, tl.float32), tl.zeros((BLOCK_Q,), tl.float32)
     mixed = tl.zeros((BLOCK_Q, BLOCK_D), tl.float32)
     end = tl.minimum(first + BLOCK_Q + window - 1, key_count)
@@ -166,7 +183,7 @@ def _mix(
         visible = (key < key_count)[None, :] & (tl.abs(step - key[None, :]) < window)
         top, total, mixed = accumulate(q, k, v, visible, top, total, mixed, DIM)
     if gates is not None:
-        gate = tl.load(gates + (row * length + step) * gate_stride + head, step < length, 0.0)
+        gate = tl.load(gates + (first_query + step) * gate_stride + head, step < length, 0.0)
         mixed *= tl.sigmoid(gate.to(tl.float32))
-    targets = out + ((row * length + step) * HEADS + head) * DIM + d
+    targets = out + ((first_query + step) * HEADS + head) * DIM + d
     tl.store(targets, mixed / total[:, None], q_ok)

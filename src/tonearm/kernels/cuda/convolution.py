@@ -7,7 +7,7 @@ from torch import Tensor
 
 from tonearm.kernels import reference
 from tonearm.kernels.cuda.launch import launch, start_next_kernel, wait_for_inputs
-from tonearm.kernels.cuda.matrices import load_factors
+from tonearm.kernels.cuda.matrices import load_factors, unpack
 from tonearm.kernels.ops import Conv, ResidualUnit, Snake, Span
 
 Tile = tuple[int, int, int, int, int]  # rows, outputs and channels; warps and pipeline stages
@@ -56,10 +56,11 @@ def conv(
     tile = UNIT_TILES[width] if unit else _tile(rows, width, channels)
     block_m, block_n, block_k, warps, stages = tile
     main = 1 << block_n.bit_length() - 1
+    (weight, scales, _), layout = unpack(layer.weight)
     launch(
         _conv,
         (triton.cdiv(rows, block_m) * triton.cdiv(width, block_n),),
-        *(x.contiguous(), past, layer.weight, layer.bias),
+        *(x.contiguous(), past, weight, scales, layout["STRIDE"], layer.bias),
         *_parameters(unit.inner_snake if unit else None),
         *((unit.narrow.weight, unit.narrow.bias) if unit else (None, None)),
         None if residual is None else residual.contiguous(),
@@ -118,7 +119,7 @@ def _sine(x: tl.tensor, FAST: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def _snake(
+def apply_snake(
     y: tl.tensor, frequency: tl.tensor, gain: tl.tensor, n: tl.tensor, FAST: tl.constexpr
 ) -> tl.tensor:
     wave = _sine(y * tl.load(frequency + n), FAST)
@@ -135,6 +136,8 @@ def _conv(
     inputs: tl.tensor,
     past: tl.tensor,
     weight: tl.tensor,
+    scales: tl.tensor,
+    stride: int,
     bias: tl.tensor,
     inner_frequency: tl.tensor,
     inner_gain: tl.tensor,
@@ -170,7 +173,10 @@ def _conv(
         parts += [first + MAIN_N + tl.arange(0, REST_N)[None, :]]
     step = m % length
     past_row = (m // length + 1) * reach + step
-    totals = [_biases(bias, part, width, BLOCK_M) for part in parts]
+    if scales is None:
+        totals = [_biases(bias, part, width, BLOCK_M) for part in parts]
+    else:
+        totals = [_biases(None, part, width, BLOCK_M) for part in parts]
     wait_for_inputs(OVERLAP)
 
     turns = tl.cdiv(channels, BLOCK_K)
@@ -186,15 +192,22 @@ def _conv(
         x = tl.load(source + c[None, :], ok & (c < channels)[None, :], 0.0)
         added = []
         for i in tl.static_range(len(parts)):
-            columns = weight + (parts[i] * taps + tap) * channels + c[:, None]
-            w = tl.load(columns, (parts[i] < width) & (c < channels)[:, None], 0.0)
-            added += [tl.dot(x, w, totals[i])]
+            columns = weight + parts[i] * stride + tap * channels + c[:, None]
+            w = tl.load(columns, (parts[i] < width) & (c < channels)[:, None], 0)
+            added += [tl.dot(x, w.to(x.dtype), totals[i])]
         totals = added
+
+    if scales is not None:
+        scaled = []
+        for i in tl.static_range(len(parts)):
+            unit = load_factors(scales, parts[i], parts[i] < width, 1.0)
+            scaled += [totals[i] * unit + _biases(bias, parts[i], width, BLOCK_M)]
+        totals = scaled
 
     if narrow is not None:
         hidden = []
         for i in tl.static_range(len(parts)):
-            bent = _snake(totals[i], inner_frequency, inner_gain, parts[i], FAST_SINE)
+            bent = apply_snake(totals[i], inner_frequency, inner_gain, parts[i], FAST_SINE)
             hidden += [bent.to(narrow.dtype.element_ty)]
     for i in tl.static_range(len(parts)):
         n, y = parts[i], totals[i]
@@ -208,7 +221,7 @@ def _conv(
         if sums is not None:
             tl.store(sums + at, y, inside)
         if gain is not None:
-            y = _snake(y, frequency, gain, n % period, FAST_SINE)
+            y = apply_snake(y, frequency, gain, n % period, FAST_SINE)
         tl.store(out + at, y, inside)
 
 

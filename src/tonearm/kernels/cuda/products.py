@@ -49,12 +49,13 @@ def linear(
     activation: Activation | None = None,
     residual: Tensor | None = None,
     gate: Tensor | None = None,
+    is_batch_invariant: bool = False,
 ) -> Tensor:
     rows, depth = x.numel() // x.shape[-1], x.shape[-1]
     width = len(layer.weight) // (2 if activation == "swiglu" else 1)
     block = triton.next_power_of_2(rows)
     is_few = rows <= MAX_FUSED_ROWS and block * depth * x.itemsize <= MAX_FUSED_BYTES
-    is_fused = is_few and gate is None
+    is_fused = is_few and gate is None and not is_batch_invariant
     if norm and (not is_fused or norm.is_centred or norm.bias is not None):
         x, norm = _normalise(x, norm), None
 
@@ -79,7 +80,8 @@ def linear(
         )
         return out
 
-    if not isinstance(layer.weight, Tensor):
+    # cuBLAS splits its sums by the number of rows. Ours does not, but it would round fp32.
+    if not isinstance(layer.weight, Tensor) or (is_batch_invariant and x.dtype != torch.float32):
         out, tile = (
             x.new_empty(*x.shape[:-1], width),
             _matmul_tile(rows, width, activation == "swiglu"),
@@ -145,6 +147,8 @@ def _matmul_tile(rows: int, width: int, is_gated: bool) -> dict[str, int]:
 def _activate(x: tl.tensor, value: tl.tensor, ACTIVATION: tl.constexpr) -> tl.tensor:
     if ACTIVATION == "gelu":
         x = 0.5 * x * (1 + tl.erf(x * 0.7071067811865476))
+    elif ACTIVATION == "gelu_tanh":
+        x = x * tl.sigmoid(1.5957691216057308 * (x + 0.044715 * x * x * x))
     elif ACTIVATION is not None:
         x = x * tl.sigmoid(x)
     if ACTIVATION == "swiglu":

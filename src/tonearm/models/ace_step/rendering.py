@@ -120,7 +120,7 @@ class Rendering:
 
 
 def encode(ops: Ops, vae: Vae, samples: Samples, generator: torch.Generator) -> Slices[Tensor]:
-    device = vae.encoder.first.weight.device
+    device = vae.encoder.last_snake.gain.device
     mean, scale = (yield from vae.encode(ops, torch.from_numpy(samples).to(device))).chunk(2, 1)
     noise = torch.randn(mean.shape, generator=generator).to(device)
     return mean + (F.softplus(scale) + 1e-4) * noise

@@ -122,9 +122,8 @@ class Encoder:
         x = torch.cat([spectrum.abs().log1p(), direction.real, direction.imag], 2)
         for conv in self.convs:
             x = F.silu(reference.conv(x, conv)[0])
-        x = F.linear(
-            x.reshape(1, -1, self.gather.weight.shape[1]), self.gather.weight, self.gather.bias
-        )
+        gather = self.gather.weight.to(x.dtype)
+        x = F.linear(x.reshape(1, -1, gather.shape[1]), gather, self.gather.bias)
         x = reference.linear(
             self.transformer(reference, x, whole_span(x)), self.narrow, norm=self.norm
         )

@@ -1,13 +1,11 @@
 """Kokoro on its real weights, with Whisper as the listener."""
 
 import re
-import shutil
-import subprocess
-import tarfile
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from support import kokoro as published
 from support.serving import served
 
 import tonearm
@@ -15,24 +13,15 @@ from tonearm.models.catalog import LoadOptions
 from tonearm.models.kokoro import voices
 from tonearm.models.published import KOKORO
 from tonearm.models.speech import SpeechRequest
-from tonearm.tasks import choice
+from tonearm.tasks import checkpoints, choice
 
 pytestmark = pytest.mark.slow
 SPANISH = "Me has dado 3 libros."  # Two of its words are English too.
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    """The model with its makers' npm package of voices, as a user would put them together."""
-    if not shutil.which("npm"):
-        pytest.skip("needs npm, to fetch the voices")
-    home, files = tmp_path_factory.mktemp("kokoro"), ["config.json", *KOKORO.files[:2]]
-    subprocess.run(["npm", "pack", "--silent", "kokoro-js@1.2.1"], cwd=home, check=True)
-    with tarfile.open(next(home.glob("*.tgz"))) as archive:
-        archive.extractall(home, filter="data")
-    for name in ("config.json", "tokenizer.json", "onnx"):
-        (home / "package" / name).symlink_to(KOKORO.fetch(files) / name)
-    return home / "package"
+def folder():
+    return published.folder()
 
 
 @pytest.fixture(scope="module")
@@ -105,3 +94,29 @@ def test_the_users_folder_comes_first_and_a_damaged_voice_is_named(kokoro, tmp_p
     (tmp_path / "kokoro" / "af_heart.bin").write_bytes(bytes(5000))
     with pytest.raises(tonearm.Error, match=r"kokoro.af_heart\.bin is truncated"):
         kokoro.speak("Hi.")
+
+
+def test_a_stream_is_heard_whole_and_opens_with_a_clause(kokoro):
+    text = "When the bell rang, the children ran down to the harbor to see the boats come in."
+    chunks = list(kokoro.stream(text, words=True))
+    assert [word.text for word in chunks[0].words] == text.split()[:4]
+    assert [word.text for chunk in chunks for word in chunk.words] == text.split()
+    with tonearm.load("whisper-base") as whisper:
+        heard = whisper.transcribe(tonearm.Audio.join(chunks), language="en").text
+    assert re.findall(r"\w+", heard.lower()) == re.findall(r"\w+", text.lower())
+
+
+def test_the_published_model_passes_its_check(folder):
+    findings = {finding.name: finding.is_ok for finding in checkpoints.check(folder)}
+    assert findings == {"durations": True, "loudness": True, "round trip": True}
+    assert "none left over" in checkpoints.inspect(folder)["tensors"]
+
+
+def test_a_truncated_model_is_named_before_any_work(folder, tmp_path):
+    for name in ("config.json", "tokenizer.json", "voices"):
+        (tmp_path / name).symlink_to(folder / name)
+    (tmp_path / "onnx").mkdir()
+    with (folder / "onnx/model.onnx").open("rb") as whole:
+        (tmp_path / "onnx/model.onnx").write_bytes(whole.read(10**7))
+    with pytest.raises(tonearm.Error, match=r"model\.onnx is truncated or is not an ONNX model"):
+        tonearm.load(tmp_path)

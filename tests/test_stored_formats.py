@@ -77,7 +77,7 @@ def weightless_hub(monkeypatch, tmp_path):
     piper = dict(num_symbols=1, num_speakers=1, phoneme_id_map={})
     piper |= dict(audio={"sample_rate": 22050}, espeak={"voice": "en-us"})
     symbols = [chr(code) for code in (*range(32, 127), *range(0x250, 0x2D1))]
-    kokoro = {"model": {"vocab": {symbol: n for n, symbol in enumerate(symbols, 1)}}}
+    kokoro = {"model": {"vocab": {symbol: 1 + n % 177 for n, symbol in enumerate(symbols)}}}
 
     def fetch(repo, revision, files):
         for name in files:

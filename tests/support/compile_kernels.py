@@ -15,15 +15,18 @@ from tonearm.kernels.cuda import (
     bidirectional,
     convolution,
     gated_conv,
+    instance_norm,
     products,
+    recurrent,
     sampler,
 )
-from tonearm.kernels.ops import Draw, Norm, Span
+from tonearm.kernels.ops import Draw, Norm, Packing, Span
 from tonearm.models.ace_step.config import PLANNERS, RendererConfig, VaeConfig
 from tonearm.models.ace_step.dit import DiT
 from tonearm.models.ace_step.encoders import Conditioner
 from tonearm.models.ace_step.planner import Planner
 from tonearm.models.ace_step.vae import Vae
+from tonearm.models.kokoro.network import Network, RandomWeights
 from tonearm.models.lfm3_audio import networks as lfm_networks
 from tonearm.models.lfm3_audio import stages as lfm_stages
 from tonearm.models.lfm3_audio.config import PUBLISHED
@@ -32,6 +35,7 @@ from tonearm.models.qwen3_tts.config import published
 from tonearm.models.qwen3_tts.networks import MAX_POSITIONS, WEIGHT_FILES, Networks
 from tonearm.models.qwen3_tts.stages import FRAME_COLUMNS, Stages
 from tonearm.nn.layers import load_linear
+from tonearm.runtime.packed_stage import finished
 from tonearm.runtime.pool import Pool
 from tonearm.weights.stored import open_sources
 from tonearm.weights.tensors import RandomTensors, Weights
@@ -79,6 +83,16 @@ def compile_ace_step(device):
     list(vae.encode(cuda, empty(256 * 1920, 2)))
 
 
+def compile_kokoro(device):
+    packing = Packing(torch.empty(4, 2, dtype=torch.int32, device=device))
+    styles = torch.empty(1, 4, 256, dtype=torch.bfloat16, device=device)
+    for bits, steps in ((16, 256), (16, 8192), (8, 256)):
+        network = Network(RandomWeights(), device, torch.bfloat16, bits)
+        ids = torch.empty(steps, dtype=torch.int64, device=device)
+        *features, _ = finished(network.encoder(cuda, ids, styles[..., 128:], packing))
+        finished(network.decoder(cuda, torch.cat(features, 2), styles, ids[:4], packing))
+
+
 def compile_quantised(device):
     for bits in (8, 4):
         weights = Weights(RandomTensors(torch.bfloat16), device, torch.bfloat16, bits)
@@ -108,7 +122,8 @@ def compile_lfm3_audio(device):
 
 def main():
     triton.runtime.driver.set_active(Driver())
-    for module in (attention, bidirectional, convolution, gated_conv, products, sampler):
+    modules = attention, bidirectional, convolution, gated_conv, instance_norm, products
+    for module in (*modules, recurrent, sampler):
         module.launch = compile_only
     config, device = published("1b7", "custom_voice"), torch.device("meta")
     networks = Networks(config, open_sources(None, WEIGHT_FILES), device, torch.bfloat16)
@@ -120,6 +135,7 @@ def main():
         run(stages.decode, batch, batch, 1)
     compile_ace_step(device)
     compile_lfm3_audio(device)
+    compile_kokoro(device)
     compile_quantised(device)
     memory = torch.empty(2, 2, 20, 1500, 64, dtype=torch.bfloat16, device=device)
     cuda.recall(memory.new_empty(1, 1, 20, 64), memory, memory.new_empty(1, dtype=torch.int32))

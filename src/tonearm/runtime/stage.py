@@ -158,7 +158,7 @@ class Stage:
         with memory_errors(self.runner.device):
             outputs = self.runner.run(key, call, torch.from_numpy(rows))
             copies = [output[:batch].to("cpu", non_blocking=is_cuda) for output in outputs]
-        return _launched(self.runner.device, copies)
+        return launched(self.runner.device, copies)
 
     def rehearse(self, columns: int, length: int = 1, context: int = 0) -> Steps:
         """Capture every size of batch with padding rows, so that no listener waits for that."""
@@ -189,10 +189,10 @@ class Pause:
         return 1
 
     def launch(self, rows: Ints, length: int) -> Launch:
-        return _launched(self.device, [torch.from_numpy(rows)])
+        return launched(self.device, [torch.from_numpy(rows)])
 
 
-def _launched(device: torch.device, outputs: Outputs) -> Launch:
+def launched(device: torch.device, outputs: Outputs) -> Launch:
     is_cuda = device.type == "cuda"
     return Launch(outputs, torch.cuda.current_stream().record_event() if is_cuda else None)
 

@@ -44,7 +44,6 @@ from tonearm.server.directory import Model
 from tonearm.server.errors import Refusal
 from tonearm.server.exchange import exchanges
 from tonearm.server.invalid import invalid
-from tonearm.server.residents import ON_CPU
 from tonearm.server.service import Service
 from tonearm.server.threads import in_thread
 from tonearm.tasks.choice import uses_cuda
@@ -135,7 +134,7 @@ async def prepare(service: Service) -> None:
             if "speech" not in model.tasks:
                 continue
             with suppress(Error):  # Some speak only given a reference or a description.
-                frames = None if model.checkpoint.family in ON_CPU else 2
+                frames = None if model.checkpoint.family in ("piper", "kokoro") else 2
                 async for _ in speak(service, Delivery(model=name, max_frames=frames), "It is 1."):
                     pass
     for name in service.settings.voices:

@@ -26,8 +26,8 @@ from tonearm.tasks.speech import Speaker
 log = logging.getLogger(__name__)
 IDLE_SECONDS = 900  # unless the operator chooses, for a model that the operator did not name
 WEIGHTS_SHARE = 0.7  # Of a device's memory; the rest is for the state of streams.
-ON_CPU = ("piper", "kokoro")
 DEVICE_OPTIONS = ("device", "weights", "kv_cache", "random_weights")
+UNUSED_OPTIONS = {"piper": DEVICE_OPTIONS, "kokoro": ("kv_cache",)}  # by family
 
 
 @dataclass
@@ -208,7 +208,8 @@ class Residents:
         return min(size, self._budget) if takes_turns else size
 
     def _options(self, model: Model) -> dict[str, Any]:
-        names = () if model.checkpoint.family in ON_CPU else DEVICE_OPTIONS
+        unused = UNUSED_OPTIONS.get(model.checkpoint.family, ())
+        names = [name for name in DEVICE_OPTIONS if name not in unused]
         return {name: getattr(self._settings, name) for name in (*names, "max_batch")}
 
 

@@ -1,34 +1,51 @@
-"""Kokoro behind the speech interface. It draws no noise, so every seed gives the same speech."""
+"""Kokoro behind the speech interface."""
 
+import string
+from collections.abc import Sequence
 from functools import cache, partial
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from tonearm.audio.clip import Samples
-from tonearm.audio.loudness import trimmed
-from tonearm.cores import usable_cores
+from tonearm import kernels
+from tonearm.audio.clip import Audio, Samples
+from tonearm.audio.loudness import evened, sounding
+from tonearm.audio.words import Word
 from tonearm.errors import Error
 from tonearm.models.catalog import Checkpoint, LoadOptions
+from tonearm.models.fixed_voices import refuse_unsupported, require_phonemiser
+from tonearm.models.hosted import Hosted
 from tonearm.models.kokoro import voices
-from tonearm.models.kokoro.spelling import Speller
+from tonearm.models.kokoro.clauses import opening_parts
+from tonearm.models.kokoro.decoder import FRAME
+from tonearm.models.kokoro.encoder import SYMBOLS
+from tonearm.models.kokoro.engine import Engine
+from tonearm.models.kokoro.network import Network, RandomWeights, open_graph
+from tonearm.models.kokoro.source import RATE
+from tonearm.models.kokoro.spelling import Sentence, Speller
 from tonearm.models.kokoro.voices import Blend
-from tonearm.models.phonemic import PhonemicSynthesizer, Say, finite, open_graph
-from tonearm.models.speech import SpeechRequest, Take
+from tonearm.models.speech import Reader, SpeechRequest, Take
+from tonearm.runtime.waits import Ints, Steps
+from tonearm.text.pieces import SENTENCE_SIZE
 from tonearm.weights.configs import config_errors, read_json
 
-INPUTS = {"input_ids", "style", "speed"}
+MAX_BATCH, UNBATCHED_WAVE = 512, 8  # sentences
+GROUP = 32  # Sentences that start together, while the next are spelt.
+FIRST_SOUND = 0.06  # Seconds before the opening zero ends, at which the first word starts.
 
 
-class Synthesizer(PhonemicSynthesizer):
-    language, rate = "auto", 24_000
+class Synthesizer(Hosted[Engine]):
+    language, piece_size = "auto", SENTENCE_SIZE  # It was trained on single sentences.
+    reads_phonemes = reads_voice_files = times_words = True
+    # A seed changes only the faint noise in the voice's source.
+    takes_differ = may_skip_words = speaks_markers = False
 
     def __init__(self, checkpoint: Checkpoint, options: LoadOptions) -> None:
+        if options.kv_cache:
+            raise Error(f"{checkpoint.name} has no KV cache; leave that option out.")
+        require_phonemiser(checkpoint.name)
         super().__init__(checkpoint, options)
-        path = checkpoint.fetch(checkpoint.files[:1]) / checkpoint.files[0]
-        with config_errors(path):
-            vocab = {key: int(n) for key, n in read_json(path)["model"]["vocab"].items()}
+        self._max_batch = options.max_batch or MAX_BATCH
+        vocab = _stand_in_vocab() if self.is_random else _read_vocab(checkpoint)
         self._speller = cache(partial(Speller, vocab))
 
     @property
@@ -36,40 +53,95 @@ class Synthesizer(PhonemicSynthesizer):
         return voices.available(self._checkpoint)
 
     def check(self, request: SpeechRequest) -> str:
-        self._refuse_unsupported(request)
+        refuse_unsupported(self.name, request)
         if request.temperature:
-            request.refuse(self._checkpoint.name, "temperature")
+            request.refuse(self.name, "temperature")
         return self._blend(request).language
 
     def phonemes(self, request: SpeechRequest, text: str) -> str:
         return self._speller(self._blend(request).accent).phonemes(text)
 
+    def prepare(self, request: SpeechRequest, is_live: bool) -> Reader:
+        if self.is_random:
+            shape = voices.MAX_PHONEMES, voices.STYLE_WIDTH
+            accent, styles = self._blend(request).accent, np.full(shape, 0.1, np.float32)
+        else:
+            accent, styles = voices.load(self._checkpoint, _name(request), request.language)
+        wave = self._max_batch * 3 // 4  # One request leaves slots for others.
+        wave = wave if self.load().is_batched else min(wave, UNBATCHED_WAVE)
+        start = partial(self._start, request, self._speller(accent), styles)
+        return Reader(RATE, max(1, wave), False, start)
+
+    def warm_up(self) -> None:
+        self._speller("a").spell("Hello.")
+        self.jobs.run([self.load().rehearse()])
+
     def _blend(self, request: SpeechRequest) -> Blend:
-        return voices.choose(self._checkpoint, str(request.voice or ""), request.language)
+        return voices.choose(self._checkpoint, _name(request), request.language)
 
-    def _open(self, graph: Path) -> Any:
-        try:
-            session = open_graph(graph, usable_cores())
-        except Exception as error:  # ONNX Runtime's errors share no base class.
-            raise Error(f"{graph} is missing, truncated or not an ONNX model.") from error
-        if {entry.name for entry in session.get_inputs()} != INPUTS:
-            raise Error(f"{graph} is an ONNX model, but not Kokoro.")
-        return session
+    def _build(self) -> Engine:
+        files, (dtype, bits, _) = self._checkpoint.files[:2], self.precision
+        source = (
+            RandomWeights()
+            if self.is_random
+            else open_graph(self._checkpoint.fetch(files) / files[1])
+        )
+        network = Network(source, self.device, dtype, bits)
+        return Engine(network, kernels.best_for(self.device, dtype), self._max_batch)
 
-    def _sayer(self, request: SpeechRequest) -> Say:
-        accent, styles = voices.load(self._checkpoint, str(request.voice or ""), request.language)
-        return partial(self._say, self._speller(accent), styles)
+    def _start(
+        self, request: SpeechRequest, speller: Speller, styles: Samples, takes: Sequence[Take]
+    ) -> None:
+        engine = self.load()
+        for first in range(0, len(takes), GROUP):
+            jobs = []
+            for take in takes[first : first + GROUP]:
+                try:
+                    sentences = speller.spell(take.piece.text)
+                except Error as error:
+                    take.finish(error)
+                else:
+                    jobs.append((take, _speak(engine, take, sentences, styles, request)))
+            self.jobs.submit(jobs)
 
-    def _say(self, speller: Speller, styles: Samples, take: Take, run: Any) -> Samples:
-        parts = [self._run_graph(part.ids, styles, run) for part in speller.spell(take.piece.text)]
+
+def _speak(
+    engine: Engine, take: Take, sentences: list[Sentence], styles: Samples, request: SpeechRequest
+) -> Steps:
+    if take.is_streamed and take.piece.index == 0:
+        sentences[:1] = opening_parts(sentences[0], is_slow=not engine.is_batched)
+    seed = 0 if request.seed is None else take.seed  # With none, a text still repeats.
+    for sentence in sentences:
+        style = styles[len(sentence.ids) - 1]
+        samples, durations = yield from engine.say(sentence.ids, style, seed)
         # The model puts up to half a second of silence on each side, where pauses are ours to set.
-        return np.concatenate([trimmed(part, self.rate) for part in parts])
+        kept = sounding(samples, RATE)
+        samples = evened(samples[kept])
+        words = _timed(sentence, durations, kept.start, len(samples)) if request.words else ()
+        take.emit(Audio(samples, RATE, words=words), len(samples) / RATE)
 
-    def _run_graph(self, ids: list[int], styles: Samples, options: Any) -> Samples:
-        inputs = {
-            "input_ids": np.array([[0, *ids, 0]], np.int64),
-            "style": styles[None, len(ids) - 1],
-            "speed": np.ones(1, "f4"),
-        }
-        samples: Samples = self._session.run(None, inputs, options)[0][0]
-        return finite(samples)
+
+def _timed(sentence: Sentence, durations: Ints, first: int, count: int) -> tuple[Word, ...]:
+    """In `count` samples from `first`. A token is heard while the one before it has its frames."""
+    edges = (np.cumsum(durations) * FRAME - first) / RATE
+    edges = np.concatenate([[edges[0] - FIRST_SOUND], edges]).clip(0, count / RATE).tolist()
+    return tuple(Word(edges[start], edges[end], text) for text, start, end in sentence.words)
+
+
+def _name(request: SpeechRequest) -> str:
+    return str(request.voice or "")
+
+
+def _read_vocab(checkpoint: Checkpoint) -> dict[str, int]:
+    path = checkpoint.fetch(checkpoint.files[:1]) / checkpoint.files[0]
+    with config_errors(path):
+        vocab = {key: int(n) for key, n in read_json(path)["model"]["vocab"].items()}
+    if not all(0 <= number < SYMBOLS for number in vocab.values()):
+        raise Error(f"{path} is damaged or is not Kokoro's list of phonemes.")
+    return vocab
+
+
+def _stand_in_vocab() -> dict[str, int]:
+    phonetic = "".join(map(chr, range(0x250, 0x304)))
+    symbols = string.printable + phonetic + "ᵊᵻæðθβχŋçøœ…—“”"
+    return {symbol: 1 + index % (SYMBOLS - 1) for index, symbol in enumerate(symbols)}

@@ -26,10 +26,10 @@ def bench(
     runs: int = 5,
     **options: Any,
 ) -> dict[str, Any]:
-    """Piper runs on its real weights. The large families run at full size on random ones."""
+    """Piper runs on its real weights. The others run at full size on random ones."""
     is_gpu = uses_cuda(device)
     checkpoint = resolve(sized(model or ("qwen3-tts" if is_gpu else DEFAULT_PIPER), device))
-    is_random = checkpoint.family not in ("piper", "kokoro")
+    is_random = checkpoint.family != "piper"
     gpu = (device or "cuda") if is_gpu and is_random else None
     task: Any = TASKS.get(checkpoint.family, speech)
     options = given({name: value for name, value in options.items() if value}, task.OPTIONS)

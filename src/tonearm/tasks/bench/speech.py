@@ -32,7 +32,7 @@ def measure(
     if name.startswith(("qwen3-tts", "lfm3")):
         options["max_frames"] = frames or (150 if gpu else 25)
     elif frames:
-        raise Error("Piper has no frames to count; leave that option out.")
+        raise Error(f"{name} has no frames to count; leave that option out.")
     if name.endswith("voicedesign"):
         options["style"] = "A calm, low voice."
     if name.endswith("base"):
@@ -44,7 +44,7 @@ def measure(
     figures |= medians(runs, lambda: _one_stream(tts, options))
     figures |= medians(runs, lambda: _offline(tts, 1, options, "offline_x"))
     figures["one_peak_gb"] = peak_gigabytes(gpu)
-    if gpu and not frames:
+    if gpu and not frames and "max_frames" in options:
         figures["late_stream_x"] = _late_pace(tts, options)
     started = time.perf_counter()
     tts.warm_up()

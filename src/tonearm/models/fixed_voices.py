@@ -1,0 +1,32 @@
+"""What Piper and Kokoro have in common: voices that are given, and no tokens to sample."""
+
+import numpy as np
+
+from tonearm.audio.clip import Samples
+from tonearm.errors import Error, ModelError
+from tonearm.models.speech import SAMPLING, SpeechRequest
+from tonearm.models.voice import Voice
+
+UNSUPPORTED = (
+    *("style", "max_frames", "feed", "top_k", "top_p", "repetition_penalty"),
+    *(f"predictor_{name}" for name in SAMPLING),
+)
+
+
+def require_phonemiser(model: str) -> None:
+    try:
+        import piper  # noqa: F401
+    except ImportError as error:
+        raise Error(f"{model} needs the phonemiser in the piper-tts package.") from error
+
+
+def refuse_unsupported(model: str, request: SpeechRequest) -> None:
+    if isinstance(request.voice, Voice):
+        raise Error(f"{model} cannot clone a voice; choose qwen3-tts.")
+    request.refuse(model, *UNSUPPORTED)
+
+
+def finite(samples: Samples) -> Samples:
+    if not np.isfinite(samples).all():
+        raise ModelError("The model produced values that are not finite, so there is no audio.")
+    return samples

@@ -18,7 +18,7 @@ from tonearm.server.threads import Brake
 def server(checkpoint, ace, lfm, tmp_path_factory):
     kinds = {"tiny": "CustomVoice", "clones": "Base", "designs": "VoiceDesign"}
     tiny = [f"{name}={checkpoint(f'1.7B-{kind}')}" for name, kind in kinds.items()]
-    models = [DEFAULT_PIPER, "whisper-tiny", *tiny, f"music={ace}", f"talker={lfm}"]
+    models = [DEFAULT_PIPER, "whisper-tiny", "wav2vec2", *tiny, f"music={ace}", f"talker={lfm}"]
 
     def limited(method):
         """A tiny model never stops by itself."""

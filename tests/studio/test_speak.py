@@ -5,11 +5,20 @@ from itertools import pairwise
 
 import pytest
 from playwright.sync_api import expect
+from support.speaking import let_piper_slip
 from support.studio import MARKUP, SAID, fix_seed, heard, run, words
 
 from tonearm.audio.decode import read_audio
 
 pytestmark = pytest.mark.slow
+WATCH_MARKS = """
+window.marks = [];
+new MutationObserver((changes) => {
+  for (const { target } of changes)
+    if (target.matches(".now") && marks.at(-1) !== target.textContent)
+      marks.push(target.textContent);
+}).observe(document, { subtree: true, attributeFilter: ["class"] });
+"""
 
 
 def test_speech_streams_into_a_take_that_outlasts_a_reload(tab, server, tmp_path):
@@ -53,3 +62,76 @@ def test_speech_streams_into_a_take_that_outlasts_a_reload(tab, server, tmp_path
     tab.look("done")
     tab.button("Remove").first.click()
     expect(take).to_have_count(1)
+
+
+def speak(tab, text):
+    """And wait until its take has been heard."""
+    count = tab.button("Remove").count()
+    tab.field("Text").fill(text)
+    tab.button("Speak").click()
+    expect(tab.button("Remove")).to_have_count(count + 1)
+
+
+def test_the_word_that_is_playing_is_marked_live_and_after_a_reload(tab):
+    text = "Please bring $25 and the yellow boat. Thanks again."
+    tab.context.add_init_script(WATCH_MARKS)
+    tab.open("speak")
+    expect(tab.field("Mark each word as it is spoken")).to_be_checked()
+    speak(tab, text)
+    assert_marked_in_order(tab, text)
+    tab.reload()
+    tab.button("Play the take").click()
+    expect(tab.view.locator(".read-along")).to_have_text(text)
+    tab.look("marked")
+    expect(tab.button("Play the take")).to_be_visible()
+    assert_marked_in_order(tab, text)
+    expect(tab.view.locator(".now")).to_have_count(0)
+
+    tab.field("Mark each word as it is spoken").uncheck()
+    tab.reload()
+    speak(tab, "No marks.")
+    assert tab.page.evaluate("marks") == []
+
+
+def assert_marked_in_order(tab, text):
+    """A busy machine may pass over a short word."""
+    marks = tab.page.evaluate("marks")
+    assert len(marks) > 3 and marks == [word for word in text.split() if word in marks]
+
+
+def test_a_double_click_removes_one_take_which_comes_back_in_every_tab(tab):
+    tab.open("speak")
+    speak(tab, "One.")
+    speak(tab, "Two.")
+    other = tab.another()
+    other.open("speak")
+    tab.button("Remove").first.dblclick()
+    for each in (tab, other):
+        expect(each.view.locator("article .prose")).to_have_text(["One."])
+    tab.undo()
+    for each in (tab, other):
+        expect(each.view.locator("article .prose")).to_have_text(["Two.", "One."])
+
+
+def test_reusing_a_take_shows_its_seed_and_typed_text_can_be_had_back(tab):
+    tab.open("speak")
+    speak(tab, "One.")
+    tab.field("Text").fill("A draft.")
+    tab.button("Use its text and settings").click()
+    expect(tab.field("Text")).to_have_value("One.")
+    tab.undo()
+    expect(tab.field("Text")).to_have_value("A draft.")
+    expect(tab.field("Seed")).to_have_value("")
+    tab.button("Use its text and settings").click()
+    tab.reload()
+    expect(tab.view.locator("summary")).to_contain_text(re.compile(r"Seed: \d+"))
+
+
+def test_a_checked_take_keeps_its_doubt(tab, monkeypatch):
+    let_piper_slip(monkeypatch, ["You must touch the red wire."] * 4)
+    tab.open("speak")
+    fix_seed(tab)
+    tab.field("Check for lost words before playing").check()
+    speak(tab, "You must never touch the red wire.")
+    tab.reload()
+    expect(tab.view.get_by_role("article")).to_contain_text("loses or adds a negation at 0.0 s")

@@ -93,9 +93,9 @@ export function fromBase64(text) {
 }
 
 /** Sends a speech request, and yields its samples. Only events can tell of a late failure.
- * `onnotices` gets each list of notices as it comes.
+ * `onnotices` and `onwords` get each list of notices and of timed words as it comes.
  */
-export async function* speech(request, signal, onnotices = () => {}) {
+export async function* speech(request, signal, onnotices = () => {}, onwords = () => {}) {
   const body = { ...request.body, response_format: "pcm", stream_format: "sse" };
   const reply = await call({ ...request, body }, signal);
   onnotices(noticesOf(reply));
@@ -108,6 +108,7 @@ export async function* speech(request, signal, onnotices = () => {}) {
       const event = JSON.parse(line.slice("data: ".length));
       if (event.notices) onnotices(event.notices);
       if (event.error) throw failure(event.error);
+      if (event.words) onwords(event.words);
       if (event.audio) yield fromBase64(event.audio);
     }
   }

@@ -44,6 +44,9 @@ p<0.5, n >= 3 | p less than zero point five, n greater than or equal to three
 Press [1] or a[0] | Press [one] or a[zero]
 –5, (−5), x=-5, $-5 | minus five, (minus five), x=minus five, minus five dollars
 -1/2, -$5 million | minus one half, minus five million dollars
+Use 730516 to log in | Use seven three zero five one six to log in
+Part III of Henry V. It took 1h 30m | Part three of Henry the Fifth. It took one hour thirty minutes
+# of eggs: 12 | number of eggs: twelve
 1,00,000 or $5 bn | one hundred thousand or five billion dollars
 """
 UNCHANGED = [

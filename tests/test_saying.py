@@ -227,14 +227,22 @@ def test_speak_says_what_it_previews_with_its_pauses_and_speakers(ending):
         )
         np.testing.assert_array_equal(rewritten.codes, spelled.codes)
 
-        plain, paused = (tts.speak(t, seed=1, check=False) for t in ("Hi.", "[pause 1] Hi. [pause 2]"))
+        plain, paused = (
+            tts.speak(t, seed=1, check=False) for t in ("Hi.", "[pause 1] Hi. [pause 2]")
+        )
         assert paused.duration == pytest.approx(plain.duration + 3.04, abs=0.001)
         fast = tts.speak("[pause 1] Hi. [pause 2]", seed=1, check=False, speed=2)
         assert fast.duration == pytest.approx(plain.duration / 2 + 3.02, abs=0.001)
 
-        play = tts.speak("Ann: Hi.\nBob: Yes.", seed=1, check=False, cast={"Ann": "vivian", "BOB": "eric"})
-        ann, bob = (tts.speak("Hi.\n\nYes.", seed=1, check=False, voice=v).codes for v in ("vivian", "eric"))
-        first, other = (len(tts.speak("Hi.", seed=1, check=False, voice=v).codes) for v in ("vivian", "eric"))
+        play = tts.speak(
+            "Ann: Hi.\nBob: Yes.", seed=1, check=False, cast={"Ann": "vivian", "BOB": "eric"}
+        )
+        ann, bob = (
+            tts.speak("Hi.\n\nYes.", seed=1, check=False, voice=v).codes for v in ("vivian", "eric")
+        )
+        first, other = (
+            len(tts.speak("Hi.", seed=1, check=False, voice=v).codes) for v in ("vivian", "eric")
+        )
         np.testing.assert_array_equal(play.codes, np.concatenate([ann[:first], bob[other:]]))
         with pytest.raises(Error, match="Unknown voice 'nobody'"):
             tts.speak("Ann: Hi.", cast={"Ann": "nobody"})

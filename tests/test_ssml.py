@@ -78,7 +78,12 @@ def test_say_as_gives_no_english_to_another_language():
 
 @pytest.mark.parametrize(
     ("tag", "seconds"),
-    [("<break/>", 1), ("<BREAK time='1.5s'></BREAK>", 1.5), ('<break strength="weak" />', 0.2)],
+    [
+        ("<break/>", 1),
+        ('<break\xa0time="2s"/>', 2),
+        ("<BREAK time='1.5s'></BREAK>", 1.5),
+        ('<break strength="weak" />', 0.2),
+    ],
 )
 def test_a_break_needs_no_document_around_it(tag, seconds):
     assert timed(split(f"Go{tag}on <name>", 250, "en")) == [(0, "Go"), (seconds, "on <name>")]
@@ -88,6 +93,12 @@ def test_text_that_is_not_markup_is_kept():
     assert said("The <speak> tag comes first.") == "The <speak> tag comes first."
     assert said("<speak>R&notes, x<y and y>z</speak>", normalize=False) == "R&notes, x<y and y>z"
     assert said("<speak>&lt;break/&gt; it</speak>") == "<break/> it"
+
+
+def test_a_lone_tag_leaves_the_text_after_it_alone():
+    assert said('Set <voice name="a">a List<String></voice>, <prosody rate="1">or <that>') == (
+        "Set a List<String>, or <that>"
+    )
 
 
 def test_phonemes_are_not_taken_for_another_language():
@@ -102,6 +113,7 @@ def test_phonemes_are_not_taken_for_another_language():
         ("<speak>a <!-- b", "never closes '<!-- b'"),
         ("<speak>a<b</speak>", "write it as &lt;"),
         ('a <break time="soon"/>', "a time such as 300ms"),
+        ("a <sub alias=“b c”>d</sub>", "straight quotes"),
         ('a <break time="61s"/>', "61 seconds is over the limit"),
         ('a <break strength="huge"/>', "must be one of none, x-weak"),
         ("<speak><phoneme>a</phoneme></speak>", "The ph of a <phoneme>"),

@@ -20,7 +20,7 @@ ATOM = re.compile(
 )
 _PHONEMES = re.compile(r"(?<!\S)/([^/]*[^/\s][^/]*)/(?!\S)")
 _EQUALS = "=+>?|:=|--?>|[→⇒＝]"
-_COMMENT = re.compile(r"#(?:#|\s(?!\s*=\s+\w)|$)")  # but not an entry for #MeToo, or for # itself
+_COMMENT = re.compile(r"#(?:#|\s(?!\s*=\s+\w)|$)|```")  # but not an entry for #MeToo, or for #
 _HEADER = re.compile(
     r"(?i)(?:words?|terms?|text|written|graphemes?|names?|original|from)"
     r"=(?:say|said|spoken|pronunciations?|respellings?|ipa|phonemes?|alias|replacement|to)(?: as)?"
@@ -105,6 +105,8 @@ def parse_pairs(text: str, name: str) -> dict[str, str]:
             raise Error(f"Line {number} of {name}: {error}") from error
         if pairs.setdefault(written, said) != said:
             raise Error(f"Line {number} of {name} gives {written!r:.50} a second pronunciation.")
+    if not pairs:
+        notices.tell(f"There are no pronunciations in {name}.")
     return pairs
 
 

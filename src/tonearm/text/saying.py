@@ -50,7 +50,7 @@ class Said:
 
 def _tidy(words: str) -> str:
     """Without the spaces around a sign's words that part nothing."""
-    return re.sub(r"(?<=[(\[“«]) ", "", " ".join(words.split())) if " " in words else words
+    return re.sub(r"(?<=[(\[“«„¿¡]) ", "", " ".join(words.split())) if " " in words else words
 
 
 class Sayer:

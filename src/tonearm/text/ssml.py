@@ -22,10 +22,11 @@ _EMPTY = ("break", "mark", "bookmark", "meta", "lexicon")
 _UNSPOKEN = ("desc", "metadata")
 _NOT_OBEYED = ("prosody", "emphasis", "voice", "lang", "audio", "lexicon")
 _NAME = r"[\w:-]{1,30}"
+_STYLES = rf"prosody|emphasis|voice|lang|mark|(?:amazon|mstts):{_NAME}"
+# Outside a document, only a tag that is plainly SSML's.
 _OPENING = re.compile(
-    r"<(?:\?xml\s|speak\s{0,40}>.|/?break\s{0,40}/?>|emphasis>"
-    rf"|(?:speak|break|sub|say-as|phoneme|prosody|emphasis|voice|lang|mark|(?:amazon|mstts):{_NAME})"
-    rf"\s{{1,40}}{_NAME}\s?=)",
+    rf"<(?:\?xml\s|speak\s{{0,40}}>.|break\s{{0,40}}/?>|(?:emphasis|s|/(?:s|break|{_STYLES}))>"
+    rf"|sub\s{{1,40}}alias\s?=|(?:speak|break|say-as|phoneme|{_STYLES})\s{{1,40}}{_NAME}\s?=)",
     re.IGNORECASE | re.DOTALL,
 )
 _MENTION = re.compile(r"(?i)<speak>[\s.,;:`]")  # within a line, as in "the <speak> tag"
@@ -105,7 +106,7 @@ class _Element(HTMLParser):
     def read(self, text: str) -> list[Part]:
         try:
             # Entities are left for the reader of words, which does not take "&notes" for one.
-            self.feed(text.replace("&", "&amp;"))
+            self.feed(re.sub(r"\s", " ", text).replace("&", "&amp;"))
         except AssertionError as error:
             raise Error(f"The SSML cannot be read at {self.rawdata[:30]!r}.") from error
         if len(self.rawdata) > MAX_TAG:
@@ -131,8 +132,11 @@ class _Element(HTMLParser):
         return Error(f"The SSML never closes {opening!r}. If a < is text, write it as &lt;.")
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        written = self.get_starttag_text() or ""
+        if re.search("= ?[“”‘’„]", written):
+            raise Error(f'The values in a <{tag}> must be in straight quotes, as in name="value".')
         if any(value is None for _, value in attrs):  # It is no tag, as in "x<y and y>z".
-            text, _, inner = (self.get_starttag_text() or "").rpartition("<")
+            text, _, inner = written.rpartition("<")
             if text:
                 raise Error(f"The SSML has a stray < in {text[:30]!r}; write it as &lt;.")
             self.handle_data(f"<{inner}".replace("&amp;", "&"))
@@ -154,13 +158,15 @@ class _Element(HTMLParser):
             self.handle_data(" ")
         if tag in _EMPTY:
             self.handle_endtag(tag)
+        # A lone tag that is never closed must not turn the rest of a book into markup.
+        self.has_ended |= self._root not in ("speak", *_MARKS)
 
     def handle_endtag(self, tag: str) -> None:
         if not self._open[tag]:
-            self.has_ended |= not self._root  # as for the </break> of a <break>
+            self.has_ended |= not self._root  # an end tag by itself
             return
         self._open[tag] -= 1
-        self.has_ended = tag == self._root and not self._open[tag]
+        self.has_ended |= tag == self._root and not self._open[tag]
         if self._mark and tag == self._mark.tag and not self._open[tag]:
             self._end_mark(self._mark)
         elif tag in _PARTINGS:

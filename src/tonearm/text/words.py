@@ -176,6 +176,9 @@ class WordReader:
 
     def _spoken_part(self, token: str) -> str:
         self.is_blank &= token == "\ufeff"
+        if token == "of" and self._is_heading and self._gap == Gap.PARAGRAPH:
+            self._is_heading = False
+            return "# of"  # That was no heading's mark.
         if token.isascii() and token.isalnum():
             return token
         check_text(token, keeps_markers=self._keeps_markers)

@@ -20,7 +20,7 @@ _RULES = Rules(
 )
 # A word in which a rule may begin. Others are passed on at once, which keeps live text live.
 _SIGN = re.compile(
-    rf"[\d&№<>^*{RAISED}]|!=|{VULGAR}|{ROMAN_SIGNS}"
+    rf"[\d&#№<>^*{RAISED}]|!=|{VULGAR}|{ROMAN_SIGNS}"
     rf"|\b(?:{MONTH}|{abbreviations.OPENING}|{numerals.OPENING}|{capitals.OPENING})"
 )
 _ADDRESS = re.compile(r"(?:\w+://|www\.|[\w.+-]+@)\S*\w")

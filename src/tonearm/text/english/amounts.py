@@ -27,7 +27,7 @@ CURRENCIES = table(
 SCALES = table("k=thousand, m=million, mn=million, b=billion, bn=billion, tn=trillion")
 _SCALE = "thousand|million|billion|trillion"
 _SUM = rf"(?P<sum>(?>\d+,\d\d(?![\d,])|{NUMBER}))"
-_ELECTRIC = r"[ -](?:AC|DC|LED|USB|RMS|PSU|fuse|charger|breaker|circuit|socket|plug|supply|outlet)"
+_DEVICE = r" (?:LED|USB|fuse|charger|breaker|circuit|socket|plug|supply|outlet|bulb|batter|motor)"
 rule = Rules()
 
 
@@ -61,6 +61,13 @@ def _sum(match: Match) -> str:
     return low + (said or count("0", names))
 
 
+@rule(r"(?:(\d{1,3}) ?h ?)?([0-5]?\d) ?m(?:in)?(?: ?([0-5]?\d) ?s)?")
+def _duration(match: Match) -> str | None:
+    parts = zip(match.groups(), ("hour", "minute", "second"), strict=True)
+    words = [count(str(int(number)), [name]) for number, name in parts if number]
+    return " ".join(words) if len(words) > 1 else None
+
+
 @rule(r"(\d\d?)([sd])\.")
 def _old_money(match: Match) -> str | None:
     is_sure = re.match("£|pounds", before(match)) or re.fullmatch(r"\d+d", after(match))
@@ -84,6 +91,7 @@ def _measure(match: Match) -> str | None:
         return None
     low = f"{cardinal(match['low'])} to " if match["low"] else ""
     is_adjective = match["gap"] == "-" or before(match).lower() in ("a", "an")
+    is_adjective |= match["unit"] in ("W", "V", "A") and is_followed_by(match, _DEVICE)
     is_one = re.fullmatch(r"1|\d\d?[/⁄]\d\d?|\D", match["amount"]) and not match["scale"]
     name = "square " * bool(match["square"]) + name_of(match["unit"], not (is_one or is_adjective))
     return f"{low}{amount}{match['scale'] or ''} {name}{per(match['per'])}{likely_stop(match)}"
@@ -98,7 +106,7 @@ def _is_unit(match: Match) -> bool:
         return not is_joined
     if numerals.is_label(before(match)) or before(match).endswith(("°", "′", "'")):
         return False
-    if unit in "WVA" and is_followed_by(match, _ELECTRIC):
+    if unit in "WVA" and is_followed_by(match, f"{_DEVICE}| [AD]C"):
         return True
     if is_followed_by(match, r"\.? (?:\d+[a-z]{2} )?[A-Z]\w* (?:St|Ave|R|B)|\.\w|[-'’&/]\w"):
         return False

@@ -29,6 +29,8 @@ def _pronoun(match: Match) -> str | None:
     previous, is_it = before(match), match[0] == "IT"
     if _DETERMINER.fullmatch(previous) or is_followed_by(match, _NAMED):
         return None
+    if not is_it and previous != "OF" and is_followed_by(match, r" (?:WILL|IS|HAS|SAYS)\b"):
+        return None
     # "Us" never begins a clause. Many books print a chapter's first word in capitals.
     is_shouted = _SHOUTED.fullmatch(previous) or (is_it and _SHOUTED.fullmatch(after(match)))
     opens_story = is_it and not previous and is_followed_by(match, _OPENS_STORY)

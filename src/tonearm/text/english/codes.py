@@ -19,11 +19,15 @@ _CODE = re.compile(
     rf"(?i)\b(?:{_SECRET}|{_NUMBERED}|zip|extension|ext\.|(?:{_SECRET}|{_NUMBERED}) .*{_IS}"
     rf"|(?:{_RECORD}|number|visa) end(?:s|ing)(?: in| with)?){_IS}? ?[\"'“‘(#]?$"
 )
-_LONG_CODE = re.compile(rf"(?i)\b(?:{_RECORD}|(?:my|your|his|her|our|their) number){_IS}? #?$")
+_LONG_CODE = re.compile(
+    rf"(?i)\b(?:{_RECORD}|(?:my|your|his|her|our|their) number|enter|type|text \w+ to)"
+    rf"{_IS}? #?$"
+)
 _DIALLED = re.compile(
     r"(?i)\b(?:call(?:s|ed|ing)?|dial(?:s|l?ed|l?ing)?|r[ia]ng|phoned?|text|tel\.?)"
     r"(?: \w+ (?:on|at))?:? $"
 )
+_USE = r" (?:(?:is|as) your|to (?:verify|confirm|log|sign))\b"  # what follows a code
 _VERBS = re.compile("(?:expire|ship|arrive|leave|depart|work|need|remain|contain|include|open)s")
 _PLACE = re.compile(
     r"\b(?i:room|flight|suite|apartment|apt\.|highway|route|interstate)(?: number| [A-Z]{2})? $"
@@ -65,19 +69,20 @@ def _code(match: Match) -> str | None:
     is_year = re.fullmatch(r"(?:1\d|20)\d\d(?:-\d+)?", code)
     if is_year and before(match) == "Code":  # of laws
         return None
-    is_long = len(re.findall(r"\d", code)) >= 5 and not is_year and not code.endswith("000")
+    is_long = re.fullmatch(r"(?=.{5})(?:\D*\d){2}.*(?<!000)", code) and not is_year
     is_named = _CODE.search(lead) or (is_long and _LONG_CODE.search(lead))
     is_dialled = not is_year and not re.search("[A-Z]|[1-7]00$", code) and _DIALLED.search(lead)
-    is_announced = not is_year and len(code) > 3 and is_followed_by(match, " is your ")
+    is_announced = not is_year and len(code) > 3 and is_followed_by(match, _USE)
     is_postal = re.fullmatch(r"\d{5}(?:-\d{4})?", code) and re.fullmatch("[A-Z]{2}", before(match))
-    if not (is_named or is_dialled or is_announced or is_postal):
+    is_house = len(code) == 5 and is_followed_by(match, _STREET)
+    if not (is_named or is_dialled or is_announced or is_postal or is_house):
         return None
     return "number " * (match[1] == "#" and before(match) != "number") + spelt(code)
 
 
 @rule("911|999|112")
 def _emergency(match: Match) -> str | None:
-    is_service = is_followed_by(match, r" (?:call|operator|dispatch|emergenc)")
+    is_service = is_followed_by(match, r" (?:call|operator|dispatch|emergenc)|, what")
     return digits(match[0]) if is_service or _DIALLED.search(sentence_before(match)) else None
 
 

@@ -110,7 +110,7 @@ def _number(match: Match) -> str:
     return plain(match[2]) if is_year else cardinal(match[2])
 
 
-@rule(r"([A-Z]{1,4})(\d{1,4})|(\d{1,4})([A-Z])")
+@rule(r"([A-Z]{1,4})(\d{1,4}(?:\.\d+(?!\.\d))?)|(\d{1,4})([A-Z])")
 def _label(match: Match) -> str:
     return f"{match[1]}-{plain(match[2])}" if match[1] else f"{plain(match[3])} {match[4]}"
 
@@ -146,6 +146,11 @@ def _times(match: Match) -> str:
 @sign(rf"(?<=\d )[-–](?= {NUMBER} ?=)")
 def _subtracted(match: Match) -> str:
     return " minus "
+
+
+@sign(r"(?<!\S)#(?= of\b)")
+def _number_of(match: Match) -> str:
+    return "number"
 
 
 @sign(r"(?<![^\s(])~(?=[-−$€£]?\d)")

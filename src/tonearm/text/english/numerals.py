@@ -10,7 +10,7 @@ from tonearm.text.rules import Match, Rules, after, before, is_followed_by, text
 _PARTS = (
     r"chapter|part|book|volume|vol\.|act|scene|canto|stave|section|adventure|letter|appendix|war"
     r"|phase|episode|article|stage|type|class|grade|level|title|table|figure|fig\.|plate|psalm"
-    r"|sonnet|lesson|chap\.|ch\."
+    r"|bowl|sonnet|lesson|chap\.|ch\."
 )
 _PART = re.compile(f"(?i){_PARTS}")
 _COUNTED = re.compile(rf"(?i){_PARTS}|track|step|day|week|season|disc|unit|page|session|module")
@@ -66,11 +66,10 @@ def _roman(match: Match) -> str | None:
     numeral, value = match[0], roman_value(match[0])
     is_letter = len(numeral) == 1 and numeral.isascii()
     is_person = _MONARCH.fullmatch(before(match)) or (
-        not is_letter and _PERSON.search(text_before(match))
+        not is_letter and _PERSON.search(text_before(match)) and not _PART.fullmatch(before(match))
     )
     if is_person and value < 24 and not _may_be_pronoun(match):
-        is_initial = is_letter and is_followed_by(match, r"\.? [A-Z]")
-        return None if is_initial else f"the {ordinal(value).title()}"
+        return None if is_letter and _is_initial(match) else f"the {ordinal(value).title()}"
     is_counted = is_followed_by(match, r" (?i:century|dynasty)") or _THE.search(text_before(match))
     if is_counted and before(match).lower() == "the" and not is_letter:
         return ordinal(value)
@@ -97,13 +96,17 @@ def _is_part(letter: Match) -> bool:
     return not _may_be_pronoun(letter) or bool(_ALWAYS_NUMBERED.fullmatch(word))
 
 
+def _is_initial(letter: Match) -> bool:
+    name = re.compile(r"\.? ([A-Z]\w*)").match(letter.string, letter.end())
+    return bool(name and (len(name[1]) == 1 or not opens_sentence(name[1])))
+
+
 def _is_sequel(letter: Match) -> bool:
     """As in "Rocky V", and unlike an initial or a key."""
-    word, rest = before(letter), letter.string[letter.end() :]
+    word = before(letter)
     is_name = re.fullmatch("[A-Z][a-z]{3,}", word) and not is_common_english(word)
-    following = re.match(r"(?:\.? ([A-Z]\w*)|[-.&/]\w| ?=)", rest)
-    is_initial = following and not (following[1] and opens_sentence(following[1]))
-    return bool(is_name) and not is_initial and not _KEY.fullmatch(word)
+    is_letter = _KEY.fullmatch(word) or is_followed_by(letter, r"[-.&/]\w| ?=")
+    return bool(is_name) and not (is_letter or _is_initial(letter))
 
 
 def _is_number(match: Match) -> bool:

@@ -32,6 +32,7 @@ UNITS = {
     mmHg=millimeter of mercury/millimeters of mercury, inHg=inch of mercury/inches of mercury,
     mbar=millibar, dB=decibel, hp=horsepower/horsepower, Nm=newton meter, lm=lumen, Ω=ohm,
     kΩ=kilo-ohm, MΩ=mega-ohm, KiB=kibibyte, MiB=mebibyte, GiB=gibibyte, TiB=tebibyte,
+    atm=atmosphere, qt=quart, lx=lux/lux, N·m=newton meter, kW·h=kilowatt hour,
     px=pixel, kms=kilometer, kgs=kilogram, ㎡=square meter"""
 )
 UNITS |= {sign + scale: UNITS[f"°{scale}"] for sign in ("° ", "º", "˚") for scale in "CF"}

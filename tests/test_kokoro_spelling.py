@@ -1,9 +1,12 @@
 """Kokoro's front end: token ids, and which of them belong to each word."""
 
 import random
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from rapidfuzz.distance import Levenshtein
+from support.tools import ORACLE, require
 
 import tonearm
 from tonearm.models.kokoro.spelling import Speller
@@ -50,6 +53,21 @@ def test_phonemes_are_spelt_as_in_training(vocab, accent, text, phonemes):
     (sentence,) = Speller(vocab, accent).spell(text)
     assert sentence.phonemes == phonemes
     assert sentence.ids == [vocab[symbol] for symbol in phonemes]
+
+
+@pytest.mark.parametrize(("accent", "name"), [("a", "us_gold.json"), ("b", "gb_gold.json")])
+def test_words_are_spelt_nearly_as_in_misakis_dictionary(vocab, accent, name):
+    path = ORACLE / "misaki" / "data" / name
+    if sys.version_info >= (3, 13):
+        pytest.skip("misaki cannot be installed on this Python")
+    require(path.exists(), "needs the misaki oracle, which scripts/test installs")
+    entries = [(w, p) for w, p in read_json(path).items() if w.islower() and isinstance(p, str)]
+    sample = dict(random.Random(0).sample([e for e in entries if e[0].isalpha()], 2000))
+    theirs = [spelt.replace("ɾ", "T").replace("ʔ", "t") for spelt in sample.values()]
+    ours = list(map(Speller(vocab, accent).phonemes, sample))
+    errors = sum(map(Levenshtein.distance, ours, theirs)) / sum(map(len, theirs))
+    assert errors < 0.13
+    assert set("".join(ours)) <= {*"".join(theirs), " "}
 
 
 def test_words_that_espeak_joins_or_divides_keep_their_own_tokens(american):

@@ -119,3 +119,19 @@ def test_the_server_speaks_kokoro_fastapis_blends_and_letters():
 def test_every_published_voice_is_taken_as_sound():
     checkpoint = resolve(real.folder())
     assert all(voices.load(checkpoint, name)[0] == name[0] for name in voices.PUBLISHED)
+
+
+@pytest.mark.slow
+def test_a_book_in_a_blend_is_kept_until_the_blend_or_one_of_its_files_changes(own, tmp_path):
+    def kept(voice):
+        narration = tonearm.Narration(b"Go.", tmp_path / "a.wav", tts, voice=voice)
+        return bool(narration.report().pieces[-1].takes)
+
+    mine = tmp_path / "kokoro" / "af_mine.bin"
+    mine.write_bytes((real.folder() / "voices" / "af_sky.bin").read_bytes())
+    with tonearm.load(real.folder()) as tts:
+        book, blend = tonearm.read_book(b"Go."), "af_bella+af_mine"
+        tonearm.narrate(book, tmp_path / "a.wav", model=tts, voice=blend, check=False)
+        assert kept(blend) and not kept("af_bella(2)+af_mine")
+        own("af_mine", 0.1, rows=511)
+        assert not kept(blend)

@@ -132,7 +132,7 @@ def _divide(phonemes: list[str], outlines: list[str]) -> list[list[str]]:
     sounds = list(_SOUND.finditer("".join(phonemes)))
     heard = "".join(sound[1][0] for sound in sounds).translate(_ALIKE)
     expected = "".join(f"{outline} " for outline in outlines if outline)
-    places = []  # in `heard`, just after each sound that is expected
+    places: list[int] = []  # in `heard`, just after each sound that is expected
     for _, start, end, first, last in Levenshtein.opcodes(expected, f"{heard} ").as_list():
         places += (
             range(first + 1, last + 1) if end - start == last - first else [last] * (end - start)

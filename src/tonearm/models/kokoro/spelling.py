@@ -23,7 +23,7 @@ MIN_PHONEMES = 50  # in a part of a long sentence. The voices say shorter ones l
 # Kokoro was trained on misaki's spelling, which gives a diphthong or an affricate one symbol.
 _COMMON = "aɪ=I aʊ=W eɪ=A ɔɪ=Y oʊ=O əʊ=Q dʒ=ʤ tʃ=ʧ -= \u032a="
 _ENGLISH = (
-    f"{_COMMON} r=ɹ ɹɹ=ɹ x=k c\u0327=k ɬ=l ɐ=ə ɚ=əɹ ɚɹ=əɹ ɾ=T ʔ=t ɪʲ=i ʲ= \u0303= "
+    f"{_COMMON} r=ɹ ɹɹ=ɹ x=k c\u0327=k ɬ=l ɐ=ə e=A eː=A ɚ=əɹ ɚɹ=əɹ ɾ=T ʔ=t ɪʲ=i ʲ= \u0303= "
     "ʔˌn\u0329=tᵊn n\u0329=ᵊn l\u0329=ᵊl"
 )
 _SPELLINGS = {

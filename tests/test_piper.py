@@ -16,8 +16,8 @@ from tonearm.audio.decode import read_audio
 from tonearm.audio.encode import FORMATS
 from tonearm.files import cache_folder
 from tonearm.models.catalog import DEFAULT_PIPER, resolve
-from tonearm.models.phonemic import open_graph
-from tonearm.models.piper.session import open_session
+from tonearm.models.piper.loading import open_session
+from tonearm.models.piper.session import open_graph
 from tonearm.tasks import checkpoints
 
 pytestmark = pytest.mark.slow

@@ -6,8 +6,8 @@ import numpy as np
 
 from tonearm.models.catalog import Checkpoint, LoadOptions
 from tonearm.models.finding import Finding
-from tonearm.models.phonemic import open_graph
-from tonearm.models.piper.session import open_session
+from tonearm.models.piper.loading import open_session
+from tonearm.models.piper.session import open_graph
 from tonearm.models.piper.synthesizer import Synthesizer
 
 

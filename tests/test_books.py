@@ -123,7 +123,7 @@ def test_html_is_read_as_a_browser_shows_it():
         ("Deux", ["Deux", "Suite", "Fin & retour."]),
     ]
     assert (book.title, book.author, book.language) == ("Le Port", "A. Vale", "fr")
-    deep = read_book(b"<div>" * 400 + b"<p>Menu</p><main>Deep.</main><p>Footer</p>")
+    deep = read_book(b"<div>" * 20_000 + b"<p>Menu</p><main>Deep.</main><p>Footer</p>")
     assert outline(deep) == [("Untitled", ["Deep."])]
 
 

@@ -31,7 +31,8 @@ def divide(passages: list[Passage], title: str) -> list[tuple[str, list[Passage]
         _open_at_headings([passage for passage in passages if passage.text])
     else:
         _open_unlisted_chapters(passages)
-    divisions, part = [_Division(Opening(title))], ()
+    divisions = [_Division(Opening(title))]
+    part: tuple[str, ...] = ()
     for passage in passages:
         last = divisions[-1]
         if opening := passage.opens:

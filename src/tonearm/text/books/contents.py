@@ -119,8 +119,11 @@ def _parts(entries: list[Entry], sizes: dict[Entry, int], book_size: int) -> set
 def _looks_like_part(entry: Entry, size: int, book_size: int) -> bool:
     if re.match(PART, entry.title) or size > LONGEST_CHAPTER:
         return True
-    if entry.types & _CHAPTER_TYPES or len(entry.children) < 2:
+    if entry.types & _CHAPTER_TYPES:
         return False
+    if len(entry.children) < 2:
+        is_deep = any(child.children for child in entry.children)
+        return is_deep and _is_whole_book(entry, size, book_size)
     files = {child.member for child in entry.children} - {entry.member}
     return len(files) == len(entry.children) or _is_whole_book(entry, size, book_size)
 

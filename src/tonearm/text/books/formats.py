@@ -12,9 +12,9 @@ OPENING = 50_000  # characters in which HTML shows itself
 PARAGRAPHS_A_SIGN = 30  # Text with fewer signs of Markdown has them by chance.
 _MARKDOWN_SUFFIXES = ".md", ".markdown", ".mdown", ".mkd"
 _HTML_SUFFIXES = ".html", ".htm", ".xhtml"
-_HTML_OPENER = re.compile(
-    "head|meta|title|link|style|body|main|article|section|header|nav|div|center|p|h[1-3]|[uo]l"
-    "|table|blockquote"
+_FORM = re.compile(
+    "html|head|meta|title|link|style|body|main|article|section|header|nav|div|center|p|h[1-3]|[uo]l"
+    "|li|br|table|blockquote"
 )
 # Not a heading, which "# " marks in plain text too.
 _MARKDOWN_SIGN = re.compile(
@@ -31,17 +31,21 @@ _MARKDOWN_SIGN = re.compile(
 def is_html(text: str, suffix: str) -> bool:
     tokens = turbohtml.tokenize(text[:OPENING], capture_attributes=False)
     shown = (t for t in tokens if t.tag or t.name or (t.type == TokenType.TEXT and _has_text(t)))
-    first, *others = list(islice(shown, 200)) or [None]
-    if first is None:  # Only comments, so far.
+    if (first := next(shown, None)) is None:  # Only comments, so far.
         return suffix not in _MARKDOWN_SUFFIXES and bool(text[:OPENING].strip())
-    if "html" in (first.name, first.tag):
+    # Angle brackets may hold any words, so only tags that give a page its form are counted.
+    tags = [
+        t
+        for t in (first, *islice(shown, 200))
+        if t.type == TokenType.END_TAG or _FORM.fullmatch(t.tag or "")
+    ]
+    if first.name == "html" or (first.tag == "html" and len(tags) > 1):
         return True
-    tags = [token for token in (first, *others) if token.tag]
     if suffix in _HTML_SUFFIXES:
-        return any(tag.type == TokenType.END_TAG or tag.tag in ("p", "br") for tag in tags)
-    if not _HTML_OPENER.fullmatch(first.tag or "") or len(tags) < 2 or is_markdown(text, suffix):
+        return bool(tags)
+    if len(tags) < 2 or tags[0] is not first or is_markdown(text, suffix):
         return False
-    return tags[-1].line > first.line or text.strip().count("\n") < 2 or len(tags) > 5
+    return tags[-1].line > first.line or text.strip().count("\n") < 2
 
 
 def _has_text(token: turbohtml.Token) -> bool:

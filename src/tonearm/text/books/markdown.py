@@ -8,6 +8,7 @@ from html import escape
 import turbohtml
 import yaml
 from markdown_it import MarkdownIt
+from markdown_it.common.normalize_url import normalizeLinkText
 from markdown_it.rules_block.table import escapedSplit
 from markdown_it.rules_core import StateCore
 from markdown_it.token import Token
@@ -17,7 +18,7 @@ from turbohtml import TokenType
 
 from tonearm.errors import Error
 from tonearm.text.books.draft import Draft, Passage, Reason, Run, check_size
-from tonearm.text.books.html_tree import OPTIONAL_END, VOID
+from tonearm.text.books.html_tree import VOID
 from tonearm.text.books.page import Page
 
 MAX_NESTING = 40  # levels, in which a list counts twice
@@ -25,6 +26,7 @@ MAX_CELLS = 300_000  # in tables, whose parser fills every short row
 MAX_BRACKETS = 1000  # in a line, where the parser slows with each one left open
 FRONT_MATTER = re.compile(r"-{3,} *\n(?:#.*\n|\n)*[\w-]+ *:")  # Otherwise, --- is a rule.
 _SSML = {"speak", "break", "say-as", "phoneme"}  # These are obeyed when the text is said.
+_OPTIONAL_END = {"p", "li", "dt", "dd", "tr", "td", "th", "thead", "tbody", "tfoot"}
 _EMPHASES = "em_open", "em_close", "strong_open", "strong_close"
 _ADDRESS = re.compile(r"[/#:]|\.\w")
 
@@ -115,9 +117,13 @@ def _write_as_html(token: Token) -> None:
         html = f'<aside role="doc-footnote">{escape(token.meta["label"])}. '
     elif token.type == "footnote_reference_close":
         html = "</aside>"
+    elif token.type == "fence" and " " in token.info.strip():  # more than a language's name
+        has_options = "=" in token.info or "{" in token.info
+        info = f"<p{' hidden' * has_options}>{escape(token.info)}</p>"
+        html = f"{info}<pre>{escape(token.content)}</pre>"
     elif token.type == "definition":  # "[Ann]: Hello" has the form of a link's address.
         label, address, title = (token.meta[part] for part in ("label", "url", "title"))
-        words = escape(f"[{label}]: {MarkdownIt().normalizeLinkText(address)} {title}")
+        words = escape(f"[{label}]: {normalizeLinkText(address)} {title}")
         html = f"<nav>{words}</nav>" if _ADDRESS.search(address) else f"<p>{words}</p>"
     else:
         return
@@ -178,7 +184,7 @@ def _keep_false_tags(fragments: Sequence[Token]) -> None:
 def _needs_no_end(tag: turbohtml.Token, is_block: bool) -> bool:
     if tag.tag in VOID:  # Unlike <link> or <input> in a sentence about them.
         return tag.tag in ("br", "hr", "wbr") or any(value for _, value in tag.attrs or ())
-    return is_block and tag.tag in OPTIONAL_END
+    return is_block and tag.tag in _OPTIONAL_END
 
 
 def _html_tokens(html: str) -> Iterator[turbohtml.Token | str]:

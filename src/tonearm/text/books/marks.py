@@ -13,21 +13,24 @@ _NUMBERS = r"\d{1,4}(?: ?[,–-] ?\d{1,4}){0,20}"
 _LETTERS = r"[A-Za-z]|[ivxl]{2,7}"
 _SIGNS = r"[*†‡§‖¶]{1,4}"
 NOTE_LABEL = re.compile(rf"[\[(]?(?:{_NUMBERS}|{_LETTERS}|{_SIGNS})[\])]?[.,]?")
-_AFTER_PUNCTUATION = re.compile(r"(?:[.,;:!?…”’'\"»。，、]|[^\W\d]{3}\))$")
-_AFTER_ABBREVIATION = re.compile(r"(?:\d|\b[^\W\d])\.$")  # as in the Spanish 1.ª and n.º
+_AFTER_PUNCTUATION = re.compile(r"(?:[.,;:!?…”’'\"»。，、]|[^\W\d]{3}\))\Z")
+_AFTER_ABBREVIATION = re.compile(r"(?:\d|\b[^\W\d])\.\Z")  # as in the Spanish 1.ª and n.º
 _AFTER_WORD = re.compile(
-    r"(?:[^\W\d]{3}|\b(?i:be|by|do|go|he|if|is|it|me|my|no|of|on|or|so|to|up|us|we))$"
+    r"(?:[^\W\d]{3}|\b(?i:be|by|do|go|he|if|is|it|me|my|no|of|on|or|so|to|up|us|we))\Z"
 )
 _AFTER_UNIT = re.compile(
     r"(?i)(?:\b(?:miles?|feet|foot|inch(?:es)?|yards?|yds|sec(?:onds?)?|min|mol|units?|pixels?"
-    r"|sinh?|cosh?|tanh?|log|chi)|met(?:er|re)s?|\b(?:ft|in|sq)\.)$"
+    r"|sinh?|cosh?|tanh?|log|chi)|met(?:er|re)s?|\b(?:ft|in|sq)\.)\Z"
 )
 _TYPED = re.compile(
     rf"(?P<raised>[⁰¹²³⁴-⁹]{{1,4}}+(?:[⁻˒][⁰¹²³⁴-⁹]{{1,4}}){{0,20}})(?![⁰¹²³⁴-⁹⁺⁻⁄/])"
     rf"|\[(?:{_NUMBERS}|[A-Za-z]|{_SIGNS})\]|(?P<dagger>[†‡]+)"
 )
-_MAY_HAVE_NOTE = re.compile(r"(?:\w\S|[.,;!?”’] )$")  # Unlike a[1], or "Press [1]".
-_NOTE = re.compile(r"\[(?:Footnote )?(\d{1,4}|[A-Za-z]|[*†‡]{1,3})(?:\](?!\w)|:)")
+_MAY_HAVE_NOTE = re.compile(r"(?:\w\S|[.,;!?”’] )\Z")  # Unlike a[1], or "Press [1]".
+_NOTE = re.compile(  # at the start of a line, but not one that only wraps a sentence
+    r"(?:\A|(?<![a-z,\d\]])\n|\u2028|(?=\[Footnote))"
+    r"\[(?:Footnote\s)?(\d{1,4}|[A-Za-z]|[*†‡]{1,3})(?:\](?!\w)|:)"
+)
 
 
 def is_raised_mark(before: str, label: str, has_marks: bool) -> bool:
@@ -51,7 +54,7 @@ def superscript(before: str, text: str) -> str:
     if not before[-1:].strip():  # a verse's number, or an isotope's
         return f"{text} " if text.isdigit() else text
     is_variable = re.fullmatch("[b-df-kmnpqw-zA-Zα-ω]", text) and re.search(
-        r"(?:[\d)]|\b[a-zα-ω])$", before
+        r"(?:[\d)]|\b[a-zα-ω])\Z", before
     )
     if not is_variable and not re.search(r"[\d+−=]|^[-–]", text):
         return text  # an ending, as in 1st or Mme
@@ -64,10 +67,13 @@ def power(exponent: str) -> str:
     return f"^{exponent}" if re.fullmatch(r"[-−]?(?:[\d.]+|\w)", exponent) else f"^({exponent})"
 
 
-def leave_out_typed_marks(passages: list[Passage]) -> None:
+def note_labels(passages: list[Passage]) -> set[str]:
+    """Of the notes that begin as "[1]" or "[Footnote 1:"."""
+    return {label for passage in passages for label in _NOTE.findall(passage.text)}
+
+
+def leave_out_typed_marks(passages: list[Passage], notes: set[str]) -> None:
     """Those that are characters of the text, such as ¹ and [1], and not markup."""
-    lines = (line for passage in passages for line in passage.text.splitlines())
-    notes = {found[1] for line in lines if (found := _NOTE.match(line))}
     marked: set[str] = set()
     for passage in passages:
         passage.cut(_typed_marks(passage.untidied, notes, marked))

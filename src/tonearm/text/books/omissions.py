@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from tonearm.text.books.draft import Draft, Passage, Reason
-from tonearm.text.books.marks import leave_out_typed_marks
+from tonearm.text.books.draft import Draft, Passage, Reason, Run
+from tonearm.text.books.marks import leave_out_typed_marks, note_labels
 from tonearm.text.books.outline import LABEL, MAX_TITLE
 from tonearm.text.words import has_words, letters
 
@@ -17,7 +17,7 @@ _LABEL = re.compile(LABEL)
 _PAGE = re.compile(r"[\[{](?:Pg|Page|p\.) ?[\divxlc]{1,8}[\]}]")
 _ITS_PAGE = re.compile(r"(?:\.\.|\. \.|\s\s)[. ]*+\d+$")  # at the end of a line of contents
 _BRACKETED = re.compile(
-    r"\[(?:(?P<picture>Illustration)|(?:Foot|Side)note(?: \w{1,4})?|Transcriber['’]s [Nn]otes?)"
+    r"\[(?:(?P<picture>Illustration)|(?:Foot|Side)note(?:\s\w{1,4})?|Transcriber['’]s\s[Nn]otes?)"
     r"(?=[:.\]])"
 )
 _GUTENBERG_START = re.compile(r"\*\*\* ?START OF TH\w+ PROJECT GUTENBERG[^*]{0,300}\**")
@@ -27,8 +27,9 @@ _GUTENBERG_CREDIT = re.compile(r"(?:This e-?book was )?(?:Produced|E-?text prepa
 
 def leave_out_furniture(draft: Draft) -> None:
     _leave_out_gutenberg(draft)
-    leave_out_typed_marks(draft.passages)
+    notes = note_labels(draft.passages)
     _leave_out_bracketed(draft.passages)
+    leave_out_typed_marks(draft.passages, notes)
     _leave_out_contents([passage for passage in draft.passages if _has_any_words(passage)])
 
 
@@ -124,7 +125,7 @@ def _tables_of_contents(passages: list[Passage]) -> Iterator[list[Passage]]:
     table: list[Passage] = []
     entries: list[set[str]] = []
     is_titled = is_introduced = False  # by "Contents", and by a sentence that leads into a list
-    for index, passage in enumerate(passages):
+    for index, passage in enumerate([*passages, Passage([Run("End")])]):  # which closes a table
         if not passage.text:
             continue
         lines = [line for line in passage.untidied.splitlines() if has_words(line)]
@@ -145,5 +146,3 @@ def _tables_of_contents(passages: list[Passage]) -> Iterator[list[Passage]]:
         elif is_entry:
             table.append(passage)
             entries += keys if passage.is_link else listed
-    if table and is_titled:
-        yield table

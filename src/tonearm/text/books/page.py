@@ -12,7 +12,7 @@ from tonearm.text.books.html_roles import classes_of, reason_to_leave_out, short
 from tonearm.text.books.html_tree import name_of, parse
 from tonearm.text.books.marks import NOTE_LABEL, is_raised_mark, superscript
 from tonearm.text.books.writer import Writer
-from tonearm.text.words import VERSE_END, has_words
+from tonearm.text.words import VERSE_END, has_words, letters
 
 LONGEST_MARK = 12  # characters in a raised link to a note
 _HEADINGS = {f"h{level}": level for level in range(1, 7)}
@@ -167,7 +167,7 @@ class Page:
             is_mark = len(label) <= LONGEST_MARK
         elif is_linked and NOTE_LABEL.fullmatch(label):
             # A mark clings to what it follows, unlike the number in "see page 12".
-            clings = re.search(r"(?:[^\W\d]|[.,;:!?…”’)])$", before) and not label.isalpha()
+            clings = re.search(r"(?:[^\W\d]|[.,;:!?…”’)])\Z", before) and not label.isalpha()
             is_mark = bool(clings) or not (label[0].isalnum() or label[0] == "(")
         else:
             is_mark = tag == "sup" and is_raised_mark(before, label, self._has_marks)
@@ -197,7 +197,7 @@ class Page:
             return True
         elif tag in ("sup", "sub") and writer.before[-1:].isdigit():
             self._write("^" if tag == "sup" else " ", context)  # Or its digits would run on.
-        elif tag == "text":  # a line of a drawing
+        elif tag == "text" or (tag == "tspan" and _begins_line(element)):
             self._write(" ", context)
         return False
 
@@ -230,11 +230,18 @@ def _plain_text(element: Element) -> str | None:
     return text if is_plain else None
 
 
+def _begins_line(span: Element) -> bool:
+    """In a drawing, whose lines are told only by their heights."""
+    before = span.previous_sibling
+    return isinstance(before, Element) and span.attr("y") not in (None, before.attr("y"))
+
+
 def _is_drawn(document: Document) -> bool:
-    """Whether a page is mostly the text of an SVG drawing, as a picture book's can be."""
-    drawn = sum(len(line.text) for line in document.select("svg text:not(text text)"))
-    body = document.find("body") if drawn else None
-    return body is not None and 2 * drawn > len("".join(body.text.split()))
+    """Whether all of a page's words are in SVG drawings, as a picture book's can be."""
+    if document.select_one("svg text") is None or not (body := document.find("body")):
+        return False
+    drawings = body.select("svg:not(svg svg)")
+    return len(letters(body.text)) == sum(len(letters(drawing.text)) for drawing in drawings)
 
 
 def _numbers(ordered_list: Element) -> Iterator[str]:

@@ -8,6 +8,7 @@ from tonearm.text.books.draft import Reason, Run
 from tonearm.text.books.outline import CHAPTER
 
 SHORTEST_PAGE, LONGEST_PAGE = 200, 6000  # characters, on average
+LONGEST_HEAD = 200  # characters, with the spaces that lay it out
 _NAMED_PAGE = re.compile(r"(?i)page (\d{1,5})(?: of \d+)?|[-–—] ?(\d{1,5}) ?[-–—]")
 
 
@@ -30,7 +31,7 @@ def _with_running_heads(text: str) -> list[Run]:
         near = {line for other in others for line in other.values()}
         for index, line in enumerate(page):
             recurs = edge.get(index) in near and counts[edge[index]] >= min(3, len(pages))
-            if recurs and not re.match(CHAPTER, line.strip()):
+            if recurs and len(line.strip()) <= LONGEST_HEAD and not re.match(CHAPTER, line.strip()):
                 is_number = not edge[index] or _NAMED_PAGE.fullmatch(line.strip())
                 lines.append(Run(line, Reason.PAGE_NUMBER if is_number else Reason.RUNNING_HEAD))
             else:

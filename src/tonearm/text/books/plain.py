@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Container, Iterator
+from itertools import pairwise
 
 from tonearm.text.books.draft import Draft, Passage, Run
 from tonearm.text.books.outline import CHAPTER, NUMBER_WORDS, PART
 from tonearm.text.books.pagination import lines_of
 
-LONGEST_HEADING, LONGEST_WRAPPED = 80, 120  # characters in a line
+LONGEST_HEADING, SHORTEST_WRAPPED, LONGEST_WRAPPED = 80, 30, 120  # characters in a line
 SURE_LEVELS, LOWEST_LEVEL = (1, 2), 6
 _TITLED = r"(?:[.:]?|\s*[.:—–-]+\s*\S.*|\s+[^\sa-zà-ÿа-я].*)"
 _NAMED = "(?i:prologue|epilogue|preface|foreword|introduction|afterword|conclusion)"
@@ -66,8 +67,11 @@ def _facts(opening: str) -> dict[str, str]:
 def _marked_headings(lines: list[Run], has_chapters: bool) -> dict[str, tuple[int, str]]:
     """The level and the words of each line that "# " makes a heading."""
     marked = {}
-    for line in lines:
+    for above, line in pairwise([Run(""), *lines]):
         if not line.reason and (found := _MARKED.fullmatch(line.text)):
+            is_wrapped = SHORTEST_WRAPPED <= len(above.text) <= LONGEST_WRAPPED
+            if is_wrapped and not (_ENDS_SENTENCE.search(above.text) or above.text in marked):
+                continue  # The sentence above goes on, as in "room # 5".
             words = re.sub(r" #+$| \{[#.-][^{}]{0,99}\}$", "", found[2].strip())
             if not (has_chapters and words[0].islower()):
                 marked[line.text] = len(found[1]), words

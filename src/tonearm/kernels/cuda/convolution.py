@@ -7,7 +7,7 @@ from torch import Tensor
 
 from tonearm.kernels import reference
 from tonearm.kernels.cuda.launch import launch, start_next_kernel, wait_for_inputs
-from tonearm.kernels.cuda.matrices import load_factors, unpack
+from tonearm.kernels.cuda.matrices import MANY, load_factors, unpack
 from tonearm.kernels.ops import Conv, ResidualUnit, Snake, Span
 
 Tile = tuple[int, int, int, int, int]  # rows, outputs and channels; warps and pipeline stages
@@ -53,10 +53,10 @@ def conv(
     rows, width = batch * length, len(layer.weight)
     z = x.new_empty(batch, length, width, dtype=dtype)
     y = torch.empty_like(z) if snake and keep_sum else None
-    tile = UNIT_TILES[width] if unit else _tile(rows, width, channels)
+    (weight, scales, _), layout = unpack(layer.weight)
+    tile = UNIT_TILES[width] if unit else _tile(rows if scales is None else MANY, width, channels)
     block_m, block_n, block_k, warps, stages = tile
     main = 1 << block_n.bit_length() - 1
-    (weight, scales, _), layout = unpack(layer.weight)
     launch(
         _conv,
         (triton.cdiv(rows, block_m) * triton.cdiv(width, block_n),),

@@ -9,6 +9,9 @@ from torch import Tensor
 
 from tonearm.weights.quantised import Matrix
 
+# Rows. Tiles of different sizes sum quantised weights in different orders, so a product that must
+# round the same in every batch always takes the tile for this many.
+MANY = 2**20
 # Two values at a time, with no conversion: set into the bf16 128 with its sign flipped, a half is
 # 136 more than its value. 0x6A is (a & b) ^ c.
 HALVES = tl.constexpr(

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from tonearm.kernels import reference
 from tonearm.kernels.cuda.launch import launch, start_next_kernel, wait_for_inputs
-from tonearm.kernels.cuda.matrices import load_factors, load_tile, unpack
+from tonearm.kernels.cuda.matrices import MANY, load_factors, load_tile, unpack
 from tonearm.kernels.ops import Activation, Linear, Norm
 from tonearm.weights.quantised import Matrix
 
@@ -82,10 +82,9 @@ def linear(
 
     # cuBLAS splits its sums by the number of rows. Ours does not, but it would round fp32.
     if not isinstance(layer.weight, Tensor) or (is_batch_invariant and x.dtype != torch.float32):
-        out, tile = (
-            x.new_empty(*x.shape[:-1], width),
-            _matmul_tile(rows, width, activation == "swiglu"),
-        )
+        out = x.new_empty(*x.shape[:-1], width)
+        is_fixed = is_batch_invariant and not isinstance(layer.weight, Tensor)
+        tile = _matmul_tile(MANY if is_fixed else rows, width, activation == "swiglu")
         launch(
             _matmul,
             (triton.cdiv(rows, tile["BLOCK_M"]), triton.cdiv(width, tile["BLOCK_N"])),

@@ -46,6 +46,8 @@ Press [1] or a[0] | Press [one] or a[zero]
 -1/2, -$5 million | minus one half, minus five million dollars
 Use 730516 to log in | Use seven three zero five one six to log in
 Part III of Henry V. It took 1h 30m | Part three of Henry the Fifth. It took one hour thirty minutes
+**20**-30 or *this*(one) | twenty to thirty or this(one)
+code 9A2 | code nine, A, two
 # of eggs: 12 | number of eggs: twelve
 1,00,000 or $5 bn | one hundred thousand or five billion dollars
 """

@@ -364,6 +364,17 @@ def test_wyoming_speaks_streamed_text_once_and_before_it_ends(server):
     assert plain(transcribe(server, sound_in(events)).text) == plain(BOTH)
 
 
+def test_wyoming_reads_ssml_whole_or_streamed(server):
+    text = f'<speak><sub alias="{FIRST}">One</sub><break time="3s"/></speak>'
+    whole = tts.Synthesize(text, text_format="ssml"), "audio-stop"
+    chunks = [tts.SynthesizeChunk(text[n : n + 5]) for n in range(0, len(text), 5)]
+    streamed = tts.SynthesizeStart(text_format="ssml"), *chunks, tts.SynthesizeStop()
+    for steps in (whole, (*streamed, "synthesize-stopped")):
+        audio = sound_in(exchange(server, *steps))
+        assert plain(transcribe(server, audio).text) == plain(FIRST)
+        assert np.abs(audio.samples[-2 * audio.rate :]).max() < 0.001
+
+
 def test_wyoming_reports_mistakes_and_drops_what_is_not_its_protocol(server):
     wish = tts.Synthesize("Hi.", tts.SynthesizeVoice(name="nobody"))
     assert "Unknown voice" in exchange(server, wish, "error")[0].data["text"]

@@ -88,7 +88,8 @@ class Sayer:
             self._evidence = max(-SURE, min(SURE, self._evidence + english_evidence(word)))
         if not (may_begin or self.held):
             self._earlier.append(word)
-            return [*said, Said(gap, word, word)]
+            said.append(Said(gap, word, word))
+            return said
         self.held.append((gap, word))
         self._plain_words = 0 if may_begin else self._plain_words + 1
         is_sure = abs(self._evidence) == SURE or not self._normalizes

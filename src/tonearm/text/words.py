@@ -46,6 +46,7 @@ _SEPARATOR = re.compile(
 )
 # Ligatures, and full-width or styled letters and digits. A voice knows only their plain forms.
 _STYLED = re.compile(r"[ﬀ-ﬆ０-９Ａ-Ｚａ-ｚ℃℉\U0001d400-\U0001d7ff]+")
+_EMPHASIS = re.compile(r"^(\*+)([^*]+)\1")  # Its closing stars are no sign, whatever follows.
 _ENTITY = re.compile(r"&#?\w+;")
 _LIST_NUMBER = re.compile(r"\d{1,2}[.)]")
 _ORNAMENT = re.compile("[*∗＊#~⁂]+")  # Three in a row are a scene break, even within a line.
@@ -196,6 +197,6 @@ class WordReader:
             self._gap = Gap.PARAGRAPH
         if not self._line_ends and _MENTIONED_TAG.fullmatch(token):  # A real one clings to a word.
             return token.replace("`", "")
-        token = _SEPARATOR.sub(" ", _UNSPOKEN.sub("", token))
+        token = _SEPARATOR.sub(" ", _UNSPOKEN.sub("", _EMPHASIS.sub(r"\2", token)))
         token = plain_form(_ENTITY.sub(lambda match: html.unescape(match[0]), token))
         return " ".join(token.split())

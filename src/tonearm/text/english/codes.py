@@ -44,8 +44,10 @@ def spelt(code: str) -> str:
     groups = []
     for group in re.findall(r"[^\W_]+", code):
         runs = re.findall(r"\d+|\D+", group)
-        groups.append(" ".join(digits(run) or ".".join(run.upper()) for run in runs))
-    return re.sub(r"(?<![\w.])A ", "A-", ", ".join(groups))  # Or a voice would say the article.
+        # Without pauses, a lone A would be said as the article, or be heard as "eight".
+        between = ", " if "A" in map(str.upper, runs) else " "
+        groups.append(between.join(digits(run) or ".".join(run.upper()) for run in runs))
+    return ", ".join(groups)
 
 
 def _is_quantity(number: Match) -> bool:

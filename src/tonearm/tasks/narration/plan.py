@@ -5,12 +5,13 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 import numpy as np
 
 from tonearm.errors import Error
+from tonearm.models.catalog import Checkpoint
 from tonearm.models.kokoro import voices as kokoro
 from tonearm.models.voice import Voice
 from tonearm.tasks.designed_voice import SAMPLE_SIZE
@@ -42,6 +43,8 @@ def plan(book: Book, roles: Mapping[str, Role]) -> Chapters:
     for chapter in book.chapters:
         try:
             pieces = _pieces(chapter, roles)
+            for piece in pieces:
+                roles[piece.speaker].check_phonemes(piece)
         except Error as error:
             raise Error(f"In the chapter {chapter.title!r}: {error}") from error
         lines = []
@@ -73,7 +76,7 @@ def digest(*parts: object) -> str:
 
 def identity(role: Role) -> str:
     """Of all that decides how a text sounds. Speed does not, being applied to finished takes."""
-    checkpoint, request = role.checkpoint, role.request
+    checkpoint, request = _as_keyed(role.checkpoint), role.request
     model: list[object] = [checkpoint.repo, checkpoint.revision, checkpoint.files]
     if checkpoint.folder:  # Its files can change under the same name.
         model += _states(checkpoint.folder / name for name in checkpoint.files)
@@ -92,11 +95,18 @@ def identity(role: Role) -> str:
 
 def stamp(role: Role) -> str:
     """Of every file of the user's that the voice may read. Keys, which are stored, cover fewer."""
-    checkpoint = role.checkpoint
+    checkpoint = _as_keyed(role.checkpoint)
     paths = list(checkpoint.paths_in(checkpoint.folder)) if checkpoint.folder else []
     if checkpoint.family == "kokoro":
         paths += kokoro.files_of(checkpoint, role.request.voice)
     return digest(_states(paths))
+
+
+def _as_keyed(checkpoint: Checkpoint) -> Checkpoint:
+    """Stored keys and stamps count Kokoro's first voice among its files."""
+    if checkpoint.family != "kokoro":
+        return checkpoint
+    return replace(checkpoint, files=(*checkpoint.files, "voices/af_heart.bin"))
 
 
 def _states(paths: Iterable[Path]) -> list[tuple[int, int]]:

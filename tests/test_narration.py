@@ -19,6 +19,7 @@ from tonearm import Error, Narration, read_book
 from tonearm.audio.decode import read_audio
 from tonearm.audio.loudness import levelled
 from tonearm.models import speech
+from tonearm.runtime.handle import Job
 from tonearm.tasks import choice
 from tonearm.tasks import speech as speech_task
 from tonearm.tasks.narration import binding, timeline
@@ -356,3 +357,13 @@ def test_a_designed_voice_is_made_once_for_the_book_and_its_edits(
     files = set(tmp_path.glob("*/*.wav"))
     assert tonearm.narrate(b"New.\n\nTwo.", tmp_path / "book.wav", **options).made == 1
     assert len(files) == 3 and len(set(tmp_path.glob("*/*.wav")) - files) == 1
+
+
+def test_a_books_takes_and_their_checks_are_background_work(narrate, voice):
+    def note(text, *_):
+        can_wait.append(Job(lambda: None, size=1).can_wait)
+        return text
+
+    can_wait, voice.slip, voice.mishear = [], note, note
+    narrate()
+    assert can_wait == [True] * 10 and not Job(lambda: None, size=1).can_wait

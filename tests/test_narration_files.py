@@ -4,15 +4,13 @@ import json
 import shutil
 
 import pytest
-from click.testing import CliRunner
 from support import narration as fixtures
 from support.narration import BOOK, KEY
 
 import tonearm
 from tonearm import Error
-from tonearm.cli.narrate import narrate as command
 
-narrate, voice = fixtures.narrate, fixtures.voice
+narrate, run, voice = fixtures.narrate, fixtures.run, fixtures.voice
 LONGER = f"{BOOK}\n\n# Snow\n\nThe roads were closed for a week."
 CUES = "1\n00:00:01,000 --> 00:00:02,000\nThe tide was out.\n"
 
@@ -23,17 +21,6 @@ def contents(folder):
 
 def holds(folder, words):
     return any(words.encode() in path.read_bytes() for path in folder.rglob("*") if path.is_file())
-
-
-@pytest.fixture
-def run(voice, tmp_path, monkeypatch):
-    """The command, in the test's folder and with the stand-in voice."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(tonearm.Speaker, "_synthesizer", lambda *_: voice)
-    options = ["--no-check", "-m", "en_US-ljspeech-medium"]
-    return lambda words: CliRunner().invoke(
-        command, [*words.split(), *options], catch_exceptions=False
-    )
 
 
 def test_a_users_file_with_an_old_chapters_name_is_not_removed(narrate, tmp_path):

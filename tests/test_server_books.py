@@ -14,7 +14,8 @@ model = fixtures.model
 
 
 def test_a_book_outlasts_its_server_and_only_what_is_asked_is_made_again(model):
-    model.slip = lambda text, attempt: "The boats." if "boats" in text and attempt < 2 else text
+    slips = ["The boats."] * 2
+    model.slip = lambda text, attempt: slips.pop() if "boats" in text and slips else text
     with served(device="cpu") as server:
         reply = upload(server)
         path, book = reply.headers["location"], reply.json()

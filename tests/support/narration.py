@@ -3,10 +3,12 @@
 from contextlib import contextmanager
 
 import pytest
+from click.testing import CliRunner
 
 import tonearm
 from support.books import StandIn
 from support.tools import eventually
+from tonearm.cli.narrate import narrate as command
 from tonearm.models.speech import Reader
 from tonearm.server import residents
 
@@ -28,6 +30,17 @@ def narrate(voice, tmp_path):
         return tonearm.narrate(book, f"{tmp_path}/{output}", **options)
 
     return narrate
+
+
+@pytest.fixture
+def run(voice, tmp_path, monkeypatch):
+    """The command, in the test's folder and with the stand-in voice."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(tonearm.Speaker, "_synthesizer", lambda *_: voice)
+    options = ["--no-check", "-m", "en_US-ljspeech-medium"]
+    return lambda words: CliRunner().invoke(
+        command, [*words.split(), *options], catch_exceptions=False
+    )
 
 
 @pytest.fixture

@@ -81,7 +81,7 @@ class Client:
 @contextmanager
 def served(**settings):
     """On a thread of this process, so that a test can reach into its models."""
-    server = Server(Settings(port=0, drain=0, **settings))
+    server = Server(Settings(**dict(port=0, drain=0) | settings))
     thread = threading.Thread(target=server.run)
     thread.start()
     client = Client(server.url, settings.get("api_key", "unused"))

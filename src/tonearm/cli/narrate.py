@@ -39,6 +39,7 @@ LOG_SECONDS = 30  # between lines of progress, where there is no terminal
 @click.option("--author", help="[default: the book's own]")
 @click.option("--cover", metavar="IMAGE", help="A JPEG or PNG.  [default: the book's own]")
 @speech_options
+@click.option("--phonemes", is_flag=True, help="With --dry-run, also print what the voice gets.")
 @click.option(
     "--left-out", is_flag=True, help="Print the text that is not read, and make no sound."
 )
@@ -57,7 +58,9 @@ def narrate(book: str, output: str | None, dry_run: bool, left_out: bool, **opti
     makes_sound = not (dry_run or left_out)
     if output is None and makes_sound:
         raise tonearm.Error("Name the output with -o, such as -o book.m4b.")
-    redo, prune = options.pop("redo"), options.pop("prune")
+    redo, prune, phonemes = map(options.pop, ("redo", "prune", "phonemes"))
+    if phonemes and not dry_run:
+        raise tonearm.Error("--phonemes applies only with --dry-run.")
     if prune and not makes_sound:
         raise tonearm.Error("--prune needs a real run; leave out --dry-run and --left-out.")
     options["inputs"] = [book, *map(options.get, ("clone", "cover", "pronunciations"))]
@@ -73,7 +76,7 @@ def narrate(book: str, output: str | None, dry_run: bool, left_out: bool, **opti
         narration = tonearm.Narration(contents, output or "book.m4b", tts, **options)
         if dry_run:
             report = narration.report()
-            _print_script(report, bool(options["cast"]))
+            _print_script(report, narration.phonemes() if phonemes else None, bool(options["cast"]))
             return _print_left_out(contents) if left_out else _count_left_out(report)
         with _progress() as progress:
             report = narration.run(redo=redo, prune=prune, progress=progress)
@@ -133,12 +136,14 @@ def _progress() -> Iterator[Callable[["Progress"], None]]:
         yield update
 
 
-def _print_script(report: "Report", has_cast: bool) -> None:
+def _print_script(report: "Report", phonemes: list[str] | None, has_cast: bool) -> None:
     click.echo(f"{report.title}, by {report.author}" if report.author else report.title)
     for number, chapter in enumerate(report.chapters, 1):
         click.echo(f"\n== {number}. {chapter.title}")
         for piece in chapter.pieces:
             click.echo(f"{piece.number:5}  {script_line(piece, has_cast)}")
+            if phonemes:
+                click.echo(f"{'':5}  /{phonemes[piece.number - 1]}/")
 
 
 def _count_left_out(report: "Report") -> None:

@@ -7,7 +7,7 @@ from functools import partial
 from tonearm import notices
 from tonearm.errors import Error
 from tonearm.server.board import Board
-from tonearm.server.book_views import OPEN, is_completed, job_of
+from tonearm.server.book_views import OPEN, is_completed, job_of, of_this_run, pieces_of, summary
 from tonearm.server.errors import Refusal
 from tonearm.server.narrations import KIND
 from tonearm.server.replies import Json, new_id
@@ -17,6 +17,7 @@ from tonearm.server.threads import in_thread
 from tonearm.tasks.narration.store import Store
 from tonearm.tasks.narration.unused import Amount, Unused
 
+PACE = 15  # characters of text in a second of speech
 _ordering = threading.Lock()
 
 
@@ -65,7 +66,8 @@ def _submit(
         if is_completed(last, report) and volume.output(format_of(last["settings"])).exists():
             volume.label(last["settings"], report["duration"])  # Version 0.1.0 wrote no labels.
         run = new_id("run")  # It tells this job's report from an earlier one's.
-        job = board.submit(KIND, (volume.id, run, settings, rejected), told)["id"]
+        size = _seconds_to_make(volume, settings, rejected)
+        job = board.submit(KIND, (volume.id, run, settings, rejected), told, size)["id"]
         facts = dict(job=job, run=run, settings=settings, rejected=rejected)
         try:
             # A server that dies cannot say so, so it is to blame unless a client cancels.
@@ -73,3 +75,12 @@ def _submit(
         except Error:  # Nothing could follow or stop the job.
             board.cancel(KIND, job)
             raise
+
+
+def _seconds_to_make(volume: Volume, settings: Json, rejected: list[Json]) -> float:
+    """Roughly, so that a redo or a short book need not wait for long ones."""
+    last, report = volume.read("order"), volume.read("report")
+    if last.get("settings") != settings or not pieces_of(of_this_run(last, report)):
+        return float(summary(volume)["characters"] / PACE)
+    unmade = [piece for piece in pieces_of(report) if not piece["takes"]]
+    return sum(len(piece["text"]) for piece in unmade + rejected) / PACE

@@ -78,8 +78,12 @@ def job_of(order: Json, board: Board) -> Json:
     return {}
 
 
+def of_this_run(order: Json, report: Json) -> Json:
+    return report if order and report.get("run") == order["run"] else {}
+
+
 def is_completed(order: Json, report: Json) -> bool:
-    return _of_this_run(order, report).get("status") == "completed"
+    return of_this_run(order, report).get("status") == "completed"
 
 
 def pieces_of(report: Json) -> list[Json]:
@@ -93,7 +97,7 @@ def shown(piece: Json) -> Json:
 
 def _view(volume: Volume, order: Json, job: Json, contents: Json) -> Json:
     report, audio = volume.read("report"), files(volume)
-    own = _of_this_run(order, report)
+    own = of_this_run(order, report)
     status = own.get("status") or ("stopped" if order else "new")
     status = job["status"] if job.get("status") in (*OPEN, "failed") else status
     stopped_by = "client" if job else order.get("stopped_by")
@@ -134,10 +138,6 @@ def _read_again(volume: Volume) -> Json:
     with suppress(Error):  # A full disk only means reading it again next time.
         volume.write("contents", contents)
     return contents
-
-
-def _of_this_run(order: Json, report: Json) -> Json:
-    return report if order and report.get("run") == order["run"] else {}
 
 
 def _outline(chapter: Chapter) -> Json:

@@ -45,7 +45,8 @@ class DryRun(Reading):
 async def rehearse(service: Service, volume: Volume, reading: Reading) -> None:
     """Refuse bad settings now, with no weights loaded. Planning a whole novel takes seconds."""
     model, options = await _cast(service, volume, reading)
-    _checker(service, reading)
+    for needed in filter(None, (model, _checker(service, reading))):
+        await service.models.check_download(needed)
     speaker = await service.models.blank(model)
     book = await in_thread(volume.book)
     opening = replace(book, chapters=book.chapters[:REHEARSED])
@@ -55,18 +56,25 @@ async def rehearse(service: Service, volume: Volume, reading: Reading) -> None:
 async def script(service: Service, volume: Volume, reading: DryRun, number: int) -> Json:
     """A chapter's pieces, without their numbers, which would take planning all before it."""
     model, options = await _cast(service, volume, reading)
-    speaker, book = await service.models.blank(model), await in_thread(volume.book)
-    if not 1 <= number <= len(book.chapters):
-        raise Refusal(f"The book has no chapter {number}.", 404, "number")
+    speaker = await service.models.blank(model)
 
     def plan() -> Json:
+        with notices.collected():  # The book's record has those of its source.
+            book = replace(volume.book(), cover=None)
+        if not 1 <= number <= len(book.chapters):
+            raise Refusal(f"The book has no chapter {number}.", 404, "number")
         alone = replace(book, chapters=[book.chapters[number - 1]])
-        (chapter,) = _narration(volume, alone, reading, speaker, options).report().chapters
+        narration = _narration(volume, alone, reading, speaker, options)
+        (chapter,) = narration.report().chapters
         names = ("text", "written", "speaker", "pause")
         pieces = [{name: getattr(piece, name) for name in names} for piece in chapter.pieces]
+        if reading.phonemes:
+            for piece, phonemes in zip(pieces, narration.phonemes(), strict=True):
+                piece["phonemes"] = phonemes
         return {"title": chapter.title, "pieces": pieces}
 
-    return await in_thread(plan)
+    async with service.turns["book"]:
+        return await in_thread(plan)
 
 
 async def make(service: Service, order: Any, folder: Path, brake: Brake) -> list[Output]:

@@ -31,7 +31,7 @@ from tonearm.tasks.narration.store import VERSION, DamagedError, Record, Store
 from tonearm.tasks.narration.subtitles import Subtitles
 from tonearm.tasks.narration.timeline import Timeline
 from tonearm.tasks.narration.unused import Amount, Unused, note_keys
-from tonearm.tasks.roles import Role, ensemble
+from tonearm.tasks.roles import Role, ensemble, shared_language
 from tonearm.tasks.speech import Speaker
 from tonearm.tasks.takes import ATTEMPTS
 from tonearm.text.books import read_book
@@ -109,10 +109,12 @@ class Narration:
     ) -> None:
         request = SpeechRequest.parse(options)
         request.refuse("A book", "max_frames")
+        if request.words:
+            raise Error("A book has no word times; ask for subtitles instead.", option="words")
         self._output, self._tts = Output.parse(output, format), tts
         self._check: Any = "whisper" if check is True else check
         self._subtitles = None if subtitles is None else Subtitles(subtitles, self._output)
-        takes = number("takes", takes, (int, 1, MAX_TAKES))
+        self._takes = number("takes", takes, (int, 1, MAX_TAKES))
         is_named = self._check and not hasattr(check, "transcribe_each")
         if is_named and resolve(self._check).family != "whisper":
             raise Error(f"The check needs a Whisper model, which {check} is not.")
@@ -126,7 +128,6 @@ class Narration:
         self._narrator = self._roles[NARRATOR]
         if self._narrator.is_designed and tts.is_one_checkpoint:
             raise Error("This model would give every piece another voice; choose qwen3-tts.")
-        self._takes = takes if any(r.has_other_takes for r in self._roles.values()) else 1
         stamps = {speaker: stamp(role) for speaker, role in self._roles.items()}
         self.folder = self._output.pieces
         self._store = Store(
@@ -153,6 +154,11 @@ class Narration:
         book, told = self.book, tuple(dict.fromkeys((*self._notices, *run.notices)))
         facts = run.made, run.remade, book.left_out, told, run.unused, run.pruned
         return Report(book.title, book.author, chapters, *facts)
+
+    def phonemes(self) -> list[str]:
+        """What Piper or Kokoro is really given for each piece of the report."""
+        pieces = (line.piece for line in lines_of(self._plan))
+        return [self._roles[piece.speaker].phonemes(piece) for piece in pieces]
 
     def audio(self, piece: int) -> Audio:
         """The take that is kept for the piece of this number, at the model's own speed."""
@@ -235,9 +241,7 @@ class Narration:
             stack.enter_context(closing(binder))
             pace = Pace(lines, works)
             if reader:
-                recorder = Recorder(
-                    reader, self._narrator.request, self._store, checker, self._takes
-                )
+                recorder = self._recorder(reader, checker)
                 for finished in stack.enter_context(closing(recorder.record(works.values()))):
                     run.made, run.remade = made + recorder.made, remade + recorder.remade
                     pace.add(finished)
@@ -264,11 +268,15 @@ class Narration:
         return works
 
     def _checker(self, stack: ExitStack) -> Checker:
-        recogniser, narrator = self._check, self._narrator
+        recogniser, device = self._check, self._narrator.options.device
         if not hasattr(recogniser, "transcribe_each"):
-            recogniser = stack.enter_context(load(recogniser, device=narrator.options.device))
-        is_mixed = {role.language for role in self._roles.values()} - {"auto", narrator.language}
-        return Checker(recogniser, "auto" if is_mixed else narrator.language)
+            recogniser = stack.enter_context(load(recogniser, device=device))
+        return Checker(recogniser, shared_language(self._roles))
+
+    def _recorder(self, reader: Reader, checker: Checker | None) -> Recorder:
+        takes_differ = any(role.has_other_takes for role in self._roles.values())
+        request = self._narrator.request
+        return Recorder(reader, request, self._store, checker, self._takes, takes_differ)
 
     def _reader(self, works: dict[str, Work], checker: Checker | None) -> Reader:
         readers = {}
@@ -288,8 +296,7 @@ class Narration:
         role, sample = self._narrator, self._sample()
         if sample.key not in self._store.records:
             reader = role.synthesizer.prepare(role.request, is_live=False)
-            recorder = Recorder(reader, role.request, self._store, checker, self._takes)
-            list(recorder.record([Work(sample, 0)]))
+            list(self._recorder(reader, checker).record([Work(sample, 0)]))
         record = self._store.records[sample.key]
         if record.fault:
             notices.tell(f"The designed voice's sample {record.fault}; another seed may do better.")

@@ -2,12 +2,16 @@
 
 import io
 import re
+from contextlib import closing
 from dataclasses import replace
 
 import av
 import pytest
 from playwright.sync_api import expect
+from support import kokoro
 from support.books import epub_members, zipped
+from support.browser import Tab
+from support.serving import served
 from support.studio import MARKUP, SAID, fix_seed, heard
 from support.tools import eventually
 
@@ -58,6 +62,7 @@ def test_a_book_is_narrated_and_its_doubtful_piece_redone(tab, server, held, mon
 
     tab.button("Redo piece 2", doubts).click()
     expect(tab.button("Redo piece 2", doubts)).to_have_count(0)
+    expect(tab.view.get_by_role("heading", name="Salt and Rope")).to_be_focused()
     name, file = tab.download(tab.button("Download"))
     with av.open(io.BytesIO(file)) as book:
         assert [c["metadata"]["title"] for c in book.chapters()] == ["Chapter 1", "Chapter 2"]
@@ -69,7 +74,8 @@ def test_a_book_is_narrated_and_its_doubtful_piece_redone(tab, server, held, mon
         tab.button("Delete the book").click()
         tab.confirm()
         expect(left).to_be_visible()
-    assert server.http.get("/v1/books").json()["data"] == []
+    tab.decline_undo()
+    eventually(lambda: server.http.get("/v1/books").json()["data"] == [])
 
 
 def test_a_book_begun_through_the_api_goes_on_with_its_own_settings(tab, server):
@@ -84,3 +90,27 @@ def test_a_book_begun_through_the_api_goes_on_with_its_own_settings(tab, server)
     assert sent.value.request.post_data_json == settings | {"response_format": "m4b"}
     tab.page.close()
     assert server.http.delete(path).is_success
+
+
+def test_a_kokoro_book_is_previewed_narrated_and_heard(browser, monkeypatch, tmp_path):
+    monkeypatch.setenv("TONEARM_HOME", str(tmp_path))
+    models = [f"kokoro={kokoro.folder()}", "whisper-tiny"]
+    with served(models=models, device="cpu") as server, closing(Tab(browser, server.url)) as tab:
+        tab.open("book")
+        tab.choose_file("boat.md", f"# Morning\n\n{SAID}\n\n# Evening\n\nIt cost $2.".encode())
+        tab.view.get_by_role("radio", name="George").check()
+        tab.view.locator(".chapters summary").last.click()
+        tab.button("With phonemes").click()
+        script = tab.page.get_by_role("dialog")
+        expect(script).to_contain_text(re.compile(r"It cost two dollars\./.*kˈɒst.*/"))
+        tab.look("script")
+        tab.confirm("Close")
+
+        tab.button("Narrate").click()
+        expect(tab.view).to_contain_text("5 of 5 pieces made · none is doubtful")
+        expect(tab.view.locator(".editions")).to_contain_text("M4B · Voice: bm_george")
+        expect(tab.view.locator(".pieces")).to_contain_text("Said as: It cost two dollars.")
+        expect(tab.button("Play piece 5")).to_be_enabled()
+        expect(tab.button("Redo piece 5")).to_have_count(0)  # It would only come out the same.
+        file = tab.download(tab.button("Download"))[1]
+        assert {"morning", "kitchen", "yellow", "evening"} <= set(heard(server, file))

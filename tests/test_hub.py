@@ -1,13 +1,12 @@
 """Downloads, against a stand-in for the hub that answers as the real one does."""
 
 import errno
-import hashlib
 import socket
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import numpy as np
 import pytest
 from huggingface_hub import constants, file_download
+from support.hub import stand_in_hub
 
 import tonearm
 from tonearm.models.catalog import CATALOG, resolve
@@ -16,53 +15,12 @@ from tonearm.models.published import KOKORO
 from tonearm.tasks import checkpoints, choice
 from tonearm.weights import hub
 
-COMMIT = "c" * 40
-
-
-class Hub(BaseHTTPRequestHandler):
-    """Every file exists and holds its own path, unless the server is told otherwise."""
-
-    def do_HEAD(self):
-        server, (revision, _, name) = (
-            self.server,
-            self.path.partition("/resolve/")[2].partition("/"),
-        )
-        self.body = server.files.get(name, self.path.encode())
-        status, code = (404, "EntryNotFound") if self.body is None else (200, "")
-        if name and server.refusals:
-            status, code = server.refusals.pop()
-        self.send_response(status if name else 404)
-        self.send_header("X-Error-Code", code)
-        self.send_header("X-Repo-Commit", COMMIT if revision == "main" else revision)
-        self.send_header("ETag", hashlib.sha256(self.body or b"").hexdigest())
-        self.send_header("Content-Length", str(len(self.body or b"")))
-        self.end_headers()
-        return name
-
-    def do_GET(self):
-        name = self.do_HEAD()
-        self.server.sent.append(name)
-        self.wfile.write(b"" if name in self.server.broken else self.body)
-
-    def log_message(self, *_):
-        pass
-
 
 @pytest.fixture
 def server(tmp_path, monkeypatch):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.files, server.refusals, server.broken, server.sent = {}, [], [], []
-        url = f"http://127.0.0.1:{server.server_port}"
-        template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, url)
-        settings = dict(ENDPOINT=url, HUGGINGFACE_CO_URL_TEMPLATE=template, HF_HUB_OFFLINE=False)
-        settings |= dict(HF_HUB_CACHE=str(tmp_path), HF_HUB_DISABLE_TELEMETRY=True)
-        for name, value in (settings | dict(HF_HUB_DISABLE_IMPLICIT_TOKEN=True)).items():
-            monkeypatch.setattr(constants, name, value)
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setattr("time.sleep", lambda _: None)  # between the client's retries
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+    monkeypatch.setattr("time.sleep", lambda _: None)  # between the client's retries
+    with stand_in_hub(tmp_path) as server:
         yield server
-        server.shutdown()
 
 
 def go_offline(monkeypatch):
@@ -167,8 +125,8 @@ def test_pull_takes_what_the_same_name_would_load(server, monkeypatch, name, exp
 
 
 def test_every_kokoro_voice_works_offline_after_a_pull(server, monkeypatch):
-    styles = bytes(4 * voices.MAX_PHONEMES * voices.STYLE_WIDTH)
+    styles = np.ones((voices.MAX_PHONEMES, voices.STYLE_WIDTH), "<f4").tobytes()
     server.files = {f"voices/{name}.bin": styles for name in voices.PUBLISHED}
     checkpoints.pull("hexgrad/Kokoro-82M")
     go_offline(monkeypatch)
-    assert {len(voices.read_styles(KOKORO, name)) for name in voices.PUBLISHED} == {510}
+    assert {len(voices.load(KOKORO, name)[1]) for name in voices.PUBLISHED} == {510}

@@ -75,8 +75,8 @@ def _describe(model: Model) -> Json:
 
 def _state(residents: Residents, model: Model, is_here: bool, size: int) -> Json:
     downloads, checkpoint = residents.downloads, model.checkpoint
-    is_loading = downloads.is_running(checkpoint)
-    is_downloading = is_loading and not is_here
+    is_loading = downloads.is_running(checkpoint) or residents.is_pulling(model)
+    is_downloading = (is_loading and not is_here) or residents.is_pulling(model)
     size, is_stalled = downloads.progress(checkpoint, size) if is_downloading else (size, False)
     return {
         "bytes_on_disk": size,

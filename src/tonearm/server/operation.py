@@ -56,12 +56,12 @@ async def get_model(request: Request, name: str) -> Response:
     return json_reply(_describe(service, service.directory.get(name)) | {"id": name})
 
 
-@router.post("/v1/models/{name:path}/download")
+@router.post("/v1/models/{name:path}/download", status_code=202)
 async def download_model(request: Request, name: str) -> Response:
-    """Answers when all that the model can need is on disk. It goes on if the client leaves."""
+    """Starts to fetch all that the model can need. /v1/catalog shows how far that is."""
     service = exchange_of(request).service
-    await service.models.download(model := service.directory.get(name))
-    return json_reply(_describe(service, model))
+    await service.models.pull(model := service.directory.get(name))
+    return json_reply(_describe(service, model), 202)
 
 
 @router.post("/v1/models/{name:path}/load")

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from tonearm.cores import return_free_memory, usable_bytes
+from tonearm.cores import returning_memory, usable_bytes
 from tonearm.errors import Error
 from tonearm.models.catalog import QWEN_FAMILIES, LoadOptions
 from tonearm.server import downloads
@@ -61,8 +61,11 @@ class Residents:
         if model not in self._residents and not self._options(model).get("random_weights"):
             await downloads.check(model)
 
-    async def download(self, model: Model) -> None:
-        """Fetch all that it can need. That goes on if the caller is cancelled."""
+    def is_pulling(self, model: Model) -> bool:
+        return model in self._pulls
+
+    async def pull(self, model: Model) -> None:
+        """Start to fetch all that it can need."""
 
         async def fetch() -> None:
             try:
@@ -71,11 +74,9 @@ class Residents:
             finally:
                 del self._pulls[model]
 
-        if model not in self._pulls:
-            await downloads.check(model)
+        await downloads.check(model)
         if model not in self._pulls:
             self._pulls[model] = _unattended(fetch())
-        await asyncio.shield(self._pulls[model])
 
     @asynccontextmanager
     async def hold(self, model: Model, is_patient: bool = False) -> AsyncIterator[Any]:
@@ -182,9 +183,7 @@ class Residents:
     def _evict(self, model: Model) -> asyncio.Task[None]:
         async def close(resident: _Resident) -> None:
             with suppress(Error):  # It never loaded.
-                await in_thread((await resident.loading).close)
-                del resident  # It holds the model's Python objects.
-                await in_thread(return_free_memory)
+                await in_thread(partial(_close, await resident.loading))
                 log.info("Unloaded %s.", model.name)
 
         task = asyncio.create_task(close(self._residents.pop(model)))
@@ -211,6 +210,11 @@ class Residents:
         unused = UNUSED_OPTIONS.get(model.checkpoint.family, ())
         names = [name for name in DEVICE_OPTIONS if name not in unused]
         return {name: getattr(self._settings, name) for name in (*names, "max_batch")}
+
+
+def _close(loaded: Any) -> None:
+    with returning_memory():
+        loaded.close()
 
 
 def _unattended(work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:

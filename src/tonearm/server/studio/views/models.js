@@ -11,6 +11,7 @@ const GROUPS = {
 };
 const HISTORY = 40; // readings, a second apart
 const WINDOW = 5; // Those that a speed is taken over, since audio is made in bursts.
+const STALLED = "The transfer has stalled, and the server keeps trying.";
 
 export function models(catalog) {
   const rows = new Map(
@@ -36,10 +37,13 @@ export function models(catalog) {
   };
   const summary = h("p", { class: "hint" });
   const readings = [];
-  let visit = null;
+  let [visit, asked, shown] = [null, 0, 0];
 
   async function refresh() {
+    const number = ++asked;
     const [{ models }, status] = await Promise.all([getCatalog(), get("/v1/status")]);
+    if (number < shown) return; // A later answer came first.
+    shown = number;
     for (const model of models) rows.get(model.id)?.show(model);
     const [here, loaded] = ["on_disk", "loaded"].map((name) =>
       models.filter((model) => model[name]),
@@ -110,30 +114,41 @@ function showSpeed({ figure, note, picture }, readings, name) {
   fill(picture, bars);
 }
 
+function verbFor({ loaded, downloading, on_disk }) {
+  return loaded ? "Unload" : on_disk && !downloading ? "Load" : "Download";
+}
+
 function modelRow(first, catalog, refresh) {
-  const [state, error, note] = [h("span"), errorLine(), h("p", { class: "hint" })];
+  const [state, note] = [h("span"), h("p", { class: "hint" })];
+  // The server keeps why a download or a load failed. A press that it refuses is this tab's news.
+  const [failure, refusal] = [errorLine(), errorLine()];
   const [bar, weight] = [h("progress", { "aria-label": first.id }), h("span", { class: "time" })];
   const action = button("", async () => {
-    const path = `/v1/models/${encodeURIComponent(model.id)}/${model.loaded ? "unload" : "load"}`;
     if (model.loading) return;
-    show({ ...model, loading: !model.loaded });
-    await reporting(error, () => call(post(path)));
-    await untilAnswered(refresh);
+    const path = `/v1/models/${encodeURIComponent(model.id)}/${verbFor(model).toLowerCase()}`;
+    isPressed = true;
+    show(model);
+    // The size is beside the button, so there is no need to ask.
+    await reporting(refusal, () => call({ ...post(path), maxDownload: null }));
+    await untilAnswered(refresh).finally(() => (isPressed = false));
+    show(model);
   });
-  let model;
+  let [model, isPressed] = [first, false];
 
   function show(next) {
-    const { id, loaded, loading, on_disk: isHere, bytes } = (model = next);
-    const verb = loaded ? "Unload" : isHere ? "Load" : "Download";
-    action.textContent = verb;
-    action.ariaLabel = `${verb} ${id}`;
-    action.ariaDisabled = String(loading);
+    if (next.error || verbFor(next) !== verbFor(model)) fill(refusal);
+    const { id, loaded, loading, downloading, on_disk: isHere, bytes, error } = (model = next);
+    action.textContent = verbFor(model);
+    action.ariaLabel = `${verbFor(model)} ${id}`;
+    action.ariaDisabled = String(loading || isPressed);
     weight.textContent = bytes ? size(bytes) : "";
-    fill(state, loaded ? tag("Loaded", "good") : isHere && tag("On disk"));
-    note.textContent = loading ? loadingNote(model) : "";
-    bar.hidden = !loading;
-    if (isHere || !bytes) bar.removeAttribute("value");
-    else bar.value = model.bytes_on_disk / bytes;
+    fill(state, loaded ? tag("Loaded", "good") : isHere && !downloading && tag("On disk"));
+    note.textContent = loading ? facts(loadingNote(model), model.stalled && STALLED) : "";
+    // A screen reader would announce it again at every refresh.
+    if (failure.textContent !== (error ?? "")) failure.textContent = error ?? "";
+    bar.hidden = !(loading || isPressed);
+    if (downloading && bytes) bar.value = model.bytes_on_disk / bytes;
+    else bar.removeAttribute("value");
   }
 
   show(first);
@@ -151,7 +166,8 @@ function modelRow(first, catalog, refresh) {
     h("p", { class: "hint" }, first.notice),
     bar,
     note,
-    error,
+    failure,
+    refusal,
   );
   return {
     element: h("li", { class: "model" }, words, h("div", { class: "row" }, weight, action)),

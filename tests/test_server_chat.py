@@ -59,6 +59,7 @@ def test_a_spoken_reply_is_the_librarys_whole_or_streamed(server):
     assert (message.content, message.audio.transcript) == (None, text)
     assert as_pcm(read_audio(base64.b64decode(message.audio.data), 10).samples) == pcm
     assert whole.choices[0].finish_reason == "length"
+    assert whole.notices == ["The reply was cut off at its limit."]
     assert usage.completion_tokens_details.audio_tokens == 14 < usage.completion_tokens
     assert usage.prompt_tokens_details.audio_tokens == 19 < usage.prompt_tokens
 

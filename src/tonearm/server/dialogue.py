@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tonearm import notices
 from tonearm.audio.clip import Audio
 from tonearm.audio.decode import read_chunks
 from tonearm.audio.pauses import at_rate
@@ -97,7 +98,9 @@ class Dialogue:
                     seconds += event.audio.duration if event.audio else 0
                     if event.audio and tempo:
                         yield Event(audio=Audio(tempo.push(event.audio.samples), RATE))
-                    elif not event.notice:
+                    elif event.notice:
+                        notices.tell(event.notice)
+                    else:
                         yield event
             if tempo and seconds:
                 yield Event(audio=Audio(tempo.flush(), RATE))

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import BinaryIO, Protocol, TypeVar
+from typing import Any, BinaryIO, Protocol, TypeVar
 
 from tonearm.server.access import Access
 from tonearm.server.board import Board
@@ -49,7 +49,8 @@ class Service:
         self.active = Counter[str]()
         # For each kind of upload that is read whole. Those that wait their turn are still on disk.
         self.turns = defaultdict[str, asyncio.Semaphore](partial(asyncio.Semaphore, AT_ONCE))
-        self.voices: dict[Hashable, tuple[object, Voice]] = {}  # lately used, with their versions
+        # Lately used: saved ones with their versions, and uploaded ones with their notices.
+        self.voices: dict[Hashable, tuple[Any, Voice]] = {}
 
     @contextmanager
     def admit(self, kind: str) -> Iterator[None]:

@@ -10,6 +10,7 @@ from contextlib import nullcontext
 from functools import partial
 from typing import TYPE_CHECKING
 
+from tonearm import notices
 from tonearm.server.service import Service
 from tonearm.server.threads import in_thread
 from tonearm.tasks import voices
@@ -42,10 +43,16 @@ async def from_clip(service: Service, clip: bytes, text: str | None, is_plain: b
     key = await in_thread(lambda: hashlib.sha256(clip).digest()), text, is_plain
     async with nullcontext() if key in service.voices else service.turns["voice"]:
         if key in service.voices:  # Perhaps made while this one waited.
-            return _keep(service, key, *service.voices[key])
-        if is_plain:
-            return _keep(service, key, None, await in_thread(partial(Voice.from_clip, clip)))
-        return _keep(service, key, None, await listen_to(service, clip, text))
+            told, voice = service.voices[key]
+            for notice in told:
+                notices.tell(notice)
+            return _keep(service, key, told, voice)
+        with notices.copied() as told:
+            if is_plain:
+                voice = await in_thread(partial(Voice.from_clip, clip))
+            else:
+                voice = await listen_to(service, clip, text)
+        return _keep(service, key, told, voice)
 
 
 async def listen_to(

@@ -3,17 +3,16 @@
 These generators touch no tensor: they yield a `Question` for each token that the model chooses.
 """
 
-import logging
 import re
 from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
 
+from tonearm import notices
 from tonearm.models.ace_step.prompts import FIELDS, Prompts
 from tonearm.models.plan import KEYS, LANGUAGES, MAX_BPM, MIN_BPM, MIN_SECONDS, TIME_SIGNATURES
 
-log = logging.getLogger(__name__)
 T = TypeVar("T")
 MAX_GENRE_TOKENS = 32
 _LYRICS_HEADER = re.compile(r"\s*(# Languages\n.*\s+)?# Lyrics? *(\n|$)")
@@ -103,7 +102,7 @@ class Writer:
             tokens.append(token)
             self.unread.append(token)
         else:
-            log.warning("The planner's lyrics were cut at the limit of %d tokens.", max_tokens)
+            notices.tell(f"The planner's lyrics were cut at the limit of {max_tokens:,} tokens.")
         text = self._tokenizer.decode(tokens)
         return text[header.end() :] if (header := _LYRICS_HEADER.match(text)) else text
 

@@ -1,10 +1,10 @@
 """Filling a plan's blanks, writing its codes, and describing music, with the planner."""
 
-import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from tonearm import notices
 from tonearm.errors import Error
 from tonearm.models.ace_step import prompts
 from tonearm.models.ace_step.constraints import MAX_GENRE_TOKENS, Rules, Writer, Writing
@@ -15,7 +15,6 @@ from tonearm.runtime.sampling import Sampling
 from tonearm.runtime.waits import Work
 from tonearm.text.words import without_control_tokens
 
-log = logging.getLogger(__name__)
 NUMBERS = ("bpm", "duration", "key", "time_signature")
 METADATA_TOKENS = 96 + MAX_GENRE_TOKENS  # All that the planner can write but the caption.
 
@@ -106,7 +105,7 @@ class Planning:
         while self._prompts.caption_excess(prompts.FROM_CODES, plan, MAX_SECONDS) > 0:
             plan = replace(plan, caption=plan.caption[:-8].rpartition(" ")[0] or plan.caption[:-8])
         if plan.caption != caption:
-            log.warning("The planner's caption was cut to what the text encoder takes.")
+            notices.tell("The planner's caption was cut to the length that the model can read.")
         return plan
 
 

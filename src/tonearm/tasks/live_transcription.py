@@ -14,6 +14,7 @@ from tonearm.audio.clip import Samples
 from tonearm.models.transcription import FALLBACK, TranscriptionRequest
 from tonearm.models.whisper.engine import MAX_TOKENS, Hearing
 from tonearm.models.whisper.recognizer import Recognizer
+from tonearm.runtime.handle import SHORT_SECONDS
 from tonearm.tasks.cues import join
 from tonearm.tasks.passages import SURE, is_invented, order_for
 from tonearm.tasks.windows import FRAME_SECONDS, PADDING, SHORTEST, Window, scored
@@ -84,10 +85,11 @@ class _Listener:
     def _hear(self, is_final: bool) -> str:
         model, started = self._model, time.monotonic()
         order = order_for(self._held, self._request, said=self._said)
-        (hearing,) = model.jobs.run([model.hear(order)])
+        size = min(self._seconds, SHORT_SECONDS)  # Someone is waiting, however much is held.
+        (hearing,) = model.jobs.run([model.hear(order)], size=size)
         if is_final and hearing.draft.is_looping:
             warmer = replace(order, request=replace(self._request, temperatures=FALLBACK[1:]))
-            (hearing,) = model.jobs.run([model.hear(warmer)])
+            (hearing,) = model.jobs.run([model.hear(warmer)], size=size)
         # A slow machine makes fewer passes, or it would fall ever further behind.
         self._waited, self._hop = 0, max(HOP, PATIENCE * (time.monotonic() - started))
         if self._seconds >= SURE_LOOK and hearing.languages[hearing.language] >= SURE:

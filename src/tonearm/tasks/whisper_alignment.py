@@ -60,7 +60,8 @@ def align(
         for batch in _batches(pack(scored(sound.samples(), request.vad), WINDOW_SECONDS), model):
             if size > MAX_LETTERS * (max(sound.length, sound.duration) + 1):
                 raise Error(f"{sound.name} is too short for its text of {size:,} letters.")
-            passages = model.jobs.run([hear(model, window, request) for window in batch])
+            works = [hear(model, window, request) for window in batch]
+            passages = model.jobs.run(works, size=max(sound.length, sound.duration))
             for window, passage in zip(batch, passages, strict=True):
                 with write_errors("a temporary file"):
                     pickle.dump(window, kept)
@@ -79,7 +80,8 @@ def align(
         kept.seek(0)
         windows = (pickle.load(kept) for _ in range(count))
         for stretches in _batches(_stretches(model, words, heard, windows, request), model):
-            hearings = model.jobs.run([model.hear(stretch.order) for stretch in stretches])
+            readings = [model.hear(stretch.order) for stretch in stretches]
+            hearings = model.jobs.run(readings, size=sound.duration)
             for (which, window, _), hearing in zip(stretches, hearings, strict=True):
                 if timed := timed_words(hearing, window, model.tokenizer):
                     # Marks between two words may have gone to the other, so go by their middles.

@@ -23,7 +23,8 @@ CHUNK_TOKENS, LAST_CHUNK_TOKENS = 48, 96
 
 def transcribe(model: Synthesizer, clips: Sequence[Samples], language: str) -> list[str]:
     engine = model.load()
-    return model.jobs.run([_transcribe(engine, Clip.of(samples), language) for samples in clips])
+    works = [_transcribe(engine, Clip.of(samples), language) for samples in clips]
+    return model.jobs.run(works, size=sum(map(len, clips)) / RATE)
 
 
 def _transcribe(engine: Engine, clip: Clip, language: str) -> Work[str]:
@@ -93,7 +94,8 @@ class _Listener:
             reply.stops = marks.end_of_text, marks.im_start
         else:
             reply.bans += marks.mixed_end, marks.im_end, marks.end_of_text
-        self._model.jobs.run([engine.run(self.context, self._history, new, self._heard, reply)])
+        work = engine.run(self.context, self._history, new, self._heard, reply)
+        self._model.jobs.run([work], size=len(own) / RATE)
         said = [token for token in _tokens(reply) if token != marks.text_end]
         self._history = writer.slots(self._history, new, *said, marks.text_end)
 

@@ -1,44 +1,69 @@
 """The sound of any recording as a file that browsers can play."""
 
 import tempfile
+from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
+import numpy as np
 from fastapi import APIRouter, Request, Response
 
-from tonearm.audio.decode import read_chunks
-from tonearm.audio.packing import MEDIA_TYPES, Packer
-from tonearm.errors import Error
+from tonearm.audio.clip import Samples
+from tonearm.audio.encode import FORMATS, Encoder
+from tonearm.audio.packing import MEDIA_TYPES
+from tonearm.audio.tracks import Choice, parse_choice
 from tonearm.server.bodies import Body, Recording, documented, exchange_of, read
 from tonearm.server.errors import blaming
 from tonearm.server.replies import file_reply
-from tonearm.server.speech import RATE
-from tonearm.server.threads import Brake, with_brake
+from tonearm.server.settings import MEGABYTE
+from tonearm.server.threads import with_brake
 
 router = APIRouter(tags=["transcription"])
-MAX_SECONDS = 24 * 3600  # as for a transcript
 
 
 class Conversion(Body):
     file: Recording
+    track: int | str | None = None  # a number from 1, or "all"
 
 
 @router.post("/v1/audio/conversions", openapi_extra=documented(Conversion))
 async def create_conversion(request: Request) -> Response:
-    """As mono MP3, whose times are those of the recording's transcript."""
+    """What the recogniser hears, as MP3, so its times are those of the recording's transcript."""
     exchange, body = exchange_of(request), await read(request, Conversion)
+    with blaming("track"):
+        track = parse_choice(body.track)
     output: Any = exchange.held.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
     async with exchange.service.turn("conversion", body.file):
         with blaming("file"):
-            await with_brake(_convert, body, output)
+            await with_brake(_convert, body.file, track, output)
     return file_reply(output, MEDIA_TYPES["mp3"])
 
 
-def _convert(body: Conversion, output: BinaryIO, progress: Brake) -> None:
-    chunk = None
-    with Packer("mp3", RATE, output) as packer:
-        for chunk in read_chunks(body.file, MAX_SECONDS):
-            progress()
-            packer.add(chunk)
-        if chunk is None:
-            raise Error("The recording holds no sound.")
-        packer.finish()
+def _convert(file: BinaryIO, track: Choice, output: BinaryIO, progress: Callable[[], None]) -> None:
+    from tonearm.models.silero import RATE  # These import torch.
+    from tonearm.tasks.windows import sounds_of
+
+    with Encoder(output, FORMATS["mp3"]) as encoder, tempfile.TemporaryFile() as mix:
+        for sound in sounds_of(file, track):
+            number, count = sound.part
+            for samples in _added(sound.samples(), mix):
+                progress()
+                if number == count:
+                    encoder.write(samples.clip(-1, 1), RATE)
+                else:  # Tracks are decoded in turn, so their sum so far waits on disk.
+                    mix.write(samples.tobytes())
+
+
+def _added(chunks: Iterator[Samples], mix: BinaryIO) -> Iterator[Samples]:
+    """Their sum with a file of samples, which is left at each chunk's start to be written over."""
+    place = 0
+    for chunk in chunks:
+        mix.seek(place)
+        earlier = mix.read(chunk.nbytes).ljust(chunk.nbytes, b"\0")
+        mix.seek(place)
+        place += chunk.nbytes
+        yield chunk + np.frombuffer(earlier, np.float32)
+    mix.seek(place)
+    while rest := mix.read(MEGABYTE):
+        mix.seek(-len(rest), 1)
+        yield np.frombuffer(rest, np.float32)
+        mix.seek(place := place + len(rest))

@@ -29,14 +29,13 @@ _RULES = {
 def place_in(values: Any, error: Mapping[str, Any]) -> Place:
     """The keys that lead to the value. Among them pydantic also names the types that it tried."""
     place = []
-    for key in error["loc"]:
-        if isinstance(values, list):
-            values = dict(enumerate(values))
-        if isinstance(values, dict) and key in values:
-            values = values[key]
+    for depth, key in enumerate(error["loc"], 1):
+        items = dict(enumerate(values)) if isinstance(values, list) else values
+        is_there = isinstance(items, dict) and key in items
+        is_missing = error["type"] == "missing" and depth == len(error["loc"])
+        if is_there or is_missing or isinstance(key, int):
             place.append(key)
-    if error["type"] == "missing":
-        place.append(error["loc"][-1])
+        values = items[key] if is_there else values
     return place or error["loc"][:1]
 
 

@@ -119,3 +119,13 @@ def test_whole_speech_says_so_if_whisper_cannot_be_loaded(monkeypatch):
         reply = server.speech(**SAME, stream=False)
         assert reply.status_code == 200 and "is not checked" in reply.headers["x-notices"]
         assert "reached" in refusal(server.speech(**SAME, stream=False, check=True), 503)
+
+
+def test_an_english_whisper_leaves_another_language_unchecked(server, monkeypatch):
+    let_piper_slip(monkeypatch, [])
+    request = SAME | dict(stream=False)
+    assert "x-notices" not in server.speech(**request).headers
+    monkeypatch.setattr(loaded(server, "whisper-base"), "languages", ("en",))
+    monkeypatch.setattr("tonearm.server.listeners.shared_language", lambda roles: "de")
+    assert "can check only English" in server.speech(**request).headers["x-notices"]
+    assert "can check only English" in refusal(server.speech(**request, check=True), param="check")

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
+from typing import Any
 
 from tonearm.models.speech import SpeechRequest
 from tonearm.server.directory import Directory, Model
@@ -11,7 +12,9 @@ from tonearm.server.replies import Json
 from tonearm.server.service import Service
 from tonearm.server.threads import in_thread
 from tonearm.tasks.listeners import default_aligner, needs_aligner, needs_check, tell_unchecked
+from tonearm.tasks.roles import shared_language
 from tonearm.tasks.speech import Speaker
+from tonearm.text.languages import is_foreign
 
 
 @asynccontextmanager
@@ -30,7 +33,8 @@ async def listeners(
         if may_check and (check or needs_check(roles)):
             whisper = service.directory.find(None, "transcription")
             try:
-                lent["check"] = await held.enter_async_context(service.models.hold(whisper))
+                lent["check"] = model = await held.enter_async_context(service.models.hold(whisper))
+                _check_language(model, shared_language(roles), sample)
             except Refusal as refusal:
                 if check:
                     raise
@@ -41,6 +45,13 @@ async def listeners(
             aligner = aligner_named(service.directory, name)
             lent["aligner"] = await held.enter_async_context(service.models.hold(aligner))
         yield lent
+
+
+def _check_language(whisper: Any, language: str, sample: str) -> None:
+    """The operator's Whisper may know only English."""
+    is_english = language == "en" or (language == "auto" and not is_foreign(sample[:10_000]))
+    if not is_english and len(whisper.languages) == 1:
+        raise Refusal(f"{whisper.name} can check only English speech.", param="check")
 
 
 def aligner_named(directory: Directory, name: str) -> Model:

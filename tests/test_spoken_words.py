@@ -84,6 +84,8 @@ def test_subtitles_are_written_beside_the_speech(tones, tmp_path):
         "We went home.",
     ]
     assert cues[1][1] == "00:00:04,120 --> 00:00:05,920"
+    tones.speak_to(tmp_path / "a.wav", "Part One\n\nWe left.", subtitles=tmp_path / "a.VTT")
+    assert (tmp_path / "a.VTT").read_text().split("\n")[3::3] == ["Part One", "We left."]
 
 
 @pytest.mark.parametrize(
@@ -140,3 +142,13 @@ def test_the_command_writes_subtitles_and_never_over_its_input(tmp_path):
     run_cli(*speak, "a.json", "-o", "a.mp3", cwd=tmp_path, check=True)
     (segment,) = json.loads((tmp_path / "a.json").read_text())["segments"]
     assert [word["text"] for word in segment["words"]] == ["It", "cost", "$25."]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("text", ["When the rain stopped, we left.", "雨停了。我们回家吧。"])
+def test_noise_that_cannot_be_aligned_still_has_every_word_in_order(tts, text):
+    audio = Audio.join(list(tts.stream(text, seed=1, max_frames=4, words=True)))
+    assert "".join(texts(audio.words)) == text.replace(" ", "")
+    assert np.array_equal(audio.codes, tts.speak(text, seed=1, max_frames=4).codes)
+    starts = [word.start for word in audio.words]
+    assert starts == sorted(starts) and audio.words[-1].end <= audio.duration + 1e-6

@@ -16,7 +16,7 @@ from tonearm.tasks.cues import ends_sentence, join
 from tonearm.tasks.relay import Relay
 from tonearm.tasks.transcript import Segment, Transcript
 from tonearm.text.ipa import FENCE
-from tonearm.text.pieces import Piece
+from tonearm.text.pieces import PARAGRAPH_PAUSE, Piece
 from tonearm.text.spans import Span
 
 
@@ -56,10 +56,11 @@ def aligned(
 
 
 def transcript_of(words: Sequence[Word], duration: float) -> Transcript:
-    """With a segment for each sentence."""
+    """With a segment for each sentence, and for a heading or a line that a pause ends."""
     sentences: list[list[Word]] = []
     for word in words:
-        if not sentences or ends_sentence(sentences[-1][-1].text):
+        last = sentences[-1][-1] if sentences else None
+        if not last or ends_sentence(last.text) or word.start - last.end >= PARAGRAPH_PAUSE:
             sentences.append([])
         sentences[-1].append(word)
     segments = [

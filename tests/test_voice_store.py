@@ -1,5 +1,6 @@
-"""Saving voices at the same moment."""
+"""Saving voices at the same moment, and listing many."""
 
+import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -29,3 +30,11 @@ def test_of_several_who_add_one_name_at_once_all_but_one_are_refused(tmp_path, m
     with ThreadPoolExecutor(8) as threads:
         added = [text for text in threads.map(add, "abcdefgh") if text]
     assert added == [voices.get("ann").text]
+
+
+def test_listing_voices_decodes_none(tmp_path, monkeypatch):
+    monkeypatch.setenv("TONEARM_HOME", str(tmp_path))
+    voices.add("ann", Voice.from_clip(Audio(voiced(1.5), 24_000), "Hello."))
+    shutil.copy(tmp_path / "voices/ann.json", tmp_path / "voices/bo.json")
+    monkeypatch.setattr("tonearm.models.voice.read_audio", None)
+    assert [(v.name, v.seconds, v.text) for v in voices.list()][1] == ("bo", 1.5, "Hello.")

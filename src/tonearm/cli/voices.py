@@ -22,11 +22,10 @@ def list_() -> None:
     """Show the saved voices."""
     rows = [("NAME", "SECONDS", "ADDED", "DESCRIPTION OR WORDS")]
     for saved in tonearm.voices.list():
-        assert saved.voice.audio
-        about = _shown(saved.description or saved.voice.text or "")
+        about = _shown(saved.description or saved.text or "")
         about = about if len(about) <= 60 else f"{about[:59]}…"
         added = f"{saved.created.astimezone():%Y-%m-%d}"
-        rows.append((saved.label, f"{saved.voice.audio.duration:7.1f}", added, about))
+        rows.append((saved.label, f"{saved.seconds:7.1f}", added, about))
     print_table(rows)
 
 

@@ -8,6 +8,7 @@ import builtins
 import os
 import re
 import unicodedata
+import zlib
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -38,6 +39,7 @@ class Saved:
     created: datetime
     description: str | None  # that it was designed from
     notes: str | None
+    seconds: float
     _clip: tuple[bytes, str | None] = field(repr=False)  # FLAC, and its words
 
     @property
@@ -89,7 +91,14 @@ def add(
     assert audio
     created = datetime.now(UTC).isoformat(timespec="seconds")
     flac = base64_flac(audio.resample(min(audio.rate, MAX_RATE)))
-    values = {"label": name.strip(), "created": created, **about, "text": source.text, "flac": flac}
+    values: dict[str, object] = {
+        "label": name.strip(),
+        "created": created,
+        **about,
+        "text": source.text,
+        "flac": flac,
+    }
+    values |= {"seconds": audio.duration, "crc32": zlib.crc32(base64.b64decode(flac))}
     with write_errors(data_folder()), _lock():  # Or two at once would both find the name free.
         write_document(_claim(name, replace, about), "voice", values)
         return get(name)
@@ -196,6 +205,12 @@ def _claim(name: str, replace: bool, about: dict[str, str | None]) -> Path:
     return path
 
 
+def _seconds(flac: bytes) -> float:
+    audio = Voice.from_clip(flac).audio
+    assert audio
+    return audio.duration
+
+
 _decoded = lru_cache(maxsize=256)(Voice.from_clip)
 
 
@@ -203,11 +218,16 @@ _decoded = lru_cache(maxsize=256)(Voice.from_clip)
 def _read(path: Path, version: object) -> Saved:
     values = read_document(path, "voice")
     try:
-        clip = base64.b64decode(values["flac"]), values["text"]
-        _decoded(*clip)
+        flac, text = clip = base64.b64decode(values["flac"]), values["text"]
+        if text is not None:
+            voice.checked_transcript(text)
+        # Decoding each of a long list of voices would take a minute.
+        is_as_saved = values.get("crc32") == zlib.crc32(flac)
+        seconds = float(values["seconds"]) if is_as_saved else _seconds(flac)
         created = datetime.fromisoformat(values["created"])
         label = str(values.get("label", ""))
         label = label if _key(label) == path.stem else path.stem  # The file may have been renamed.
-        return Saved(path.stem, label, created, values["description"], values["notes"], clip)
+        description, notes = values["description"], values["notes"]
+        return Saved(path.stem, label, created, description, notes, seconds, clip)
     except (Error, KeyError, TypeError, ValueError) as error:
         raise Error(f"The saved voice {path} is damaged; restore it or replace it.") from error

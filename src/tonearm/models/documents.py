@@ -38,7 +38,8 @@ def read_document(path: PathLike, *kinds: str) -> dict[str, Any]:
         found = "it names no format" if stated is None else f"its format is {stated!r}"
         raise Error(f"{path} is not a tonearm {' or '.join(kinds)}: {found}.")
     if (version := values.pop("version", None)) not in range(1, VERSIONS[kind] + 1):
-        advice = 'add "version": 1' if version is None else "upgrade tonearm"
+        is_newer = isinstance(version, int) and version > VERSIONS[kind]
+        advice = "upgrade tonearm" if is_newer else f'give it "version": {VERSIONS[kind]}'
         raise Error(f"{path} has format version {version!r}, which cannot be read; {advice}.")
     return dict(values)
 

@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 from support import tiny_whisper
@@ -11,7 +12,7 @@ from support.recordings import RATE, movie
 from support.tools import voiced
 
 import tonearm
-from tonearm import Audio, Error
+from tonearm import Audio, Error, notices
 from tonearm.cli import cli
 from tonearm.models.whisper import engine
 from tonearm.tasks.known_text import checked
@@ -59,6 +60,15 @@ def test_the_library_takes_the_main_track_any_other_or_all(model):
         texts = [s.text for s in both.segments if s.track == number]
         assert texts and texts == [s.text for s in own.segments]
     assert list(model.segments("two.mkv", track="all", **QUICK)) == both.segments
+
+
+def test_a_caller_hears_that_a_file_holds_no_speech(model):
+    Audio(np.zeros(RATE, "f4"), RATE).save("quiet.wav")
+    with notices.collected() as told:
+        assert not list(model.segments("quiet.wav"))
+        assert list(model.segments("a.wav", **QUICK))
+        model.transcribe_many(["missing.wav"], return_errors=True)
+    assert told == [*model.transcribe("quiet.wav").notices] == ["No speech was found in quiet.wav."]
 
 
 def test_the_command_takes_tracks(run):

@@ -120,9 +120,9 @@ def _chunks(frames: Iterator[tuple[float, Any]], is_stereo: bool, size: int) -> 
         to_floats = av.AudioResampler("flt", downmix, rate)
         for block in _gathered((frame for _, frame in run), size):
             for floats in to_floats.resample(block):
-                channels = floats.to_ndarray().reshape(floats.samples, -1)
+                channels = np.asarray(floats.to_ndarray(), np.float32).reshape(floats.samples, -1)
                 mixed = channels[:, [0, -1]] if is_stereo else to_mono(channels, rate)
-                yield Audio(np.asarray(mixed, np.float32), rate)
+                yield Audio(mixed, rate)
 
 
 def _gathered(frames: Iterator[Any], size: int) -> Iterator[Any]:

@@ -133,8 +133,6 @@ class TranscriptOutputs:
 
     def _write(self, file: str, paths: dict[str, Path | None], transcript: "Transcript") -> None:
         name = "standard input" if file == "-" else file
-        if not transcript.segments:
-            notices.tell(f"No speech was found in {name}.")
         for format, path in paths.items():
             if path is None:
                 heading = f"==> {file} <==\n" if self._count > 1 else ""

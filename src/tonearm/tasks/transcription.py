@@ -170,8 +170,9 @@ class _Batch:
                 if isinstance(event, Segment):
                     found.append(event)
                     continue
-                tracks.append(event.sound.transcript(found, event.language))
-                found, error = [], error or event.error
+                error = error or event.error
+                own = Transcript(()) if error else event.sound.transcript(found, event.language)
+                found, tracks = [], [*tracks, own]
                 if len(tracks) == event.sound.part[1]:
                     yield error or Transcript.of_tracks(tracks)
                     tracks, error = [], None
@@ -189,6 +190,8 @@ class _Batch:
                     yield event
                 elif event.error:
                     raise event.error
+                elif not event.language:
+                    event.sound.tell_of_no_speech()
 
     def _run(self) -> Generator[Segment | _File, None, None]:
         """Each file's segments, and then the file."""

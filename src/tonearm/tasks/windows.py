@@ -11,7 +11,7 @@ from tonearm import notices
 from tonearm.audio.clip import Audio, Samples
 from tonearm.audio.decode import each_track, read_chunks, too_long
 from tonearm.audio.pauses import SILENCE, at_rate, row_loudness
-from tonearm.audio.sources import Encoded, Track, name_of, path_of
+from tonearm.audio.sources import Encoded, Track, name_of, path_of, within_sentence
 from tonearm.audio.tracks import Choice
 from tonearm.errors import Error
 from tonearm.models.silero import FRAME, RATE, Scorer
@@ -103,7 +103,14 @@ class Sound:
         self._notices.append(notice)
         notices.tell(notice)
 
+    def tell_of_no_speech(self) -> None:
+        """Not for audio in memory, which is often a turn or a take that may well be empty."""
+        if not isinstance(self._recording, Audio | np.ndarray):
+            self.tell(f"No speech was found in {within_sentence(self.name)}.")
+
     def transcript(self, segments: Sequence[Segment], language: str | None) -> Transcript:
+        if not segments:
+            self.tell_of_no_speech()
         told = tuple(dict.fromkeys(self._notices))
         return Transcript(segments, language, self.duration, told, path_of(self._recording))
 

@@ -136,13 +136,10 @@ class Synthesizer:
         recordings went on there. So a slow phrase is tried with other punctuation and noise.
         """
         session, phonemes = self.load(), self._speller.spell(take.piece.text)
-        others = repunctuated(phonemes) if len(phonemes) <= MAX_PHRASE else []
-        if take.attempt and others:  # A listener found fault with an earlier take.
-            phonemes = others.pop((take.attempt - 1) % len(others))
         random = np.random.default_rng(take.seed)
         first = best = session.run(self._inputs(request, phonemes, random), take, run)
         slow = (SLOW_PHRASE + SLOW_PHONEME * len(phonemes)) * self.config.length_scale * self.rate
-        for other in others:
+        for other in repunctuated(phonemes) if len(phonemes) <= MAX_PHRASE else ():
             if len(best) <= slow:
                 break
             best = min(best, session.run(self._inputs(request, other, random), take, run), key=len)

@@ -16,7 +16,7 @@ from tonearm.text import ipa
 from tonearm.weights.configs import read_json
 
 ODD_WORDS = """the of a in on I am not there is 7777777 3.5 U.S. Dr. — ... wait—no (so) "yes," x/y
-& * hot-dog l'eau été don't ?! [[a]] NASA e.g. - $5 a.m. नमस्ते 😀 Mr. A"""
+& * hot-dog l'eau été don't ?! [[a]] NASA e.g. - $5 a.m. नमस्ते 😀 Mr. A ь ﷺ 東京"""
 
 
 @pytest.fixture(scope="module")
@@ -110,6 +110,10 @@ def test_a_long_sentence_is_split_at_its_punctuation_or_else_between_words(ameri
     assert [(len(part.words), part.phonemes[-1]) for part in parts] == [(42, ","), (42, ".")]
     assert sounds(american, "elephants " * 70) == ["ˈɛlɪfənts"] * 70
     assert american.phonemes("7777777 " * 20).count("mˈɪli") == 20
+
+
+def test_words_in_another_script_do_not_move_their_neighbours(american):
+    assert sounds(american, "One ь two ﷺ three")[::2] == ["wˈʌn", "tˈu", "θɹˈi"]
 
 
 def test_one_word_that_is_too_long_loses_nothing(american):

@@ -12,7 +12,7 @@ LATIN_LANGUAGES = frozenset(
 NAME_BYTES = 50  # in UTF-8: about 25 Cyrillic letters, or 16 Chinese characters
 # The letters and vowel signs of the other scripts, from Greek on.
 _OTHER = (
-    "\u0370-\u1cff\u1f00-\u1fff\u2c80-\u2dff\u3005\u3041-\ud7ff\uf900-\ufaff\ufb1d-\ufdff"
+    "\u0370-\u167f\u1681-\u1cff\u1f00-\u1fff\u2c80-\u2dff\u3005\u3041-\ud7ff\uf900-\ufaff\ufb1d-\ufdff"
     "\ufe70-\ufefc\uff66-\uffdc\U00020000-\U0003ffff"
 )
 _PHRASE = re.compile(f"[{_OTHER}]+(?: [{_OTHER}]+)*")
@@ -45,7 +45,9 @@ def _romanised(match: re.Match[str]) -> str:
     phrase = match[0]
     if _GREEK_LETTER.fullmatch(phrase):  # It is a symbol, and its name is what is wanted.
         return phrase
-    latin = re.sub("[`']", "", anyascii(phrase))
+    # Each word stays one, though some letters have no sound and some signs stand for a phrase.
+    words = (re.sub("[`']", "", anyascii(word)) for word in phrase.split())
+    latin = " ".join("-".join(word.split()) or "'" for word in words)
     notices.tell(
         f"This voice reads only Latin letters, so {phrase[:40]!r} is said as {latin[:80]!r}."
     )

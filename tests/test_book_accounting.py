@@ -56,7 +56,8 @@ SCRAPS = re.findall(
     <td> <h2> </h2> <svg> <math> <rt> <b> </b> <a href="#x"> </a> <pre> <hr> <template> <img alt=T>
     <span class=pagenum> <p class=footnote> <div class=stanza>
     [ ] * ** _ ` ```text # > | - --- \ † ² . : “ CONTENTS [Footnote: [Illustration]""",
-) + ["\n", "\n", "\n\n", "\n\n", "\n\n", "\f", "    ", "Chapter I"]
+)
+SCRAPS += ["\n", "\n", "\n\n", "\n\n", "\n\n", "\f", "    ", "Chapter I"]
 
 
 @pytest.mark.parametrize("name", ["a.txt", "a.md", "a.html"])

@@ -89,6 +89,12 @@ def test_an_epub_lists_what_it_leaves_out_with_the_words_before():
     ]
 
 
+@pytest.mark.parametrize("page", [None, bytes(range(256))], ids=["missing", "binary"])
+def test_a_bad_page_outside_the_reading_order_costs_only_a_notice(page, caplog):
+    book = read_book(zipped(epub_members() | {"OPS/text/notes.xhtml": page}))
+    assert len(book.chapters) == 3 and "missing or cannot be read" in caplog.text
+
+
 def test_a_licence_of_many_paragraphs_is_listed_once():
     mark = "*** {} OF THE PROJECT GUTENBERG EBOOK ROPE ***"
     text = f"{mark.format('START')}\n\nIt began.\n\n{mark.format('END')}\n\nOne.\n\nTwo."

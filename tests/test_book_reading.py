@@ -53,6 +53,7 @@ def read(source, name):
         ),
         ("<svg><title>A gull</title><text>One</text><text>two</text></svg>", "One two", ["A gull"]),
         ("One<svg><text>1900</text></svg>", "One", ["1900"]),
+        ("One<p><img alt=Q>", "One", ["Q"]),
         ("One<main></main>", "One", []),
     ],
 )
@@ -73,6 +74,7 @@ def test_html_within_a_paragraph(html, spoken, left_out):
         ("[Illustrations are by Ann.]", "[Illustrations are by Ann.]", []),
         ("Go. [Footnote 1: See [2].\n\nAnd more.]", "Go.", ["[Footnote 1: See [2].", "And more.]"]),
         ("Contents", "Contents", []),
+        ("End of Project Gutenberg? No.", "End of Project Gutenberg? No.", []),
         ("A fisher-\nman and a sea-\ncaptain", "A fisherman and a sea-captain", []),
         ("My mother-in-\nlaw is Anglo-\nIrish", "My mother-in-law is Anglo-Irish", []),
         ("Go to-day, or to-\nday", "Go to-day, or to-day", []),
@@ -165,6 +167,16 @@ def test_markdown_keeps_what_only_looks_like_markup():
         'Wait <break time="1s"/>',
     ]
     assert read("\n\n".join([*lines, "<b>Go</b>"]), "a.md")[0] == [lines[0], *lines[1:], "Go"]
+
+
+def test_prose_between_rules_is_no_front_matter():
+    spoken, left_out = read("---\nAnn: Go.\n\nShe went.\n\n---\n\nThe end.", "a.md")
+    assert spoken == ["Ann: Go.", "She went.", "", "The end."] and not left_out
+
+
+def test_a_row_of_a_table_is_one_line():
+    table = "| Sea | Land | Air | Fire |\n|---|---|---|---|\n| 1 | 2 | 3 | 4 | 5 |"
+    assert read(table, "a.md")[0] == ["Sea, Land, Air, Fire", "1, 2, 3, 4, 5"]
 
 
 def test_links_are_left_out_only_as_a_table_of_contents():

@@ -71,7 +71,6 @@ def _text(element: Element | None) -> str:
 class _Package:
     def __init__(self, members: Mapping[str, Opener], name: str, encoding: str | None) -> None:
         self._name, self._encoding, self._expanded = name, encoding, 0
-        self._locked: set[str] = set()
         if len(members) > MAX_MEMBERS:
             raise Error(f"{name} holds more than the limit of {MAX_MEMBERS:,} files.")
         members = {path.replace("\\", "/").lower(): opener for path, opener in members.items()}
@@ -108,10 +107,14 @@ class _Package:
         """Adds them to the draft. Returns where each one's anchors lead, and their sections."""
         anchors, sections, listings = {}, [], manifest.contents_pages()
         for member, is_read in manifest.pages().items():
-            if not is_read and (member not in self._members or member in self._locked):
+            try:
+                page = Page(self._decode(member), is_in_epub=True)
+            except Error:
+                if is_read or self._expanded > MAX_EXPANDED:
+                    raise
+                tell("A page outside the book's reading order is missing or cannot be read.")
                 continue
-            page, start = Page(self._decode(member), is_in_epub=True), len(draft.passages)
-            passages = page.draft.passages
+            passages, start = page.draft.passages, len(draft.passages)
             # The file that lists the contents may hold a preface too, or the whole book.
             if member in listings and not any(passage.is_prose for passage in passages):
                 draft.add(_whole(passages, Reason.NAVIGATION))
@@ -141,10 +144,11 @@ class _Package:
 
     def _refuse_drm(self, spine: list[str]) -> None:
         """Fonts may be encrypted in a book that is not locked."""
+        locked = set()
         if (listing := "meta-inf/encryption.xml") in self._members:
             references = self._xml(listing).iterfind(".//{*}CipherReference")
-            self._locked = {_locate("", reference.get("URI", ""))[0] for reference in references}
-        if self._locked.intersection(spine):
+            locked = {_locate("", reference.get("URI", ""))[0] for reference in references}
+        if locked.intersection(spine):
             raise Error(f"{self._name} is locked with DRM, so its text cannot be read.")
 
     def _contents(self, table: tuple[str, bool]) -> list[Entry]:

@@ -24,7 +24,10 @@ from tonearm.text.books.page import Page
 MAX_NESTING = 40  # levels, in which a list counts twice
 MAX_CELLS = 300_000  # in tables, whose parser fills every short row
 MAX_BRACKETS = 1000  # in a line, where the parser slows with each one left open
-FRONT_MATTER = re.compile(r"-{3,} *\n(?:#.*\n|\n)*[\w-]+ *:")  # Otherwise, --- is a rule.
+# Fields, with their indented values, lists and comments. Around any other text, --- is a rule.
+FRONT_MATTER = re.compile(
+    r"-{3,} *\n(?:#.*\n|\n)*+[\w-]+ *:.*\n(?:(?:[\w .-]+:|[ \t#\]}]|- ).*\n|\n)*+-{3,} *(?:\n|\Z)"
+)
 _SSML = {"speak", "break", "say-as", "phoneme"}  # These are obeyed when the text is said.
 _OPTIONAL_END = {"p", "li", "dt", "dd", "tr", "td", "th", "thead", "tbody", "tfoot"}
 _EMPHASES = "em_open", "em_close", "strong_open", "strong_close"

@@ -40,7 +40,8 @@ def _has_any_words(passage: Passage) -> bool:
 def _leave_out_gutenberg(draft: Draft) -> None:
     """Project Gutenberg wraps each volume in its licence, which also names the title and author."""
     is_inside = not any(_GUTENBERG_START.search(passage.text) for passage in draft.passages)
-    opening = range(0)
+    reasons = (run.reason for passage in draft.passages for run in passage.runs)
+    has_header, opening = not is_inside or Reason.LICENCE in reasons, range(0)
     for index, passage in enumerate(draft.passages):
         text = passage.untidied
         first = 0 if is_inside else len(text)
@@ -52,7 +53,7 @@ def _leave_out_gutenberg(draft: Draft) -> None:
                 if name not in draft.facts or "Gutenberg" in draft.facts[name]:
                     draft.facts[name] = fact[2]
         last = len(text)
-        if end := _GUTENBERG_END.search(text[first:]):
+        if (end := _GUTENBERG_END.search(text[first:])) and (has_header or "*" in end[0]):
             is_inside, last = False, first + end.start()
         if index in opening and _GUTENBERG_CREDIT.match(text[first:].lstrip()):
             first = last

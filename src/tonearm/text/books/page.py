@@ -71,7 +71,7 @@ class Page:
                 stack.pop()
             else:
                 stack.append(self._element(*inner))
-        self._writer.end_passage()
+        self._writer.end_page()
 
     def _children(self, parent: Node, context: _Context) -> Iterator[tuple[Element, _Context]]:
         for node in parent:
@@ -146,8 +146,8 @@ class Page:
             return outer._replace(numbers=None)
         if tag == "a" and (target := element.attr("href")):
             return outer._replace(link=target)
-        if tag == "pre":
-            return outer._replace(keeps_lines=True)
+        if tag in ("pre", "tr"):  # A row is one line, however its cells are laid out.
+            return outer._replace(keeps_lines=tag == "pre")
         if tag == "main":
             return outer._replace(is_outside_main=False)
         is_stanza = tag in ("div", "blockquote") and not _STANZAS.isdisjoint(classes_of(element))

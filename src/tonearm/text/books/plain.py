@@ -73,7 +73,8 @@ def _marked_headings(lines: list[Run], has_chapters: bool) -> dict[str, tuple[in
             if is_wrapped and not (_ENDS_SENTENCE.search(above.text) or above.text in marked):
                 continue  # The sentence above goes on, as in "room # 5".
             words = re.sub(r" #+$| \{[#.-][^{}]{0,99}\}$", "", found[2].strip())
-            if not (has_chapters and words[0].islower()):
+            letters_only = "".join(filter(str.isalpha, words))
+            if not (has_chapters and letters_only[:1].islower()):
                 marked[line.text] = len(found[1]), words
     return marked
 

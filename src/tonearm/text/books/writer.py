@@ -7,7 +7,7 @@ from tonearm.text.books.marks import LOOKBACK
 from tonearm.text.words import VERSE_END, letters
 
 _BLANK_LINE = re.compile(r"\n[^\S\n]*+\n")
-_LOOSE_COMMA = re.compile(r" ++(?=,(?!\d))")
+_LOOSE_COMMA = re.compile(r"(?<! ) ++(?=,(?!\d))")
 _SIGNPOST = re.compile(
     r"(?i)(?:\W*+(?:(?:back|return|go|skip) to (?:the )?)?(?:next|prev(?:ious)?|back|up|top|home"
     r"|index|toc|(?:table of |main )?contents?|text)(?: chapter| page| section)?\b){1,6}\W*"
@@ -75,6 +75,10 @@ class Writer:
             self._draft.add(passage)
         self.before, self._runs = "", []
         self._level = self._linked = self._linked_inward = 0
+
+    def end_page(self) -> None:
+        self.leave_out(self._initial, Reason.PICTURE)  # No word came for it to begin.
+        self.end_passage()
 
     def _weigh_links(self, passage: Passage) -> None:
         size = len(letters(passage.text))

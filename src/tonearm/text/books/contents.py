@@ -18,7 +18,7 @@ from tonearm.text.books.page import Section
 LONGEST_CHAPTER = (
     150_000  # characters, or nearly three hours. A longer entry is divided if it can be.
 )
-_NUMERAL = re.compile(r"(?:[IVXLC]+|\d+)\.?")  # which says little without its part's title
+_NUMERAL = re.compile(r"(?:[IVXLC]+|\d+)\.?")
 _CHAPTER_TYPES = {"chapter", "short-story", "poem"}
 _PART_TYPES = {"part", "volume", "division", "halftitlepage"}
 _UNSPOKEN_TYPES = {"toc", "loi", "lot", "index", "imprint", "colophon", "copyright-page"}
@@ -82,6 +82,7 @@ def open_chapters(passages: list[Passage], entries: list[Entry], sections: list[
     offsets = list(accumulate((len(passage.text) for passage in passages), initial=0))
     sizes = _sizes(entries, offsets)
     parts = _parts(entries, sizes, offsets[-1])
+    numbered = set(filter(_has_numbered_chapters, parts))
     parents: dict[Entry | None, tuple[str, ...]] = {None: ()}
     for entry in entries:
         if entry.parent not in parents:
@@ -95,10 +96,15 @@ def open_chapters(passages: list[Passage], entries: list[Entry], sections: list[
             # Whatever is read after a page that is left out should not bear its name.
             is_unspoken = entry.types & _UNSPOKEN_TYPES or CONTENTS.fullmatch(entry.title)
             title = "" if is_unspoken else entry.title
-            if above and _NUMERAL.fullmatch(title):
+            if above and title and entry.parent in numbered:
                 title, above = f"{above[-1]}, {title}", above[:-1]
             passages[entry.place].opens = Opening(title, above, entry in parts)
     _open_unlisted(passages, sections)
+
+
+def _has_numbered_chapters(part: Entry) -> bool:
+    """Whether most have only a numeral, which says little without the part's title."""
+    return 2 * sum(bool(_NUMERAL.fullmatch(c.title)) for c in part.children) > len(part.children)
 
 
 def _parts(entries: list[Entry], sizes: dict[Entry, int], book_size: int) -> set[Entry]:

@@ -92,3 +92,21 @@ def test_what_a_real_voice_says_of_a_text_reaches_the_client_and_not_the_log(
         book = narrated(server, path, check=False)
     assert book["status"] == "completed" and "東京" in " ".join(book["notices"])
     assert not any(word in caplog.text for word in ("東京", "Yuki", "my_book"))
+
+
+@pytest.mark.slow
+def test_a_change_of_alphabet_is_told_once_before_anything_is_made(tmp_path, caplog):
+    with tonearm.Speaker(DEFAULT_PIPER, LoadOptions()) as tts:
+        book = "They played 東京 by Yuki for us.".encode()
+        narration = tonearm.Narration(book, tmp_path / "book.wav", tts, check=False)
+        (notice,) = narration.report().notices
+        assert "'東京' is said as" in notice
+        assert narration.run().notices == (notice,) and caplog.text.count(notice) == 1
+
+
+def test_a_heading_is_subtitled_as_it_was_written(narrate, voice, tmp_path):
+    book = "# IV. THE LONG WAY. AND THE SEA\n\nWe left.\n\n# Chapter Ⅴ\n\nWe came home."
+    written = [piece.written for piece in narrate(book, subtitles="srt").pieces]
+    assert " ".join(written) == " ".join(book.replace("#", "").split()) and len(written) > 4
+    assert "IV. THE LONG WAY." in (tmp_path / "book.srt").read_text()
+    assert "The Long Way." in " ".join(voice.said)

@@ -21,10 +21,11 @@ _copies: ContextVar[tuple[list[str], ...]] = ContextVar("copies", default=())
 def tell(message: str) -> None:
     """Give a whole sentence. A list holds each one once, however often it is told."""
     collector = _collector.get()
+    is_new = not any(message in found for found in _copies.get())
     for found in (*_copies.get(), collector):
         if found is not None and message not in found:
             found.append(message)
-    if collector is None:
+    if collector is None and is_new:
         log.warning("%s", message)
 
 

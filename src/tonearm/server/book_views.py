@@ -19,6 +19,7 @@ from tonearm.tasks.narration.report import count_reasons
 from tonearm.text.books.outline import Book, Chapter
 
 OPENING, MAX_DOUBTS = 160, 200  # characters of a chapter, and pieces, in a book's record
+MAX_NOTICES = 500
 OPEN = ("queued", "in_progress")
 
 
@@ -113,7 +114,7 @@ def _view(volume: Volume, order: Json, job: Json, contents: Json) -> Json:
         "progress": 1.0 if status == "completed" else job.get("progress", 0.0),
         "seconds_left": own.get("seconds_left") if status == "in_progress" else None,
         "error": own.get("error") or job.get("error"),
-        "notices": list(dict.fromkeys(told)),
+        "notices": _first_notices(list(dict.fromkeys(told))),
         "settings": order.get("settings"),
         "duration": report.get("duration"),
         "format": audio[0]["format"] if audio else format_of(order.get("settings", {})),
@@ -126,6 +127,15 @@ def _view(volume: Volume, order: Json, job: Json, contents: Json) -> Json:
         "doubts": list(map(shown, doubts[:MAX_DOUBTS])),
         "redo": [] if status == "completed" else redo,
     }
+
+
+def _first_notices(told: list[str]) -> list[str]:
+    if (rest := len(told) - MAX_NOTICES) <= 1:
+        return told
+    return [
+        *told[:MAX_NOTICES],
+        f"There are {rest:,} more notices; a chapter's dry run has its own.",
+    ]
 
 
 def _read_again(volume: Volume) -> Json:

@@ -51,7 +51,7 @@ OnProgress = Callable[[Progress], None]
 class _Run:
     """What a run has done so far, for its report."""
 
-    notices: list[str] = field(default_factory=list)
+    notices: list[str]  # with those of reading and planning the book
     made: int = 0
     remade: int = 0
     unused: Amount = field(default_factory=Amount)
@@ -135,7 +135,7 @@ class Narration:
             {k: stamps[n.piece.speaker] for n in lines_of(self._plan) for k in (n.key, n.own_key)},
         )
         self._store.refresh()
-        self._last_run = _Run()
+        self._last_run = _Run(self._notices)
 
     def report(self) -> Report:
         """Every chapter and piece, as far as they are made. Any thread may ask during a run."""
@@ -151,8 +151,8 @@ class Narration:
                 for line, span in zip(lines, spans, strict=False)
             ]
             chapters.append(ChapterReport(title, pieces, start, end))
-        book, told = self.book, tuple(dict.fromkeys((*self._notices, *run.notices)))
-        facts = run.made, run.remade, book.left_out, told, run.unused, run.pruned
+        book = self.book
+        facts = run.made, run.remade, book.left_out, tuple(run.notices), run.unused, run.pruned
         return Report(book.title, book.author, chapters, *facts)
 
     def phonemes(self) -> list[str]:
@@ -183,6 +183,7 @@ class Narration:
         if self._subtitles:
             self._subtitles.claim(outputs, self.report())
         with self._store.locked(self._output.path), in_background(), notices.copied() as told:
+            told += self._notices  # So that the command does not print them again.
             run = self._last_run = _Run(told)
             chapters, rejected = self._set_apart(redo)
             try:

@@ -16,7 +16,9 @@ from tonearm.models.kokoro import voices as kokoro
 from tonearm.models.voice import Voice
 from tonearm.tasks.designed_voice import SAMPLE_SIZE
 from tonearm.tasks.roles import Role, diction_of
+from tonearm.text.alphabets import LATIN_LANGUAGES, romanised
 from tonearm.text.books.outline import CHAPTER, PART, Book, Chapter
+from tonearm.text.ipa import TOKEN
 from tonearm.text.numbers import ROMAN, roman_value
 from tonearm.text.pieces import SENTENCE_PAUSE, Piece, Splitter, split
 from tonearm.text.saying import Diction
@@ -44,7 +46,7 @@ def plan(book: Book, roles: Mapping[str, Role]) -> Chapters:
         try:
             pieces = _pieces(chapter, roles)
             for piece in pieces:
-                roles[piece.speaker].check_phonemes(piece)
+                _rehearse(roles[piece.speaker], piece)
         except Error as error:
             raise Error(f"In the chapter {chapter.title!r}: {error}") from error
         lines = []
@@ -119,6 +121,13 @@ def _contents(voice: Voice) -> list[object]:
     return [voice.text, voice.audio and voice.audio.rate, sums]
 
 
+def _rehearse(role: Role, piece: Piece) -> None:
+    """What speaking it would refuse or tell, since a dry run and a resumed one may never do so."""
+    role.check_phonemes(piece)
+    if role.synthesizer.reads_phonemes and role.language in LATIN_LANGUAGES:
+        romanised(TOKEN.sub(" ", piece.text))  # IPA has Greek letters.
+
+
 def _pieces(chapter: Chapter, roles: Mapping[str, Role]) -> list[Piece]:
     request, language = roles[NARRATOR].request, roles[NARRATOR].language
     size = min(role.synthesizer.piece_size for role in roles.values())
@@ -132,7 +141,11 @@ def _pieces(chapter: Chapter, roles: Mapping[str, Role]) -> list[Piece]:
         for speaker, text in turns:
             if text:
                 splitter.begin(speaker, pause)
+                first = len(splitter.pieces)
                 splitter.add(f"{text}\n\n")
+                if block.level:
+                    splitter.rest()
+                    _restore_written(splitter.pieces[first:], block.text)
                 pause = HEADING if block.level else PARAGRAPH
         pause = pause if block.text else SCENE
     splitter.add("", is_last=True)
@@ -140,6 +153,14 @@ def _pieces(chapter: Chapter, roles: Mapping[str, Role]) -> list[Piece]:
         if piece.pause == SENTENCE_PAUSE and not piece.is_pause_given:
             piece.pause = SENTENCE
     return splitter.pieces
+
+
+def _restore_written(pieces: Sequence[Piece], heading: str) -> None:
+    """For subtitles. `_heading` keeps the number of words, though markup in them may not."""
+    counts, words = [len(piece.written.split()) for piece in pieces], heading.split()
+    if sum(counts) == len(words):
+        for piece, count in zip(pieces, counts, strict=True):
+            piece.written, words = " ".join(words[:count]), words[count:]
 
 
 def _heading(text: str) -> str:

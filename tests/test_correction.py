@@ -67,7 +67,7 @@ def test_any_edit_keeps_every_word_in_order_and_within_its_segment():
 
 
 def test_json_is_read_back_with_its_edits():
-    transcript = Transcript([SEGMENT, Segment(7, 8, "No word times.", [])], "en", 9)
+    transcript = Transcript([SEGMENT, Segment(7, 8, "No word times.", [], track=2)], "en", 9)
     values = json.loads(transcript.render("json"))
     assert read_transcript(values) == transcript
     values["segments"][0]["text"] = "The tide was in."

@@ -1,6 +1,7 @@
 """The Compose view."""
 
 import re
+import threading
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from support.tools import voiced
 
 import tonearm
 from tonearm.audio.decode import read_audio
+from tonearm.server import residents
 
 pytestmark = pytest.mark.slow
 
@@ -51,9 +53,8 @@ def test_a_song_is_planned_made_repainted_extended_and_covered(tab, server, held
 
     takes = tab.view.locator(".take")
     tab.field("Takes").fill("2")
-    with tab.page.expect_request("**/v1/songs") as sent:
-        tab.button("Compose").click()
-    plan = sent.value.post_data_json["plan"]
+    tab.button("Compose").click()
+    plan = tab.sent("/songs")["plan"]
     assert len(plan["codes"]) == 50
     expect(takes).to_contain_text([f"{plan['bpm']} BPM · {plan['key']}"] * 2)
     tab.field("BPM").fill("99")
@@ -88,3 +89,94 @@ def test_a_song_is_planned_made_repainted_extended_and_covered(tab, server, held
     tab.reload()
     expect(takes.first).to_contain_text("jazz trioCover")
     assert len(samples(takes.first)) == 4 * 48_000
+
+
+def fill_in(tab):
+    tab.open("compose")
+    tab.field("Caption").fill("slow waltz")
+    tab.field("Seconds").fill("10")
+
+
+def test_a_double_press_and_a_second_tab_make_one_song_and_remove_one(tab, held):
+    tab.expect_refusals(404)  # The slower tab may ask for a job that the other has collected.
+    fill_in(tab)
+    (other := tab.another()).open("compose")
+    expect(other.field("Caption")).to_have_value("slow waltz")
+    tab.button("Compose").dblclick(delay=150)
+    expect(other.button("Cancel")).to_have_count(1)
+    held.set()
+    for each in (tab, other):
+        expect(each.view.locator(".job")).to_have_count(0)
+        expect(each.view.locator(".take")).to_have_count(1)
+    assert sum(url.endswith("/v1/songs") for url in tab.asked) == 1
+
+    tab.choose_file("hum.wav", as_file(tonearm.Audio(voiced(1), 24_000)))
+    expect(other.view.locator(".take h3")).to_have_text(["hum", "slow waltz"])
+    tab.field("What it should be like", tab.view.locator(".take").first).fill("jazz trio")
+    tab.button("Remove").first.dblclick(delay=150)
+    expect(other.view.locator(".take h3")).to_have_text(["slow waltz"])
+    tab.undo()
+    expect(tab.field("What it should be like").first).to_have_value("jazz trio")
+    other.reload()
+    expect(other.view.locator(".take h3")).to_have_text(["hum", "slow waltz"])
+
+
+def test_words_typed_while_a_plan_is_made_stay_until_it_is_asked_for(tab, held):
+    fill_in(tab)
+    tab.button("Plan first").click()
+    expect(tab.button("Cancel")).to_be_visible()
+    tab.field("Lyrics").fill("My own words")
+    held.set()
+    expect(tab.view.locator(".job")).to_have_count(0)
+    expect(tab.field("Lyrics")).to_have_value("My own words")
+    tab.reload()
+    tab.look("offered")
+    tab.button("Use the plan").click()
+    expect(tab.view.get_by_text("Melody sketched")).to_be_visible()
+    tab.button("Undo").click()
+    expect(tab.field("Lyrics")).to_have_value("My own words")
+
+
+def test_a_song_that_waits_for_its_model_can_be_cancelled_and_outlasts_a_reload(
+    tab, server, monkeypatch
+):
+    def slowly(*arguments, **options):
+        may_load.wait()
+        return load(*arguments, **options)
+
+    may_load, load = threading.Event(), residents.load
+    assert server.http.post("/v1/models/music/unload").is_success
+    monkeypatch.setattr(residents, "load", slowly)
+    try:
+        fill_in(tab)
+        tab.button("Compose").click()
+        tab.button("Cancel").click()
+        expect(tab.view.locator(".job")).to_have_count(0)
+        tab.field("BPM").fill("90")
+        tab.button("Compose").click()
+        expect(tab.view.locator(".job")).to_contain_text("Loading music")
+        tab.reload()
+    finally:
+        may_load.set()
+    expect(tab.view.locator(".take")).to_contain_text("90 BPM")
+
+
+def test_an_error_names_a_field_as_the_page_does_and_a_folded_setting_shows(tab):
+    tab.expect_refusals(400)
+    tab.open("compose")
+    tab.view.get_by_text("More settings").click()
+    tab.field("Seed").fill("7")
+    tab.reload()
+    expect(tab.view.locator(".more summary")).to_contain_text("Seed: 7")
+
+    tab.choose_file("hum.wav", as_file(tonearm.Audio(voiced(4), 24_000)))
+    take = tab.view.locator(".take")
+    tab.field("What it should be like").fill("jazz trio")
+    for mode, label, value, message in [
+        ("Repaint", "From second", "1", "“To second” must be after “From second”."),
+        ("Extend", "Seconds after", "-1", "“Seconds after” must be a number from 0"),
+    ]:
+        take.locator(".tabs").get_by_text(mode).click()
+        tab.field(label).fill(value)
+        tab.button(mode, take).click()
+        expect(take.get_by_role("alert").last).to_contain_text(message)

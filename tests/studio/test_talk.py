@@ -5,7 +5,7 @@ import re
 
 import pytest
 from playwright.sync_api import expect
-from support.studio import waiting_requests
+from support.studio import WATCH_MICROPHONE, waiting_requests
 from support.tools import eventually
 
 pytestmark = pytest.mark.slow
@@ -33,23 +33,39 @@ def test_speaking_over_a_reply_stops_it(tab, server):
     eventually(lambda: not server.metric("tonearm_active", kind="sockets"))
     tab.reload()
     expect(own.first).to_be_visible()
+    expect(tab.view.locator(".turn.cut").first).to_be_visible()
     tab.look("done")
 
 
-def test_leaving_talk_closes_the_microphone_and_overwrites_no_other_tabs_text(tab):
-    tab.page.add_init_script(
-        """const open = navigator.mediaDevices.getUserMedia.bind(navigator.mediaDevices);
-        navigator.mediaDevices.getUserMedia = async (wanted) => (window.heard = await open(wanted));
-        """
-    )
+def test_getting_ready_is_stopped_by_a_press_or_by_leaving_and_frees_the_microphone(tab):
+    tab.page.add_init_script(WATCH_MICROPHONE)
     tab.open("talk")
-    turns = json.dumps([["user", "Said in another tab."]])
-    tab.page.evaluate("(turns) => localStorage.setItem('tonearm.1.talk', turns)", turns)
     next_request = waiting_requests(tab, "**/load")
-    tab.button("Start talking").click()
-    next_request()
-    tab.open("speak")
-    eventually(lambda: not tab.page.evaluate("heard.active"))
+    for stop in (tab.button("End the conversation").click, lambda: tab.open("speak")):
+        tab.button("Start talking").click()
+        next_request()
+        assert tab.page.evaluate("heard.active")
+        stop()
+        eventually(lambda: not tab.page.evaluate("heard.active"))
+
+
+def test_the_last_words_are_kept_and_join_those_of_other_tabs_and_releases(tab, server):
+    tab.open("voices")
+    turns = json.dumps([["user", "Said long ago."]])
+    tab.page.evaluate("(turns) => localStorage.setItem('tonearm.1.talk', turns)", turns)
     tab.open("talk")
+    (other := tab.another()).open("talk")
+    tab.button("Start talking").click()
+    expect(tab.view.get_by_text(re.compile("Hearing you|Thinking"))).to_be_visible()
+    tab.page.wait_for_timeout(1500)  # A few words, of a microphone that plays in real time.
+    tab.button("End the conversation").click()
+    eventually(lambda: not server.metric("tonearm_active", kind="sockets"))
+    said = ["Said long ago.", re.compile("kitchen|window|bring|yellow|boat")]
+    expect(other.view.locator(".turn.user")).to_contain_text(said)
+
+    other.button("Clear").click()
+    expect(tab.view.get_by_text("Nothing said yet")).to_be_visible()
+    other.undo()
+    expect(tab.view.locator(".turn.user")).to_contain_text(said)
     tab.reload()
-    expect(tab.view.get_by_role("log")).to_have_text("Said in another tab.")
+    expect(tab.view.locator(".turn.user")).to_contain_text(said)

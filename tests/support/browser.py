@@ -5,13 +5,15 @@ import copy
 import os
 import re
 import shutil
-from contextlib import contextmanager
+import subprocess
+from contextlib import contextmanager, suppress
 from itertools import product
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from playwright.sync_api import expect, sync_playwright
 
-from support.tools import require
+from support.tools import eventually, require
 
 PATIENCE = 180_000  # milliseconds; it only ends a test that would otherwise hang
 SIZES = {"phone": {"width": 375, "height": 760}, "desktop": {"width": 1280, "height": 860}}
@@ -36,11 +38,33 @@ AudioBufferSourceNode.prototype.stop = function () {
   stop.call(this);
 };
 """
+_WATCH_REQUESTS = """
+window.sent = {};
+const { fetch } = window;
+window.fetch = (url, options) => {
+  if (typeof options?.body === "string") sent[url] = JSON.parse(options.body);
+  return fetch(url, options);
+};
+"""
 _UNLABELLED = """() => [...document.querySelectorAll("button, input, select, textarea, progress")]
   .filter((e) => e.checkVisibility() && !e.ariaLabel && !e.labels?.length)
   .filter((e) => !(e.matches("button") && e.textContent))
   .map((e) => e.outerHTML)"""
 
+# Words that run over two lines. One that is wider than any line could be has to.
+_BROKEN_WORDS = """() => {
+  const [broken, range] = [[], new Range()];
+  const texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
+  for (let text; (text = texts.nextNode()); ) {
+    if (!text.parentElement.checkVisibility() || text.parentElement.closest("pre")) continue;
+    for (const { 0: word, index } of text.data.matchAll(/(?<![^\\s])\\p{L}{2,12}(?![^\\s.,])/gu)) {
+      range.setStart(text, index);
+      range.setEnd(text, index + word.length);
+      if (new Set([...range.getClientRects()].map(({ top }) => top)).size > 1) broken.push(word);
+    }
+  }
+  return broken;
+}"""
 
 # Firefox's stand-in microphone only hums, so this plays a file into the page's stream.
 _PLAY_TO_MICROPHONE = """
@@ -72,7 +96,7 @@ def chromium(microphone=None):
     flags = [*FLAGS, *([f"--use-file-for-fake-audio-capture={microphone}"] if microphone else [])]
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=path, args=flags, timeout=PATIENCE)
-        browser.scripts = [WATCH_AUDIO]
+        browser.scripts = []
         yield browser
         browser.close()
 
@@ -83,16 +107,56 @@ def firefox(microphone):
     path = shutil.which("firefox-esr") or shutil.which("firefox")
     require(path, "needs firefox on the PATH")
     expect.set_options(timeout=PATIENCE)
-    options = dict(channel="moz-firefox", firefox_user_prefs=PREFERENCES, timeout=PATIENCE)
-    with sync_playwright() as playwright:
-        browser = playwright.firefox.launch(executable_path=path, **options)
+    with TemporaryDirectory() as home, _speakers(home) as env, sync_playwright() as playwright:
+        browser = playwright.firefox.launch(
+            channel="moz-firefox",
+            executable_path=path,
+            env=env,
+            downloads_path=(downloads := Path(home, "downloads")),
+            firefox_user_prefs=PREFERENCES,
+            timeout=PATIENCE,
+        )
+        browser.downloads = downloads
         sound = base64.b64encode(microphone.read_bytes()).decode()
-        browser.scripts = [WATCH_AUDIO, _PLAY_TO_MICROPHONE % sound]
+        browser.scripts = [_PLAY_TO_MICROPHONE % sound]
         yield browser
         browser.close()
 
 
+@contextmanager
+def _speakers(home):
+    """The environment of a silent sound server. With no device, Firefox's audio clock stands still."""
+    require(shutil.which("pulseaudio"), "needs pulseaudio on the PATH")
+    socket = Path(home, "sound")
+    env = os.environ | dict(HOME=home, XDG_RUNTIME_DIR=home, PULSE_SERVER=f"unix:{socket}")
+    protocol = f"module-native-protocol-unix auth-anonymous=1 socket={socket}"
+    # Without norewinds, a new stream waits up to two seconds for the sink.
+    modules = ["-L", "module-null-sink norewinds=1", "-L", protocol]
+    words = ["pulseaudio", "-n", "--exit-idle-time=-1", "--use-pid-file=no", *modules]
+    with subprocess.Popen(words, env=env, stderr=subprocess.DEVNULL) as process:
+        try:
+            eventually(socket.exists)
+            yield env
+        finally:
+            process.terminate()
+
+
 BROWSERS = {"chromium": chromium, "firefox": firefox}
+
+
+def _take_download(folder):
+    """An empty file holds the name, until a .part file is moved onto it."""
+
+    def is_whole():
+        with suppress(FileNotFoundError):
+            paths = list(folder.iterdir())
+            return len(paths) == 1 and paths[0].suffix != ".part" and paths[0].stat().st_size
+
+    eventually(is_whole)
+    (path,) = folder.iterdir()
+    data = path.read_bytes()
+    path.unlink()
+    return path.name, data
 
 
 class Tab:
@@ -104,7 +168,7 @@ class Tab:
         permissions = None if self.is_firefox else ["microphone"]
         self.context = browser.new_context(viewport=SIZES["desktop"], permissions=permissions)
         self.context.set_default_timeout(PATIENCE)
-        for script in browser.scripts:
+        for script in (WATCH_AUDIO, _WATCH_REQUESTS, *browser.scripts):
             self.context.add_init_script(f"{{{script}}}")
         self._open_page()
 
@@ -116,6 +180,7 @@ class Tab:
 
     def _open_page(self):
         self.page = page = self.context.new_page()
+        self._devtools = None if self.is_firefox else self.context.new_cdp_session(page)
         self.view = page.locator(".view:not([hidden])")
         page.on("request", lambda request: self.asked.append(request.url))
         page.on("pageerror", lambda error: self.complaints.append(error.stack))
@@ -154,7 +219,17 @@ class Tab:
         file = {"name": name, "mimeType": "application/octet-stream", "buffer": data}
         self.view.locator("input[type=file]").set_input_files(file)
 
+    def sent(self, path):
+        """Waits for a JSON request to a path with this ending, and takes its body."""
+        find = "(path) => Object.keys(sent).find((url) => url.endsWith(path))"
+        eventually(lambda: self.page.evaluate(find, path))
+        url = self.page.evaluate(find, path)
+        return self.page.evaluate("(url) => [sent[url], delete sent[url]][0]", url)
+
     def download(self, button):
+        if self.is_firefox:  # It saves the file, but Playwright is not told.
+            button.click()
+            return _take_download(self.context.browser.downloads)
         with self.page.expect_download() as started:
             button.click()
         return started.value.suggested_filename, Path(started.value.path()).read_bytes()
@@ -177,18 +252,36 @@ class Tab:
         return listings
 
     def look(self, state):
-        """Checks that all is labelled and fits a phone. With TONEARM_SCREENSHOTS naming a folder,
-        it also saves this state at both widths, light and dark.
+        """Checks that all is labelled and fits a phone, and in Chromium also with 200% text.
+        With TONEARM_SCREENSHOTS naming a folder, it saves this state at each size, and dark.
         """
         page, folder = self.page, os.environ.get("TONEARM_SCREENSHOTS")
         assert page.evaluate(_UNLABELLED) == []
         assert page.locator("main img, main b").count() == 0  # Tests type these as markup.
-        for size, scheme in product(SIZES, ("dark", "light") if folder else ("light",)):
+        name = f"{re.sub(r'.*#', '', page.url)}-{state}{'-firefox' * self.is_firefox}"
+        for scale, size in product((1,) if self.is_firefox else (2, 1), SIZES):
+            self._scale_text(scale)
             page.set_viewport_size(SIZES[size])
-            assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), size
             if folder:
-                view = re.sub(r".*#", "", page.url)
-                page.emulate_media(color_scheme=scheme)
-                page.wait_for_timeout(300)  # Waveforms are drawn again after a resize.
-                path = Path(folder, f"{view}-{state}-{size}-{scheme}.png")
-                page.screenshot(path=path, full_page=True, caret="initial")
+                self._save_picture(Path(folder, f"{name}-{size}-{100 * scale}.png"))
+            fits = page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+            broken = page.evaluate(_BROKEN_WORDS)
+            assert fits and not broken, (size, scale, broken)
+        if folder and not self.is_firefox:
+            page.emulate_media(color_scheme="dark")
+            self._save_picture(Path(folder, f"{name}-dark.png"))
+            page.emulate_media(color_scheme="light")
+
+    def _scale_text(self, scale):
+        """As the browser's own setting does."""
+        if self._devtools:
+            self._devtools.send("Page.setFontSizes", {"fontSizes": {"standard": 16 * scale}})
+
+    def _save_picture(self, path):
+        """In a window as tall as the page, since `full_page` would undo the text's scale."""
+        page, size = self.page, self.page.viewport_size
+        height = page.evaluate("document.documentElement.scrollHeight")
+        page.set_viewport_size(size | {"height": min(height, 8000)})
+        page.wait_for_timeout(300)  # Waveforms are drawn again after a resize.
+        page.screenshot(path=path, caret="initial")
+        page.set_viewport_size(size)

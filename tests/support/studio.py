@@ -11,6 +11,10 @@ from support.tools import eventually
 
 SAID = "The kitchen window is open. Please bring the yellow boat."
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
+WATCH_MICROPHONE = """if (navigator.mediaDevices) {
+  const open = navigator.mediaDevices.getUserMedia.bind(navigator.mediaDevices);
+  navigator.mediaDevices.getUserMedia = async (wanted) => (window.heard = await open(wanted));
+}"""
 
 
 def words(text):

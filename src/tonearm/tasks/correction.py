@@ -79,7 +79,8 @@ def _segment(values: dict[str, Any]) -> Segment:
         Word(*_timed(word), number("confidence", word.get("confidence", 1), (float, 0, 1)))
         for word in values.get("words") or ()
     ]
-    segment = Segment(*_timed(values), words, _language(values))
+    track = values.get("track") and number("track", values["track"], (int, 1, 10**5))
+    segment = Segment(*_timed(values), words, _language(values), track=track or None)
     return correct(segment, segment.text)
 
 

@@ -57,10 +57,19 @@ export async function call(request, signal) {
     return call({ ...request, maxDownload: error.bytes }, signal);
   }
   if (reply.status !== 401) {
+    error.message = withFileName(error.message, request.body);
     throw Object.assign(failure(error, reply.status), { isPassing: reply.status === 429 });
   }
   if (key === usedKey) await askForKey(error.message);
   return call(request, signal);
+}
+
+/** The server does not repeat an upload's name. */
+function withFileName(message, body = {}) {
+  const file = Object.values(body).find((value) => value instanceof File);
+  return file
+    ? message.replace(/^The (audio|recording|file)\b(?!['’])/, () => `“${file.name}”`)
+    : message;
 }
 
 export const json = async (request, signal) => unbroken((await call(request, signal)).json());

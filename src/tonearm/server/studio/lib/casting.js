@@ -1,7 +1,7 @@
 // Choosing a voice by ear, with the other settings that Speak and Book share.
 
 import { blob, get, post } from "./api.js";
-import { errorLine, fill, h, noticeList, reporting, showError, showNotices } from "./dom.js";
+import { errorLine, fill, h, noticeList, reporting, showError } from "./dom.js";
 import { columns, field, hidden, input, languageField, modelField } from "./form.js";
 import { playButton } from "./player.js";
 import { onChange } from "./tabs.js";
@@ -88,7 +88,7 @@ export function casting(catalog, inUse = () => null) {
   function change(control, value, why) {
     control.value = value;
     control.dispatchEvent(new Event("input", { bubbles: true }));
-    showNotices(notices, [why]);
+    notices.append(h("li", {}, why));
   }
 
   function option(voice) {
@@ -183,6 +183,7 @@ export function casting(catalog, inUse = () => null) {
     if (last && last.model !== now.model) refresh();
     else if (last && last.voice !== now.voice && isListed()) listLanguages();
   });
+  model.addEventListener("input", () => fill(notices), { capture: true });
   blend.oninput = () => ((chosen.value = blend.value.trim()), fill(notices), fill(error));
   blend.onblur = listLanguages;
   search.oninput = showMatches;

@@ -56,7 +56,8 @@ export function more(...children) {
 }
 
 function changedSetting(control) {
-  const label = control.labels?.[0]?.textContent;
+  // `labels` is empty until the form is on the page.
+  const label = (control.closest("label") ?? control.closest(".field")?.firstChild)?.textContent;
   if (!label) return "";
   if (control.type === "checkbox") {
     return (

@@ -60,7 +60,8 @@ export class Jobs {
     const isEarlierTry = (record) => record.failure && record.note.title === note.title;
     for (const record of await this.shelf.all())
       if (isEarlierTry(record)) this.shelf.remove(record.id);
-    await this.shelf.put({ id, request, note });
+    const { isStored } = await this.shelf.put({ id, request, note });
+    if (!isStored) await this.shelf.put({ id, note }); // There may be room for all but its upload.
     this.element.scrollIntoView({ block: "nearest" });
   }
 

@@ -20,6 +20,7 @@ import { clock, count, facts, languageName, stemOf } from "./words.js";
 
 const FORMATS = ["srt", "vtt", "txt", "json"];
 const PLAYABLE = /\.(wav|mp3|flac|ogg|opus|m4a)$/i; // A video may play with no sound, or late.
+const TRACK_FIELD = "under More settings, and transcribe it again";
 const UNSURE = 0.5; // A word with less confidence is underlined.
 const [MAX_SECONDS, MAX_BYTES] = [600, 200e6]; // Past these, drawing a waveform takes gigabytes.
 const HANDS_OFF = 4000; // milliseconds after a scroll, in which the page does not follow along
@@ -59,7 +60,7 @@ export class Reader {
       "article",
       { class: "card stack reader" },
       h("header", {}, heading, iconButton("remove", "Delete the transcript", onremove)),
-      noticeList(item.notices),
+      noticeList(item.notices?.map((text) => text.replace("(--track)", TRACK_FIELD))),
       h("div", { class: "row exports" }, exports),
       error,
       this.#soundError,

@@ -29,6 +29,7 @@ export function offerUndo(text, undo, { commit, seconds = BROWSER_SECONDS } = {}
   const close = async (action) => {
     if (!offers.includes(offer)) return;
     offers.splice(offers.indexOf(offer), 1);
+    removedAt = -Infinity;
     const hadFocus = bar.contains(document.activeElement);
     draw();
     if (hadFocus) (offers.length ? bar : document.querySelector(".view:not([hidden]) h1")).focus();

@@ -123,7 +123,7 @@ export async function talk(catalog) {
   const nothing = empty(
     "talk",
     "Nothing said yet",
-    "With headphones, it never mistakes its own voice for yours.",
+    "Use headphones, so that the model does not mistake its own voice for yours.",
   );
   const results = h(
     "section",

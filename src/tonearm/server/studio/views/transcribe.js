@@ -127,7 +127,11 @@ export async function transcribe(catalog) {
   earlier.onchange = () => open(Number(earlier.value));
   await recordings.follow((all) => zone.show((file = all.find(({ id }) => id === "draft")?.file)));
   await transcripts.follow(list);
-  const nothing = empty("transcribe", "No transcript yet", "Click any word in one to hear it.");
+  const nothing = empty(
+    "transcribe",
+    "No transcript yet",
+    "Once you have one, click any word to hear it.",
+  );
   const side = h("div", { class: "stack" }, h("div", { class: "card" }, form.element), shelf);
   const results = h("section", { class: "stack" }, jobs.element, place, nothing);
   return { element: h("div", { class: "split narrow" }, side, results), request };

@@ -117,7 +117,7 @@ export async function voices() {
         form.set({ text: form.values().text ?? text, heard: text });
         form.tell(notices);
       } catch (error) {
-        if (error.param === "file") await Promise.all([withdraw?.(), setClip(last)]);
+        if ([400, 413].includes(error.status)) await Promise.all([withdraw?.(), setClip(last)]);
         throw error;
       }
     });

@@ -85,9 +85,9 @@ def test_a_book_begun_through_the_api_goes_on_with_its_own_settings(tab, server)
     eventually(lambda: server.http.get(path).json()["status"] == "completed")
     tab.open("book")
     expect(tab.view.get_by_role("radio", name="Alloy")).to_be_checked()
-    with tab.page.expect_response("**/narrate") as sent:
+    with tab.page.expect_response("**/narrate"):
         tab.button("Narrate with these settings").click()
-    assert sent.value.request.post_data_json == settings | {"response_format": "m4b"}
+    assert tab.sent("/narrate") == settings | {"response_format": "m4b"}
     tab.page.close()
     assert server.http.delete(path).is_success
 

@@ -125,7 +125,7 @@ def firefox(microphone):
 
 @contextmanager
 def _speakers(home):
-    """The environment of a silent sound server. With no device, Firefox's audio clock stands still."""
+    """Gives the environment of a silent sound server, as Firefox's audio clock needs a device."""
     require(shutil.which("pulseaudio"), "needs pulseaudio on the PATH")
     socket = Path(home, "sound")
     env = os.environ | dict(HOME=home, XDG_RUNTIME_DIR=home, PULSE_SERVER=f"unix:{socket}")

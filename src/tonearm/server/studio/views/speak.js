@@ -109,7 +109,7 @@ export async function speak(catalog) {
   const nothing = empty("speak", "No takes yet", "Each take stays here, to compare and download.");
   const results = h("section", { class: "stack" }, h("h2", {}, "Takes"), takes, nothing);
   const element = h("div", { class: "split" }, h("div", { class: "card" }, form.element), results);
-  return { element, request, enter: () => (form.show({}), voices.refresh()) };
+  return { element, request, enter: voices.refresh };
 }
 
 /** Kokoro times its own words. Other voices need the aligner, which is not downloaded unasked. */

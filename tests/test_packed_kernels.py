@@ -96,7 +96,7 @@ def test_attention_within_each_sequence(fast):
 
 @pytest.mark.parametrize("width", [32, 256])
 def test_lstm(fast, width):
-    gates, packing = packed([1, 9, 4], 8 * width, dtype=torch.float32)
+    gates, packing = packed([1, 9, 4] * 6, 8 * width, dtype=torch.float32)
     recurrent = random(2, width, 4 * width, scale=width**-0.5)
     assert_close(fast.lstm(gates, recurrent, packing), reference.lstm(gates, recurrent, packing))
 

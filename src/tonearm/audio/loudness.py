@@ -27,8 +27,11 @@ def _blocks(samples: Samples, rate: int) -> Samples:
 
 def envelope(samples: Samples, rate: int) -> Samples:
     """The RMS of each block."""
-    blocks = _blocks(samples, rate)
-    return np.asarray(np.sqrt(np.einsum("ij,ij->i", blocks, blocks) / blocks.shape[1]))
+    size = round(BLOCK_SECONDS * rate)
+    whole, rest = np.split(samples, [len(samples) // size * size])  # Padding would copy them all.
+    blocks = whole.reshape(-1, size)
+    squares = np.einsum("ij,ij->i", blocks, blocks)
+    return np.asarray(np.sqrt((np.append(squares, rest @ rest) if len(rest) else squares) / size))
 
 
 def sounding(samples: Samples, rate: int) -> slice:

@@ -1,8 +1,9 @@
 """What Piper and Kokoro have in common: voices that are given, and no tokens to sample."""
 
-import numpy as np
+import math
 
 from tonearm.audio.clip import Samples
+from tonearm.audio.loudness import rms
 from tonearm.errors import Error, ModelError
 from tonearm.models.speech import SAMPLING, SpeechRequest
 from tonearm.models.voice import Voice
@@ -27,6 +28,6 @@ def refuse_unsupported(model: str, request: SpeechRequest) -> None:
 
 
 def finite(samples: Samples) -> Samples:
-    if not np.isfinite(samples).all():
+    if not math.isfinite(rms(samples)):
         raise ModelError("The model produced values that are not finite, so there is no audio.")
     return samples

@@ -125,9 +125,9 @@ class PackedStage:
         for row, start, length in zip(rows, starts.tolist(), lengths.tolist(), strict=True):
             data[start : start + length] = row[columns : columns + length]
             parts.append(slice(start * self.rate, (start + length) * self.rate))
-        return torch.from_numpy(np.concatenate([data, table.ravel()])), count, parts
+        inputs = np.concatenate([table[:, :2].ravel(), table[:, 2:].ravel(), data])
+        return torch.from_numpy(inputs), count, parts
 
     def _begin(self, inputs: Tensor, count: int) -> Sliced[Tensor]:
-        data, table = inputs.tensor_split([-count * (2 + self.header_width)])
-        table = table.view(count, -1)
-        return self.function(Packing(table[:, :2].contiguous()), table[:, 2:], data)
+        rows, headers, data = inputs.tensor_split([2 * count, (2 + self.header_width) * count])
+        return self.function(Packing(rows.view(count, 2)), headers.view(count, -1), data)

@@ -146,7 +146,9 @@ class Pool:
     def _take(self, count: int) -> int:
         slot = heapq.heappop(self.slots.free)
         pages = self._held[slot] = [heapq.heappop(self.pages.free) for _ in range(count)]
-        self.table[slot, :count].copy_(torch.tensor(pages, dtype=torch.int32), non_blocking=True)
+        if pages:
+            table = torch.tensor(pages, dtype=torch.int32)
+            self.table[slot, :count].copy_(table, non_blocking=True)
         return slot
 
     def release(self, slot: int) -> None:

@@ -85,8 +85,8 @@ def _moments(
     """Each tile's sums and sums of squares, about its sequence's middle step."""
     start_next_kernel(OVERLAP)
     c = tl.program_id(1) * BLOCK_C + tl.arange(0, BLOCK_C)
-    wait_for_inputs(OVERLAP)
     _, start, length, _, first = find_tile(sequences, count, rate, extra, 0, TILE)
+    wait_for_inputs(OVERLAP)
     if first < length:
         pivot = tl.load(inputs + (start + length // 2) * channels + c, c < channels, 0.0)
         sums = tl.zeros((BLOCK_T, BLOCK_C), tl.float32)
@@ -123,8 +123,8 @@ def _factors(
     """The scale and the shift that normalise each channel of a sequence and apply its style."""
     start_next_kernel(OVERLAP)
     index, c = tl.program_id(0), tl.program_id(1) * BLOCK_C + tl.arange(0, BLOCK_C)
-    wait_for_inputs(OVERLAP)
     start, length = locate(sequences, index, rate, extra)
+    wait_for_inputs(OVERLAP)
     if length > 0:
         sums = tl.zeros((BLOCK_N, BLOCK_C), tl.float32)
         squares = tl.zeros((BLOCK_N, BLOCK_C), tl.float32)
@@ -168,8 +168,8 @@ def _modulate(
 ) -> None:
     start_next_kernel(OVERLAP)
     c = (tl.program_id(1) * BLOCK_C + tl.arange(0, BLOCK_C))[None, :]
-    wait_for_inputs(OVERLAP)
     index, start, length, extent, first = find_tile(sequences, count, rate, extra, steps, TILE)
+    wait_for_inputs(OVERLAP)
     if factors is not None:
         source, is_made = factors + index * 2 * channels + c, (c < channels) & (length > 0)
         scale, shift = tl.load(source, is_made, 0.0), tl.load(source + channels, is_made, 0.0)

@@ -2,6 +2,7 @@
 
 Tiles begin where their sequence begins, so its sums do not depend on its place in a batch. A
 sequence's first tile has the number `start // tile + sequence`, which leaves each one enough.
+A packing's rows are written before its stage begins, so a kernel may read them before it waits.
 """
 
 import triton

@@ -1,34 +1,37 @@
-"""An LSTM's recurrence, with one program for each sequence and direction.
+"""An LSTM's recurrence, as one kernel whose programs wait for each other at every step.
 
-A step is bound by reading the matrix, which is twice the size of a multiprocessor's cache. So its
-first rows are allowed to stay there, and the others go past it.
+The matrix is too large for one multiprocessor, so each program keeps a few cells' columns.
+It writes their states to the result, and reads the others' from there. Programs start
+in order, so those that wait for each other, being neighbours, always come to run together.
 """
 
 import triton
 import triton.language as tl
 from torch import Tensor
 
+from tonearm.kernels.cuda.instance_norm import leaky
 from tonearm.kernels.cuda.launch import launch, start_next_kernel, wait_for_inputs
 from tonearm.kernels.cuda.packing import locate
 from tonearm.kernels.ops import Packing
 
-LANES = 4  # rows of the matrix that are read side by side
-DEPTH = 8  # loads that each thread has in flight
-CACHED_BYTES = 192 * 1024
+CELLS, SEQUENCES = 16, 16  # of a program
+UNWRITTEN = 2.0  # No state reaches this.
 
 
 def lstm(gates: Tensor, recurrent: Tensor, packing: Packing) -> Tensor:
-    width = recurrent.shape[1]
-    assert width == triton.next_power_of_2(width) and width >= LANES * DEPTH
-    out = recurrent.new_zeros(1, gates.shape[1], 2 * width)
+    width, rows = recurrent.shape[1], packing.rows
+    assert width == triton.next_power_of_2(width) and width >= CELLS
+    cells = CELLS if gates.is_cuda else width  # The interpreter runs one program at a time.
+    out = recurrent.new_full((1, gates.shape[1], 2 * width), UNWRITTEN)
     launch(
         _lstm,
-        (len(packing.rows), 2),
-        *(gates.contiguous(), recurrent, out, packing.rows, packing.rate, packing.extra),
-        *(width, LANES, DEPTH, CACHED_BYTES // recurrent[0, 0].nbytes),
-        num_warps=16,
+        (width // cells, 2, triton.cdiv(len(rows), SEQUENCES)),
+        *(gates.contiguous(), recurrent, out, rows, len(rows), packing.rate, packing.extra),
+        *(width, cells, SEQUENCES, UNWRITTEN),
+        num_warps=4,
+        num_stages=1,
     )
-    return out
+    return leaky(out, packing, 1)
 
 
 @triton.jit
@@ -36,45 +39,43 @@ def _tanh(x: tl.tensor) -> tl.tensor:
     return 2 * tl.sigmoid(2 * x) - 1
 
 
-@triton.jit(do_not_specialize=["sequences", "rate", "extra"])
+@triton.jit(do_not_specialize=["sequences", "count", "rate", "extra"])
 def _lstm(
     gates: tl.tensor,
     recurrent: tl.tensor,
     out: tl.tensor,
     sequences: tl.tensor,
+    count: int,
     rate: int,
     extra: int,
     WIDTH: tl.constexpr,
-    LANES: tl.constexpr,
-    DEPTH: tl.constexpr,
-    CACHED_ROWS: tl.constexpr,
+    CELLS: tl.constexpr,
+    SEQUENCES: tl.constexpr,
+    UNWRITTEN: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """Threads pass each step's state to one another through `out`."""
     start_next_kernel(OVERLAP)
-    direction, column = tl.program_id(1), tl.arange(0, 4 * WIDTH)
-    k = tl.arange(0, DEPTH)[:, None, None] * LANES + tl.arange(0, LANES)[None, :, None]
-    matrix = recurrent + (direction * WIDTH + k) * 4 * WIDTH + column[None, None, :]
+    first, direction, k = tl.program_id(0) * CELLS, tl.program_id(1), tl.arange(0, WIDTH)
+    columns = 4 * first + tl.arange(0, 4 * CELLS)[None, :]
+    matrix = tl.load(recurrent + (direction * WIDTH + k[:, None]) * 4 * WIDTH + columns)
     wait_for_inputs(OVERLAP)
 
-    start, length = locate(sequences, tl.program_id(0), rate, extra)
+    index = tl.program_id(2) * SEQUENCES + tl.arange(0, SEQUENCES)[:, None]
+    start, length = locate(sequences, tl.minimum(index, count - 1), rate, extra)
+    length = tl.where(index < count, length, 0)
     stride = 2 - 4 * direction  # in halves of a row of `out`
-    place = (start + direction * (length - 1)) * 2 + direction
-    cell = tl.zeros((WIDTH,), tl.float32)
-    for step in range(length):
-        given = tl.load(gates + place * 4 * WIDTH + column)
-        sums = tl.zeros((LANES, 4 * WIDTH), tl.float32)
-        for first in tl.static_range(0, WIDTH, DEPTH * LANES):
-            hidden = tl.load(out + (place - stride) * WIDTH + first + k, step > 0, 0.0)
-            if first < CACHED_ROWS:
-                weights = tl.load(matrix + first * 4 * WIDTH, cache_modifier=".ca")
-            else:
-                weights = tl.load(matrix + first * 4 * WIDTH, cache_modifier=".cg")
-            sums += tl.sum(weights.to(tl.float32) * hidden.to(tl.float32), 0)
-        even, odd = (given + tl.sum(sums, 0)).reshape(WIDTH, 2, 2).split()
+    origin = (start + direction * (length - 1)) * 2 + direction
+    cell = tl.zeros((SEQUENCES, CELLS), tl.float32)
+    for step in range(tl.max(length)):
+        place, is_live = origin + step * stride, step < length
+        given = tl.load(gates + place * 4 * WIDTH + columns, is_live, 0.0)
+        before, has_before = out + (place - stride) * WIDTH + k[None, :], is_live & (step > 0)
+        hidden = tl.load(before, has_before, 0.0, volatile=True)
+        while tl.max((hidden == UNWRITTEN).to(tl.int32)) > 0:
+            hidden = tl.load(before, has_before, 0.0, volatile=True)
+        even, odd = (given + tl.dot(hidden, matrix)).reshape(SEQUENCES, CELLS, 2, 2).split()
         admit, candidate = even.split()
         keep, show = odd.split()
         cell = tl.sigmoid(keep) * cell + tl.sigmoid(admit) * _tanh(candidate)
-        tl.store(out + place * WIDTH + tl.arange(0, WIDTH), tl.sigmoid(show) * _tanh(cell))
-        tl.debug_barrier()
-        place += stride
+        target = out + place * WIDTH + first + tl.arange(0, CELLS)[None, :]
+        tl.store(target, tl.sigmoid(show) * _tanh(cell), is_live)

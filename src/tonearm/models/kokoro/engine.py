@@ -51,9 +51,7 @@ class Engine:
                 durations = np.maximum(finite(unrounded).round(), 1).astype(np.int32)
                 places = np.arange(len(tokens), dtype=np.int32) + slot * MAX_TOKENS
                 frames = places.repeat(durations)
-                return finite(
-                    (yield from run(self._decode, _header(style, seed), frames))
-                ), durations
+                return (yield from run(self._decode, _header(style, seed), frames)), durations
         finally:
             self.pool.release(slot)
 
@@ -77,8 +75,8 @@ class Engine:
 
     def _read(self, headers: Tensor) -> tuple[Tensor, Tensor]:
         styles, number = headers.split(STYLE_WIDTH, 1)
-        numbers = number.clone(memory_format=torch.contiguous_format).view(torch.int64)[:, 0]
-        return styles.view(torch.float32).to(self.network.dtype)[None], numbers
+        styles = styles.view(torch.float32).to(self.network.dtype)
+        return styles[None], number.view(torch.int64)[:, 0]
 
 
 def _header(style: Samples, number: int) -> Ints:

@@ -12,7 +12,7 @@ from tonearm.audio.loudness import evened, sounding
 from tonearm.audio.words import Word
 from tonearm.errors import Error
 from tonearm.models.catalog import Checkpoint, LoadOptions
-from tonearm.models.fixed_voices import refuse_unsupported, require_phonemiser
+from tonearm.models.fixed_voices import finite, refuse_unsupported, require_phonemiser
 from tonearm.models.hosted import Hosted
 from tonearm.models.kokoro import voices
 from tonearm.models.kokoro.clauses import opening_parts
@@ -24,6 +24,7 @@ from tonearm.models.kokoro.source import RATE
 from tonearm.models.kokoro.spelling import Sentence, Speller
 from tonearm.models.kokoro.voices import Blend
 from tonearm.models.speech import Reader, SpeechRequest, Take
+from tonearm.runtime.aside import aside
 from tonearm.runtime.waits import Ints, Steps
 from tonearm.text.pieces import SENTENCE_SIZE
 from tonearm.weights.configs import config_errors, read_json
@@ -31,6 +32,7 @@ from tonearm.weights.configs import config_errors, read_json
 MAX_BATCH, UNBATCHED_WAVE = 512, 8  # sentences
 GROUP = 32  # Sentences that start together, while the next are spelt.
 FIRST_SOUND = 0.06  # Seconds before the opening zero ends, at which the first word starts.
+_STAND_IN_STYLES = np.full((voices.MAX_PHONEMES, voices.STYLE_WIDTH), 0.1, np.float32)
 
 
 class Synthesizer(Hosted[Engine]):
@@ -63,8 +65,7 @@ class Synthesizer(Hosted[Engine]):
 
     def prepare(self, request: SpeechRequest, is_live: bool) -> Reader:
         if self.is_random:
-            shape = voices.MAX_PHONEMES, voices.STYLE_WIDTH
-            accent, styles = self._blend(request).accent, np.full(shape, 0.1, np.float32)
+            accent, styles = self._blend(request).accent, _STAND_IN_STYLES
         else:
             accent, styles = voices.load(self._checkpoint, _name(request), request.language)
         wave = self._max_batch * 3 // 4  # One request leaves slots for others.
@@ -114,11 +115,18 @@ def _speak(
     for sentence in sentences:
         style = styles[len(sentence.ids) - 1]
         samples, durations = yield from engine.say(sentence.ids, style, seed)
-        # The model puts up to half a second of silence on each side, where pauses are ours to set.
-        kept = sounding(samples, RATE)
-        samples = evened(samples[kept])
-        words = _timed(sentence, durations, kept.start, len(samples)) if request.words else ()
-        take.emit(Audio(samples, RATE, words=words), len(samples) / RATE)
+        finish = partial(_finished, samples, durations, sentence if request.words else None)
+        # A batch takes the host about as long as it took a GPU, which others are waiting for.
+        audio = (yield from aside(take, finish)) if engine.pool.in_use else finish()
+        take.emit(audio, audio.duration)
+
+
+def _finished(samples: Samples, durations: Ints, timed: Sentence | None) -> Audio:
+    # The model puts up to half a second of silence on each side, where pauses are ours to set.
+    kept = sounding(finite(samples), RATE)
+    samples = evened(samples[kept])
+    words = _timed(timed, durations, kept.start, len(samples)) if timed else ()
+    return Audio(samples, RATE, words=words)
 
 
 def _timed(sentence: Sentence, durations: Ints, first: int, count: int) -> tuple[Word, ...]:

@@ -65,7 +65,8 @@ def choose(checkpoint: Checkpoint, voice: str | None, language: str = "auto") ->
 
     The first voice that speaks the language sets the accent. A language's letter sets it outright.
     """
-    names = available(checkpoint)
+    # Listing the user's folders would take a tenth of a GPU's time for a sentence.
+    names = PUBLISHED if not voice or voice in PUBLISHED else available(checkpoint)
     accents = [letter for letter in ACCENTS if language in ("auto", letter, LANGUAGES[letter])]
     if not accents:
         raise unknown(

@@ -26,6 +26,8 @@ NEGATION, NUMBER = "loses or adds a negation", "changes a number"
         ("There is no one here.", "There is know one here.", None),
         ("Tie the knot well.", "Tie the not well.", None),
         ("They won't come.", "They want come.", None),
+        ("You weren't to talk.", "You were to talk.", None),
+        ("Don't touch the wire.", "Do touch the wire.", NEGATION),
         ("We need fifteen chairs.", "We need fifty chairs.", NUMBER),
         ("We need 15 chairs.", "We need 50 chairs.", NUMBER),
         ("It ended in 1918 at last.", "It ended in 1980 at last.", NUMBER),

@@ -4,9 +4,11 @@ Words come without case, accents or apostrophes. One that is heard as a word tha
 as "know" for "no" or "to" for "two", is the recogniser's slip and not the speaker's.
 """
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
 from functools import cache
+from itertools import pairwise
 
 from tonearm.text import numbers
 
@@ -34,9 +36,11 @@ _SCALES = {"hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9
 
 def changes_negation(expected: Words, heard: Words, language: str | None) -> bool:
     negations = _NEGATIONS.get(language or "en", {})
+    faint = _faint(expected) | _faint(heard)
     return any(
         _loses_negation(wanted, got, negations) or _loses_negation(got, wanted, negations)
         for wanted, got in _stretches(expected, heard)
+        if faint.isdisjoint([*wanted, *got])
     )
 
 
@@ -50,6 +54,12 @@ def changes_number(expected: Words, heard: Words) -> bool:
         if _digits(got) and not _readings(wanted) & _readings(got):
             return True
     return False
+
+
+def _faint(words: Words) -> set[str]:
+    """A "t" or "d" swallows the "n't" before it, as in "weren't to". "Don't" has its own vowel."""
+    swallowed = {word for word, following in pairwise(words) if re.match("t(?!h)|d", following)}
+    return {word for word in swallowed & _NEGATIONS["en"].keys() if word.endswith("nt")} - {"dont"}
 
 
 def _stretches(expected: Words, heard: Words) -> Iterator[tuple[Words, Words]]:

@@ -90,7 +90,8 @@ class _Session(Socket):
                 self._end_text()
                 self.is_closing = True
             case other:
-                raise Refusal(f"Unknown message type {other!r}.", param="type")
+                kinds = "session.config, input.text, input.done, input.cancel or session.close"
+                raise Refusal(f"Unknown message type {other!r}; send {kinds}.", param="type")
 
     async def send_refusal(self, refusal: Refusal, event: Json) -> None:
         await self.send("error", message=refusal.describe()["message"], error=refusal.describe())

@@ -236,7 +236,8 @@ class Speaker(Closable):
         if is_designed and (len(pieces := utterance.pieces) > 1 or "fragments" in how):
             if self._checkpoint:
                 notices.tell(
-                    "This checkpoint designs each paragraph's voice anew; qwen3-tts keeps one."
+                    "This checkpoint designs each paragraph's voice anew; "
+                    "choose the model qwen3-tts to keep one voice throughout."
                 )
             else:
                 base = resolve(narrator.checkpoint.name.replace("voicedesign", "base"))

@@ -53,7 +53,10 @@ class Verdict:
 class Checker:
     def __init__(self, recogniser: "Transcriber", language: str) -> None:
         if language != "auto" and language not in recogniser.languages:
-            raise Error(f"{recogniser.name} cannot check {language!r}; turn the check off.")
+            raise Error(
+                f"{recogniser.name} cannot check {language!r}, a language that it does not know; "
+                "choose another Whisper, or turn the check off."
+            )
         self._recogniser, self._language = recogniser, language
 
     def check(

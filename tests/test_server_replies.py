@@ -70,6 +70,7 @@ def test_a_voice_lists_the_languages_that_it_accepts(server):
         return server.http.get("/v1/audio/languages", params=query).json()["languages"]
 
     assert languages() == languages(voice=DEFAULT_PIPER) == ["en"]
+    assert languages(model="kokoro", voice="hf_alpha") == ["hi"]
     many = languages(model="many", voice="ryan")
     assert {"en", "zh", "de"} <= set(many)
     for language in many:

@@ -32,7 +32,7 @@ class Access:
             raise Refusal(message, 403, code="host_not_allowed")
         origin = headers.get("origin", f"http://{host}").lower()
         if {origin, "*"}.isdisjoint([f"http://{host}", f"https://{host}", *self.origins]):
-            message = f"Pages from {origin!r} may not use this server; see --allow-origin."
+            message = f"Pages from {origin!r} may not use this server unless it has --allow-origin."
             raise Refusal(message, 403, code="origin_not_allowed")
         is_page = scope["path"] == "/" or scope["path"].startswith("/studio/")  # It asks for it.
         is_open = scope.get("method") in ("GET", "HEAD") and (

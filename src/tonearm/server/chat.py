@@ -105,7 +105,7 @@ async def create_completion(request: Request) -> Response:
 
 async def _history(service: Service, model: str, messages: list[Message]) -> tuple[str, list[Line]]:
     if len(messages) > MAX_MESSAGES:
-        raise Refusal(f"There are over {MAX_MESSAGES:,} messages.", 413, "messages")
+        raise Refusal(f"A chat may have at most {MAX_MESSAGES:,} messages.", 413, "messages")
     if not messages or messages[-1].role != "user":
         raise Refusal("The last message must be the user's.", param="messages")
     ids = [message.audio.id for message in messages if message.audio]

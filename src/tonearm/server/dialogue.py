@@ -65,7 +65,7 @@ def limits(max_tokens: int | None, is_spoken: bool) -> Json:
 
 def check_voice(voice: str | None, param: str) -> None:
     if voice and voice.lower() not in ("default", *STOCK_VOICES):
-        message = "A conversation has only the model's own voice; give a stock name."
+        message = "A conversation has only the model's own voice; give one of OpenAI's names."
         raise Refusal(message, param=param)
 
 

@@ -105,7 +105,7 @@ class Directory:
         is_piper = len(name) < MAX_NAME and PIPER_NAME.fullmatch(name)
         if is_piper and resolve(name).is_here:
             return Model.of(resolve(name))
-        message = f"There is no model {name!r}; /v1/models lists those that there are."
+        message = f"There is no model {name!r}; choose one that /v1/models lists."
         raise Refusal(message, 404, "model", "model_not_found")
 
     def is_stock(self, name: str | None, task: str) -> bool:

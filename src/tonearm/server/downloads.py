@@ -42,8 +42,8 @@ async def check(model: Model) -> None:
     size = await in_thread(lambda: sum(map(missing_bytes, model.checkpoints)))
     if size > limit:
         name, needs = model.name, f"This needs {model.name}, a download of {size / 1e9:.2g} GB."
-        way = f"name it as the model, or set the {HEADER} header to {size}"
-        way = way if _limit.get() is None else f"raise the {HEADER} header to {size}"
+        is_servers_rule = _limit.get() is None
+        way = "name it as the model" if is_servers_rule else f"raise the {HEADER} header to {size}"
         message = f"{needs} Run `tonearm models pull {name}` on the server, or {way}."
         raise Refusal(message, 400, "model", "download_needed", model=name, bytes=size)
 

@@ -148,13 +148,15 @@ async def _transcribe(request: Request, task: str) -> Response:
 
 
 @asynccontextmanager
-async def listener(service: Service, name: str | None, options: Json) -> AsyncIterator[Any]:
+async def listener(
+    service: Service, name: str | None, options: Json, is_patient: bool = False
+) -> AsyncIterator[Any]:
     model = service.directory.find(
         name, "translation" if "translate" in options else "transcription"
     )
     if model.checkpoint.family != "whisper" and (extra := options.keys() - COMMON_OPTIONS):
         raise Refusal(f"{model.name} has no {min(extra)} setting; leave it out.", param="model")
-    async with service.models.hold(model) as loaded:
+    async with service.models.hold(model, is_patient) as loaded:
         yield loaded
 
 

@@ -81,7 +81,7 @@ async def make(service: Service, order: Any, folder: Path, brake: Brake) -> list
         brake("transcribing", share)
 
     brake("loading", 0)
-    async with listener(service, name, options) as model:
+    async with listener(service, name, options, is_patient=True) as model:
         parts = []
         for done, (sound, track) in enumerate(sounds):
             own = {"track": track, "progress": partial(progress, done)}

@@ -5,6 +5,7 @@ from contextlib import suppress
 from fastapi import APIRouter, Request, Response
 
 from tonearm.errors import Error
+from tonearm.models.speech import SpeechRequest
 from tonearm.server.bodies import exchange_of
 from tonearm.server.casting import Delivery, cast, check
 from tonearm.server.directory import Model
@@ -12,6 +13,7 @@ from tonearm.server.errors import Refusal
 from tonearm.server.replies import json_reply
 from tonearm.server.service import Service
 from tonearm.text.languages import NAMES
+from tonearm.text.script import NARRATOR
 
 router = APIRouter(tags=["voices"])
 
@@ -29,7 +31,7 @@ async def get_languages(
 async def languages_of(service: Service, name: str | None, voice: str | None) -> list[str]:
     """No weights are read. Where the server chooses the model, the language may decide it."""
     languages, unavailable = [], set[Model]()
-    for language in NAMES:
+    for language in sorted({*NAMES, *await _own(service, name, voice)}):
         delivery = Delivery(model=name, voice=voice, language=language)
         with suppress(Error):
             model, _ = await cast(service, delivery, "")
@@ -43,3 +45,12 @@ async def languages_of(service: Service, name: str | None, voice: str | None) ->
             await check(service, delivery)
             languages.append(language)
     return languages
+
+
+async def _own(service: Service, name: str | None, voice: str | None) -> set[str]:
+    """A voice of Piper's or Kokoro's may have a language that no model of many languages has."""
+    with suppress(Error):
+        model, options = await cast(service, Delivery(model=name, voice=voice), "")
+        roles = (await service.models.blank(model)).roles(SpeechRequest.parse(options))
+        return {roles[NARRATOR].language} - {"auto"}
+    return set()

@@ -1,14 +1,12 @@
 """Listing, uploading, designing and deleting voices."""
 
 import re
-from contextlib import suppress
 from functools import partial
 from typing import Literal
 
 from fastapi import APIRouter, Request, Response
 
-from tonearm.errors import Error
-from tonearm.models.catalog import CATALOG, PIPER_NAME
+from tonearm.models.catalog import CATALOG
 from tonearm.server import store
 from tonearm.server.bodies import Body, Recording, also, documented, exchange_of, read, read_clip
 from tonearm.server.casting import STOCK_VOICES, Delivery, cast, check
@@ -18,7 +16,6 @@ from tonearm.server.service import Service
 from tonearm.server.threads import in_thread, with_brake
 from tonearm.tasks import voices
 from tonearm.tasks.cloning import Voice
-from tonearm.text.languages import NAMES
 
 router = APIRouter(prefix="/v1/audio/voices", tags=["voices"])
 MAX_SAVED = 1000
@@ -103,18 +100,6 @@ async def list_voices(service: Service, name: str | None) -> list[Json]:
         id: {"id": id, "name": id, "object": "audio.voice", "type": k} for id, k in kinds.items()
     }
     return list((listed | {voice["id"]: voice for voice in saved}).values())
-
-
-async def languages_of(service: Service, voice: str) -> list[str]:
-    """Those that a request for this voice may give."""
-    if match := PIPER_NAME.fullmatch(voice):
-        return [f"{match[1]}_{match[2]}"]
-    languages = []
-    for language in NAMES:
-        with suppress(Error):
-            await check(service, Delivery(voice=voice, language=language))
-            languages.append(language)
-    return languages
 
 
 async def _listen(service: Service, body: NewVoice) -> Voice:

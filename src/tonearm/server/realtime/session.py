@@ -118,7 +118,7 @@ class Session(Socket):
         stock = [task for task in tasks if directory.is_stock(name, task)]
         if able := stock or [task for task in tasks if task in directory.get(name or "").tasks]:
             return able
-        raise Refusal(f"The model {name} is not for Realtime.", param="model")
+        raise Refusal(f"The model {name} cannot be used for Realtime.", param="model")
 
     def _check_models(self, config: Config) -> None:
         self._tasks(config.model)

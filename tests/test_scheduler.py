@@ -12,7 +12,7 @@ from support.tools import eventually
 
 from tonearm.runtime.handle import Job, in_background
 from tonearm.runtime.scheduler import CROWD, FULL_LAUNCHES, LONG_PATIENCE, PATIENCE, Scheduler
-from tonearm.runtime.waits import Admit, Call, Loop, Reach
+from tonearm.runtime.waits import Admit, Call, Idle, Loop, Reach
 
 
 @dataclass
@@ -245,3 +245,24 @@ def test_every_slot_comes_back_after_any_mix_of_ends_cancels_and_errors(schedule
     finish(jobs)
     assert [job.error is None for job in jobs] == [fate == "success" for fate in fates]
     assert sorted(pool.free) == [0, 1, 2, 3] and not loop.limits.any()
+
+
+def test_idle_work_fills_the_time_that_the_device_takes(scheduler):
+    log, done = [], []
+
+    class Slow(Result):
+        is_done = property(lambda _: len(done) >= 4)
+
+    stage = FakeStage("slow", log)
+    stage.launch = lambda rows, _: Slow([rows])
+
+    def idling(job):
+        yield Idle()
+        done.append(job)
+
+    def waiting(job):
+        yield Call(stage, np.array([1]))
+        log.append(len(done))
+
+    jobs = finish(start(scheduler, *[idling] * 9, waiting))
+    assert log == [4] and done == jobs[:9]

@@ -6,7 +6,9 @@ Nothing here imports torch.
 import re
 from bisect import bisect_left
 from collections.abc import Collection, Sequence
-from functools import lru_cache
+from contextlib import suppress
+from functools import cache, lru_cache
+from importlib import import_module
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
@@ -48,6 +50,7 @@ class Phonemiser:
     def __init__(self, config: Any) -> None:
         from piper import PhonemeType, PiperVoice
 
+        _keep_the_last_voice()
         self.voice = PiperVoice(None, config, download_dir=cache_folder())
         self.accent: str = config.espeak_voice
         self.is_espeak = config.phoneme_type == PhonemeType.ESPEAK
@@ -103,6 +106,23 @@ class Phonemiser:
             raise Error(f"piper-tts cannot make phonemes for this voice ({error}).") from error
         # Its sentences also end at abbreviations, so ours are said whole.
         return [phoneme for sentence in sentences for phoneme in (" ", *sentence)][1:]
+
+
+@cache
+def _keep_the_last_voice() -> None:
+    """piper-tts sets espeak-ng's voice for every text, which reads its dictionary from disk again.
+
+    The change is made in its bridge, so that it also sees what the rest of a program sets.
+    """
+    with suppress(ImportError):  # A voice that needs the bridge says so when it is used.
+        bridge: Any = import_module("piper.espeakbridge")
+        initialize, bridge.set_voice = bridge.initialize, lru_cache(1)(bridge.set_voice)
+
+        def start_afresh(folder: str) -> None:
+            bridge.set_voice.cache_clear()
+            initialize(folder)
+
+        bridge.initialize = start_afresh
 
 
 def refuse_lacking(model: str, given: str, phonemes: str, known: Collection[str]) -> None:

@@ -41,6 +41,10 @@ class PackedLaunch:
     parts: list[slice]  # of the one output
     has_outputs = True
 
+    @property
+    def is_done(self) -> bool:
+        return self.launch.is_done
+
     def wait(self) -> list[Sequence[NDArray[Any]]]:
         [packed] = self.launch.wait()
         return [[packed[part] for part in self.parts]]

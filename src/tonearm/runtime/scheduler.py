@@ -22,6 +22,7 @@ from tonearm.runtime.waits import (
     Admit,
     Admitting,
     Call,
+    Idle,
     Ints,
     Launchable,
     Launched,
@@ -67,7 +68,8 @@ class Scheduler:
         self._calls: dict[tuple[Launchable, int], dict[Job[Any], tuple[Call, int]]] = {}
         self._loops: dict[Loop, int] = {}  # and the launch since which each has waited
         self._reached: dict[Job[Any], Reach] = {}  # each job's latest
-        self._in_flight: deque[Action] = deque()
+        self._idle: deque[Job[Any]] = deque()
+        self._in_flight: deque[tuple[Launched, Action]] = deque()
         self._launches = 0
         self._round: Counter[tuple[int, int]] = Counter()  # launches by stage's id and length
         self.process = os.getpid()
@@ -116,6 +118,8 @@ class Scheduler:
 
     def _turn(self) -> bool:
         """Launch the most urgent work and read old results. False if there was nothing to do."""
+        if has_idle := bool(self._idle):  # One a turn, however busy the host is.
+            self._resume(self._idle.popleft())
         self._admit()
         if launch := self._choose(self._prune()):
             self._launches += 1
@@ -123,12 +127,15 @@ class Scheduler:
         elif self._in_flight:
             self._land(keep=len(self._in_flight) - 1)
         else:
-            return False
+            return has_idle
         return True
 
     def _land(self, keep: int) -> None:
         while len(self._in_flight) > keep:
-            self._in_flight.popleft()()
+            launched, land = self._in_flight.popleft()
+            while self._idle and not launched.is_done:
+                self._resume(self._idle.popleft())
+            land()
 
     def _prune(self) -> dict[Loop, Ints]:
         """Forget stages that nothing waits for, so that a closed model can be freed.
@@ -201,7 +208,7 @@ class Scheduler:
             launched = stage.launch(rows, length)
         except Exception as error:
             return self._fail(jobs, error)
-        self._in_flight.append(partial(self._land_calls, launched, jobs))
+        self._in_flight.append((launched, partial(self._land_calls, launched, jobs)))
         if not launched.has_outputs:
             for job in jobs:
                 self._resume(job)
@@ -225,9 +232,8 @@ class Scheduler:
             launched = loop.stage.launch(loop.inputs(slots, loop.steps[slots]), 1)
         except Exception as error:
             return self._fail(jobs, error)
-        self._in_flight.append(
-            partial(self._land_loop, launched, loop, slots, jobs, loop.runs[slots])
-        )
+        land = partial(self._land_loop, launched, loop, slots, jobs, loop.runs[slots])
+        self._in_flight.append((launched, land))
         loop.steps[slots] += 1
         for job in jobs[loop.steps[slots] >= loop.wake_at[slots]]:
             self._wake(job)
@@ -273,6 +279,8 @@ class Scheduler:
         self._jobs[job] = steps, wait
         if isinstance(wait, Admit):
             self._lines.setdefault(wait.pool, {})[job] = wait
+        elif isinstance(wait, Idle):
+            self._idle.append(job)
         elif isinstance(wait, Call):
             self._calls.setdefault((wait.stage, wait.length), {})[job] = wait, self._launches
             if (last := self._reached.get(job)) and last.loop.jobs[last.slot] is job:

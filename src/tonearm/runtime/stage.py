@@ -117,6 +117,10 @@ class Launch:
     def has_outputs(self) -> bool:
         return bool(self.outputs)
 
+    @property
+    def is_done(self) -> bool:
+        return not self.copied or self.copied.query()
+
     def wait(self) -> list[NDArray[Any]]:
         if self.copied:
             self.copied.synchronize()

@@ -16,6 +16,9 @@ class Launched(Protocol):
     @property
     def has_outputs(self) -> bool: ...
 
+    @property
+    def is_done(self) -> bool: ...
+
     def wait(self) -> Sequence[NDArray[Any] | Sequence[NDArray[Any]]]:
         """The outputs, on the host, each with a row for every row that was launched."""
 
@@ -52,6 +55,14 @@ class Call:
     length: int = 1
     # Before others of its rank. Work that is half done holds memory, which finishing it frees.
     goes_first: bool = False
+
+
+@dataclass(frozen=True)
+class Idle:
+    """Wait until the host has time to spare, for work of the job's own that is all Python.
+
+    On another thread that work would hold the GIL, and so hold up every launch.
+    """
 
 
 class Loop:
@@ -100,6 +111,6 @@ class Reach:
     limit: int
 
 
-Wait = Admit | Call | Reach | None
+Wait = Admit | Call | Idle | Reach | None
 Work = Generator[Wait, Any, T]
 Steps = Work[None]

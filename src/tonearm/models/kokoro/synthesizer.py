@@ -25,12 +25,11 @@ from tonearm.models.kokoro.spelling import Sentence, Speller
 from tonearm.models.kokoro.voices import Blend
 from tonearm.models.speech import Reader, SpeechRequest, Take
 from tonearm.runtime.aside import aside
-from tonearm.runtime.waits import Ints, Steps
+from tonearm.runtime.waits import Idle, Ints, Steps
 from tonearm.text.pieces import SENTENCE_SIZE
 from tonearm.weights.configs import config_errors, read_json
 
 MAX_BATCH, UNBATCHED_WAVE = 512, 8  # sentences
-GROUP = 32  # Sentences that start together, while the next are spelt.
 FIRST_SOUND = 0.06  # Seconds before the opening zero ends, at which the first word starts.
 _STAND_IN_STYLES = np.full((voices.MAX_PHONEMES, voices.STYLE_WIDTH), 0.1, np.float32)
 
@@ -94,21 +93,15 @@ class Synthesizer(Hosted[Engine]):
         self, request: SpeechRequest, speller: Speller, styles: Samples, takes: Sequence[Take]
     ) -> None:
         engine = self.load()
-        for first in range(0, len(takes), GROUP):
-            jobs = []
-            for take in takes[first : first + GROUP]:
-                try:
-                    sentences = speller.spell(take.piece.text)
-                except Error as error:
-                    take.finish(error)
-                else:
-                    jobs.append((take, _speak(engine, take, sentences, styles, request)))
-            self.jobs.submit(jobs)
+        self.jobs.submit([(take, _speak(engine, take, request, speller, styles)) for take in takes])
 
 
 def _speak(
-    engine: Engine, take: Take, sentences: list[Sentence], styles: Samples, request: SpeechRequest
+    engine: Engine, take: Take, request: SpeechRequest, speller: Speller, styles: Samples
 ) -> Steps:
+    if take.can_wait:
+        yield Idle()
+    sentences = speller.spell(take.piece.text)
     if take.is_streamed and take.piece.index == 0:
         sentences[:1] = opening_parts(sentences[0], is_slow=not engine.is_batched)
     seed = 0 if request.seed is None else take.seed  # With none, a text still repeats.

@@ -8,7 +8,7 @@ from support.speaking import PIPER, Tones
 from support.tools import run_cli
 
 import tonearm
-from tonearm import Audio, Error
+from tonearm import Audio, Error, notices
 from tonearm.audio.loudness import envelope
 
 TEXT = "It cost $25 in all. [pause 1] Dr. Vale paid **twice**.\n\nWe went home."
@@ -145,10 +145,13 @@ def test_the_command_writes_subtitles_and_never_over_its_input(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("frames", [4, 30])
 @pytest.mark.parametrize("text", ["When the rain stopped, we left.", "雨停了。我们回家吧。"])
-def test_noise_that_cannot_be_aligned_still_has_every_word_in_order(tts, text):
-    audio = Audio.join(list(tts.stream(text, seed=1, max_frames=4, words=True)))
+def test_noise_that_cannot_be_aligned_still_has_every_word_in_order(tts, text, frames):
+    with notices.collected() as told:
+        audio = Audio.join(list(tts.stream(text, seed=1, max_frames=frames, words=True)))
+    assert told == [f"The times of the words in {text!r} are only a guess."]
     assert "".join(texts(audio.words)) == text.replace(" ", "")
-    assert np.array_equal(audio.codes, tts.speak(text, seed=1, max_frames=4).codes)
+    assert np.array_equal(audio.codes, tts.speak(text, seed=1, max_frames=frames).codes)
     starts = [word.start for word in audio.words]
     assert starts == sorted(starts) and audio.words[-1].end <= audio.duration + 1e-6

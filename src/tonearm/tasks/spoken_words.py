@@ -74,16 +74,19 @@ def _align(
 ) -> tuple[Word, ...]:
     spans = piece.spans
     readings = [s.written if FENCE in "".join(s.said) else " ".join(s.said) for s in spans]
-    text = " ".join(readings)
+    text, guess = " ".join(readings), f"The times of the words in {piece.excerpt} are only a guess."
     try:
-        heard = aligner.align(audio, text, language=language, progress=go_on).words
+        with notices.collected() as misgivings:  # They are worded for someone's own recording.
+            heard = aligner.align(audio, text, language=language, progress=go_on).words
     except ModelError:
         raise
     except Error:  # The speech is too short for its text, or the aligner lacks its letters.
         go_on(0)
-        notices.tell(f"The times of the words in {piece.excerpt} are only a guess.")
+        notices.tell(guess)
         whole = [Word(0, audio.duration, text, confidence=0)]
         return tuple(_written(" ".join(span.written for span in spans), whole))
+    if misgivings:
+        notices.tell(guess)
 
     groups, ends = [list[Word]() for _ in spans], list(accumulate(len(r) + 1 for r in readings))
     place = 0

@@ -21,6 +21,7 @@ import tonearm
 from tonearm.audio import play
 from tonearm.cli import cli
 from tonearm.models.catalog import CATALOG, resolve
+from tonearm.models.kokoro.voices import PUBLISHED
 from tonearm.models.lfm3_audio import recognition
 from tonearm.models.speech import Take
 from tonearm.server import cluster, run
@@ -66,7 +67,9 @@ def cache(tmp_path_factory, checkpoint, ace, lfm):
         if folder := stand_in(part):
             files = {Path(part.subfolder, p.relative_to(folder)): p for p in folder.rglob("*.*")}
         else:
-            files = {n: voice if n.endswith(".bin") else part.fetch([n]) / n for n in part.files}
+            files = {name: part.fetch([name]) / name for name in part.files}
+        if part.family == "kokoro":
+            files |= {f"voices/{name}.bin": voice for name in PUBLISHED}
         link(cache, part.repo, part.revision, files)
     packed = tiny_gguf.llama_cpp_lfm3(scratch, lfm).parent.glob("*.gguf")
     link(cache, "LiquidAI/LFM3-Audio-2B-GGUF", "main", {path.name: path for path in packed})

@@ -71,7 +71,7 @@ def test_a_book_is_narrated_and_its_doubtful_piece_redone(tab, server, held, mon
     tab.choose_file("book.epub", zipped(epub_members()))
     expect(chapters).to_contain_text(["The Harbour", "The Sea", "Home"])
     for left in (tab.view.get_by_text("Finished", exact=True), tab.view.get_by_text("No book yet")):
-        tab.button("Delete the book").click()
+        tab.button("Delete the book").click(delay=500)  # A quicker removal is a second press.
         tab.confirm()
         expect(left).to_be_visible()
     tab.decline_undo()
@@ -98,7 +98,7 @@ def test_a_kokoro_book_is_previewed_narrated_and_heard(browser, monkeypatch, tmp
     with served(models=models, device="cpu") as server, closing(Tab(browser, server.url)) as tab:
         tab.open("book")
         tab.choose_file("boat.md", f"# Morning\n\n{SAID}\n\n# Evening\n\nIt cost $2.".encode())
-        tab.view.get_by_role("radio", name="George").check()
+        tab.view.get_by_text("George", exact=True).click()
         tab.view.locator(".chapters summary").last.click()
         tab.button("With phonemes").click()
         script = tab.page.get_by_role("dialog")
@@ -109,7 +109,7 @@ def test_a_kokoro_book_is_previewed_narrated_and_heard(browser, monkeypatch, tmp
         tab.button("Narrate").click()
         expect(tab.view).to_contain_text("5 of 5 pieces made · none is doubtful")
         expect(tab.view.locator(".editions")).to_contain_text("M4B · Voice: bm_george")
-        expect(tab.view.locator(".pieces")).to_contain_text("Said as: It cost two dollars.")
+        expect(tab.view.locator(".pieces").last).to_contain_text("Said as: It cost two dollars.")
         expect(tab.button("Play piece 5")).to_be_enabled()
         expect(tab.button("Redo piece 5")).to_have_count(0)  # It would only come out the same.
         file = tab.download(tab.button("Download"))[1]

@@ -124,7 +124,7 @@ def test_tabs_follow_each_other_and_a_deletion_can_be_undone(tab):
     expect(tab.view).to_contain_text("No book yet")
     tab.undo()
     assert tab.download(tab.button("Download"))[0] == "Salt.m4b"
-    tab.button("Delete the book").click()
+    tab.button("Delete the book").click(delay=500)  # A quicker removal is a second press.
     tab.confirm()
     tab.decline_undo()
     expect(other.view).to_contain_text("No book yet")

@@ -68,7 +68,8 @@ export function book(catalog) {
 
   function narrate() {
     if (isOpen(page.record)) return;
-    return form.run("Starting…", async (signal) => {
+    const doing = ["stopped", "failed"].includes(page.record.status) ? "Resuming…" : "Starting…";
+    return form.run(doing, async (signal) => {
       const own = page;
       await own.send(request(), signal);
       own.element.scrollIntoView({ block: "nearest" });

@@ -46,14 +46,14 @@ def test_a_plan_is_the_librarys_and_the_catalog_knows_its_model(ace):
 
 def test_of_a_large_recording_only_the_sound_is_queued(monkeypatch):
     file = as_file(tonearm.Audio(np.stack([voiced(3, 48_000)] * 2, 1), 48_000))
-    assert transcripts._sound_of(io.BytesIO(file), lambda: None)[0] == file
+    assert transcripts._sounds_of(io.BytesIO(file), None, lambda: None)[0] == [(file, None)]
     monkeypatch.setattr(transcripts, "MAX_CLIP", len(file) // 2)
-    sound, seconds = transcripts._sound_of(io.BytesIO(file), lambda: None)
+    [(sound, _)], seconds = transcripts._sounds_of(io.BytesIO(file), None, lambda: None)
     assert len(sound) < len(file) // 2
     assert [read_audio(sound, 60).duration, seconds] == pytest.approx([3, 3])
     monkeypatch.setattr(transcripts, "MAX_CLIP", 1000)
     with pytest.raises(tonearm.Error, match="over the limit"):
-        transcripts._sound_of(io.BytesIO(file), lambda: None)
+        transcripts._sounds_of(io.BytesIO(file), None, lambda: None)
 
 
 def test_subtitles_take_the_librarys_limits():

@@ -7,7 +7,7 @@ from support.kernels import DEVICE, DTYPE, ON_GPU, TOLERANCE, assert_close, rand
 
 from tonearm.kernels import reference
 from tonearm.kernels.ops import Conv, Packing, Snake, StyledUnit
-from tonearm.nn.conv import quantised
+from tonearm.nn.conv import narrowed
 from tonearm.nn.recurrent import BiLstm
 from tonearm.weights.tensors import RandomTensors, Weights
 
@@ -64,7 +64,7 @@ def test_adain_is_instance_norm_with_a_style():
 def test_styled_unit(fast, channels, taps, bits):
     def conv(dilation):
         weight = random(channels, taps * channels, scale=(taps * channels) ** -0.5)
-        return quantised(Conv(weight, random(channels), taps, dilation, taps // 2 * dilation), bits)
+        return narrowed(Conv(weight, random(channels), taps, dilation, taps // 2 * dilation), bits)
 
     is_numba = fast.__name__.endswith("cpu")
     if not (is_numba or ON_GPU):  # The interpreter is slow, and Triton has no kernel for the unit.
@@ -82,7 +82,7 @@ def test_styled_unit(fast, channels, taps, bits):
 @pytest.mark.parametrize(("channels", "taps"), [(64, 1), (128, 3), (40, 3)])
 def test_quantised_conv(fast, channels, taps):
     plain = Conv(random(74, taps * channels), random(74), taps, 2, taps // 2 * 2)
-    layer, x, residual = quantised(plain, 8), random(2, 70, channels), random(2, 70, 74)
+    layer, x, residual = narrowed(plain, 8), random(2, 70, channels), random(2, 70, 74)
     actual, expected = (ops.conv(x, layer, residual=residual)[0] for ops in (fast, reference))
     assert_close(actual, expected, max(TOLERANCE, 1e-3 * fast.__name__.endswith("cpu")))
     assert_close(expected, reference.conv(x, plain, residual=residual)[0], 0.02)

@@ -43,8 +43,7 @@ def usable_bytes() -> int:
 
 
 def return_free_memory() -> None:
-    """glibc keeps what a closed model freed, in a heap for each thread that used it."""
-    gc.collect()
+    """glibc keeps what was freed, in a heap for each thread that used it."""
     _call_glibc("malloc_trim", 0)
 
 
@@ -56,6 +55,7 @@ def returning_memory() -> Iterator[None]:
     _call_glibc("mallopt", TRIM_THRESHOLD, 0)
     try:
         yield
+        gc.collect()
         return_free_memory()
     finally:  # Once set, the thresholds stop adapting, so leave them where they would end up.
         _call_glibc("mallopt", TRIM_THRESHOLD, 64 << 20)

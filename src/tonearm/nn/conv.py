@@ -67,12 +67,12 @@ def widened(conv: Conv, channels: int, width: int) -> Conv:
     return replace(conv, weight=F.pad(steps, (0, width - channels)).flatten(1))
 
 
-def quantised(conv: Conv, bits: int) -> Conv:
-    """In 8 bits, if `bits` allows no more."""
+def narrowed(conv: Conv, bits: int) -> Conv:
+    """With its weights in no more than `bits`, or in 8."""
     floats = conv.weight
     assert isinstance(floats, Tensor)
     if bits > 8:
-        return conv
+        return replace(conv, weight=floats.bfloat16()) if bits == 16 else conv
     shape = len(floats), floats.shape[1], 8
     matrix = Quantised.within(floats.new_empty(Quantised.size(*shape), dtype=torch.int8), *shape)
     matrix.fill(floats)

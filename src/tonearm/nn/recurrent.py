@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from tonearm.kernels.ops import Conv, Ops, Packing
+from tonearm.nn.conv import narrowed
 from tonearm.weights.tensors import Weights
 
 DIRECTIONS = "_l0", "_l0_reverse"
@@ -19,7 +20,8 @@ class BiLstm:
             return torch.unflatten(both, 1, (4, width)).transpose(1, 2).flatten(1, 2)
 
         bias = (by_cell("bias_ih") + by_cell("bias_hh")).flatten()
-        self.inward = Conv(by_cell("weight_ih", inputs).flatten(0, 1), bias, taps=1)
+        inward = Conv(by_cell("weight_ih", inputs).flatten(0, 1), bias, taps=1)
+        self.inward = narrowed(inward, weights.at_least(16).bits)
         self.recurrent = by_cell("weight_hh", width).mT.contiguous()
 
     def __call__(self, ops: Ops, x: Tensor, packing: Packing) -> Tensor:

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tonearm.kernels.ops import Conv, Ops, Packing, Snake, StyledUnit
-from tonearm.nn.conv import load_conv, quantised, widened
+from tonearm.nn.conv import load_conv, narrowed, widened
 from tonearm.weights.quantised import BLOCK
 from tonearm.weights.tensors import Weights
 
@@ -27,6 +27,8 @@ class StyleLayers:
     """The linear layers of several norms, as one. Each gives its gammas and then its betas."""
 
     def __init__(self, norms: Sequence[tuple[Weights, int]]) -> None:
+        bits = norms[0][0].at_least(16).bits
+
         def stacked(name: str, *depth: int) -> Tensor:
             parts = []
             for weights, channels in norms:
@@ -34,7 +36,8 @@ class StyleLayers:
                 parts.append(F.pad(halves, (0, 0, 0, padded_width(channels) - channels)))
             return torch.cat([part.view(-1, *depth) for part in parts])
 
-        self._layer = Conv(stacked("fc.weight", STYLE_WIDTH), stacked("fc.bias"), taps=1)
+        layer = Conv(stacked("fc.weight", STYLE_WIDTH), stacked("fc.bias"), taps=1)
+        self._layer = narrowed(layer, bits)
 
     def __call__(self, ops: Ops, styles: Tensor) -> Tensor:
         return ops.conv(styles, self._layer, dtype=torch.float32)[0][0]
@@ -49,7 +52,7 @@ class StyledBlock:
     def __init__(self, weights: Weights, inputs: int, outputs: int, doubles: bool = False) -> None:
         def conv(name: str, channels: int, taps: int) -> Conv:
             plain = load_conv(weights / name, channels, outputs, taps, bias=taps > 1, centred=True)
-            return quantised(widened(plain, channels, padded_width(channels)), weights.bits)
+            return narrowed(widened(plain, channels, padded_width(channels)), weights.bits)
 
         self._styles = StyleLayers([(weights / "norm1", inputs), (weights / "norm2", outputs)])
         self._first, self._second = conv("conv1", inputs, 3), conv("conv2", outputs, 3)
@@ -85,7 +88,7 @@ class SnakeBlock:
                 conv = load_conv(own, channels, channels, taps, dilation=spacing, centred=True)
                 alpha = weights.exact()(f"alpha{side}.{index}", 1, channels, 1).flatten()
                 norms.append((weights / f"adain{side}" / index, channels))
-                convs.append(quantised(conv, weights.bits))
+                convs.append(narrowed(conv, weights.bits))
                 snakes.append(Snake(frequency=alpha, gain=(1 / alpha).nan_to_num(0, 0, 0)))
         self._styles, self._unit = StyleLayers(norms), StyledUnit(convs, snakes)
 

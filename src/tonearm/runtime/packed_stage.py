@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from tonearm.cores import return_free_memory
 from tonearm.kernels.ops import Packing
 from tonearm.runtime.device import memory_errors
 from tonearm.runtime.stage import Launch, Outputs, Pause, Runner, launched, power_of_two
@@ -17,6 +18,7 @@ from tonearm.runtime.waits import Call, Ints, Steps, Work
 T = TypeVar("T")
 Sliced = Generator[None, None, T]  # Long work, which yields wherever other work may go first.
 GAP = 2  # steps after each sequence
+LARGE_RESULT = 400_000  # values
 LEAST_SHARES = 4  # Sequences of up to this many shares wait in one line, and so batch together.
 
 
@@ -80,6 +82,8 @@ class PackedStage:
                 next(work)
             except StopIteration as end:
                 return np.asarray(end.value[part].cpu())
+            if len(data) * self.rate > LARGE_RESULT:
+                return_free_memory()  # The next slice's tensors are too large to reuse it.
             yield replace(pause(), goes_first=True)
 
     def capacity(self, length: int) -> int:

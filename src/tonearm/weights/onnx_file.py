@@ -6,24 +6,37 @@ named here after the nodes that read them. Nothing in the graph is run.
 
 import math
 import mmap
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from google.protobuf.message import DecodeError
-from onnx import NodeProto, TensorProto
 from torch import Tensor
 
 from tonearm.errors import Error
 from tonearm.weights.stored import StoredTensors
 from tonearm.weights.tensors import Shape
 
-GRAPH, NODE, INITIALIZER, RAW_DATA = 7, 1, 5, 9  # field numbers in onnx.proto
-FIXED_SIZES = {1: 8, 5: 4}  # bytes, by protobuf's wire type
+# Field numbers in onnx.proto: of a model, a graph, a node and a tensor.
+GRAPH = 7
+NODE, INITIALIZER = 1, 5
+INPUT, OUTPUT, NODE_NAME, OPERATOR = 1, 2, 3, 4
+DIMS, DATA_TYPE, NAME, RAW_DATA = 1, 2, 8, 9
+FLOAT = 1  # a data type
+VARINT, DELIMITED = 0, 2  # protobuf's wire types
+FIXED_SIZES = {1: 8, 5: 4}  # bytes, by the other wire types
 GATES = [0, 2, 3, 1]  # ONNX's are input, output, forget and cell. PyTorch has output last.
+
+
+class _Node(NamedTuple):
+    name: str
+    operator: str
+    inputs: list[str]
+    outputs: list[str]
 
 
 @dataclass(frozen=True)
@@ -48,7 +61,7 @@ class OnnxFile(StoredTensors):
             self._tensors = {new: found[name] for name in found if (new := rename(name))}
         except OSError as error:
             raise Error(f"Cannot read {path}: {error.strerror}.") from error
-        except (DecodeError, LookupError, ValueError) as error:
+        except (LookupError, ValueError) as error:
             raise Error(f"{path} is truncated or is not an ONNX model.") from error
         super().__init__(path, [path], {name: own.shape for name, own in self._tensors.items()})
 
@@ -67,68 +80,81 @@ class OnnxFile(StoredTensors):
         return torch.float32
 
 
-def _read_graph(data: mmap.mmap) -> tuple[list[NodeProto], dict[str, _Stored]]:
-    """`onnx.load` would hold two copies of every weight, so their bytes are stepped over."""
-    [graph] = [body for number, _, body in _fields(data, slice(0, len(data))) if number == GRAPH]
-    nodes, floats = [], {}
-    for number, _, body in _fields(data, graph):
-        if number == NODE:
-            nodes.append(NodeProto.FromString(data[body]))
-        elif number == INITIALIZER:
-            header, values = TensorProto(), slice(0, 0)
-            for part, start, own in _fields(data, body):
-                if part == RAW_DATA:
-                    values = own
-                else:
-                    header.MergeFromString(data[start : own.stop])
-            is_whole = values.stop - values.start == 4 * math.prod(header.dims)
-            if header.data_type == TensorProto.FLOAT and is_whole:
-                floats[header.name] = _Stored(values.start, tuple(header.dims))
+def _read_graph(data: mmap.mmap) -> tuple[list[_Node], dict[str, _Stored]]:
+    """`onnx.load` would hold two copies of every weight. This reads none of them."""
+
+    def strings(parts: list[slice]) -> list[str]:
+        return [data[part].decode() for part in parts]
+
+    def numbers(parts: list[slice]) -> list[int]:
+        return [number for part in parts for number in _varints(data, part)]
+
+    [body] = _fields(data, slice(0, len(data)))[GRAPH]
+    graph, nodes, floats = _fields(data, body), [], {}
+    for node in (_fields(data, part) for part in graph[NODE]):
+        name, operator = ("".join(strings(node[field])) for field in (NODE_NAME, OPERATOR))
+        nodes.append(_Node(name, operator, strings(node[INPUT]), strings(node[OUTPUT])))
+    for tensor in (_fields(data, part) for part in graph[INITIALIZER]):
+        shape = tuple(numbers(tensor[DIMS]))
+        sizes = [part.stop - part.start for part in tensor[RAW_DATA]]
+        if numbers(tensor[DATA_TYPE]) == [FLOAT] and sizes == [4 * math.prod(shape)]:
+            floats["".join(strings(tensor[NAME]))] = _Stored(tensor[RAW_DATA][0].start, shape)
     return nodes, floats
 
 
-def _fields(data: mmap.mmap, message: slice) -> Iterator[tuple[int, int, slice]]:
-    """Each field's number, where its tag starts, and its value's bytes."""
-    end = message.start
-    while (start := end) < message.stop:
-        tag, body = _varint(data, start)
-        if (kind := tag & 7) == 0:
-            end = _varint(data, body)[1]
-        elif kind == 2:
-            size, body = _varint(data, body)
-            end = body + size
+def _fields(data: mmap.mmap, message: slice) -> defaultdict[int, list[slice]]:
+    """Where the values of a protobuf message's fields lie, by field number."""
+    fields, end = defaultdict(list), message.start
+    while end < message.stop:
+        tag, start = _varint(data, end)
+        if (wire_type := tag & 7) == VARINT:
+            end = _varint(data, start)[1]
+        elif wire_type == DELIMITED:
+            size, start = _varint(data, start)
+            end = start + size
         else:
-            end = body + FIXED_SIZES[kind]
+            end = start + FIXED_SIZES[wire_type]
         if end > message.stop or tag < 8:
-            raise DecodeError
-        yield tag >> 3, start, slice(body, end)
+            raise ValueError("A field is cut short or has no number.")
+        fields[tag >> 3].append(slice(start, end))
+    return fields
+
+
+def _varints(data: mmap.mmap, part: slice) -> Iterator[int]:
+    start = part.start
+    while start < part.stop:
+        number, start = _varint(data, start)
+        yield number
 
 
 def _varint(data: mmap.mmap, start: int) -> tuple[int, int]:
-    value = 0
+    """The number, and where it ends."""
+    number = 0
     for index, byte in enumerate(data[start : start + 10]):
-        value |= (byte & 127) << 7 * index
+        number |= (byte & 127) << 7 * index
         if byte < 128:
-            return value, start + index + 1
-    raise DecodeError
+            return number, start + index + 1
+    raise ValueError("A number is cut short.")
 
 
 def _anonymous_weights(
-    nodes: list[NodeProto], floats: dict[str, _Stored]
+    nodes: list[_Node], floats: dict[str, _Stored]
 ) -> Iterator[tuple[str, _Stored]]:
-    biases = {n.input[1]: n.input[0] for n in nodes if n.op_type == "Add" and n.input[0] in floats}
+    biases = {
+        n.inputs[1]: n.inputs[0] for n in nodes if n.operator == "Add" and n.inputs[0] in floats
+    }
     for node in nodes:
-        if len(node.input) < 2 or node.input[1] not in floats:
+        if len(node.inputs) < 2 or node.inputs[1] not in floats:
             continue
-        module, stored = ".".join(node.name.split("/")[1:-1]), floats[node.input[1]]
-        if node.op_type in ("Conv", "ConvTranspose"):
-            bias = node.input[2] if len(node.input) > 2 else f"{module}.bias"
+        module, stored = ".".join(node.name.split("/")[1:-1]), floats[node.inputs[1]]
+        if node.operator in ("Conv", "ConvTranspose"):
+            bias = node.inputs[2] if len(node.inputs) > 2 else f"{module}.bias"
             yield bias.removesuffix("bias") + "weight", stored
-        elif node.op_type == "MatMul" and node.output[0] in biases:
-            name = biases[node.output[0]].removesuffix("bias") + "weight"
+        elif node.operator == "MatMul" and node.outputs[0] in biases:
+            name = biases[node.outputs[0]].removesuffix("bias") + "weight"
             yield name, _Stored(stored.offset, stored.shape[::-1], is_transposed=True)
-        elif node.op_type == "LSTM":
-            inward, recurrent, bias_pairs = (floats[name] for name in node.input[1:4])
+        elif node.operator == "LSTM":
+            inward, recurrent, bias_pairs = (floats[name] for name in node.inputs[1:4])
             yield from _lstm_parts(module, inward, "weight_ih")
             yield from _lstm_parts(module, recurrent, "weight_hh")
             yield from _lstm_parts(module, bias_pairs, "bias_ih", "bias_hh")

@@ -27,6 +27,9 @@ SILU, GELU, SWIGLU, GELU_TANH = 1, 2, 3, 4
 BLOCK_ROWS, BLOCK_OUTPUTS, MAX_TAPS = 48, 128, 12
 WIDE_BLOCK = 1024  # Outputs that the same room holds for one pass's rows.
 TASK_SIZE = 2**21  # Bytes of weights times rows, past which a thread's share is split.
+# From this many floats, glibc gives memory back when it is freed. Tensors of half the size ask
+# for as many, or its heap would keep them; pages that are never touched cost nothing.
+MAPPED = 2**23
 AHEAD = 2048  # Bytes by which a lone pass's prefetching leads.
 
 _add, _tile = norms.add, variants(tile, FP32, BF16, INT8, INT4)
@@ -87,7 +90,7 @@ def conv(
 def large(*shape: int) -> Tensor:
     """NumPy asks for huge pages, which saves a codec a tenth of its time in page faults."""
     count = math.prod(shape)
-    array = np.empty(count + 16, f32)
+    array = np.empty(16 + (count if count < MAPPED // 2 else max(count, MAPPED)), f32)
     return torch.from_numpy(array[-array.ctypes.data % 64 // 4 :][:count]).view(shape)
 
 

@@ -88,6 +88,8 @@ class Decoder:
         curves, doubled = self.curves(ops, for_pitch, prosody, packing), packing.upsampled(2)
         yield
         x = yield from self.trunk(ops, text, curves, timbre, packing)
-        source = self.source(curves[:, 0], seeds, doubled)
-        spectrum = self.stft.analyse(source, doubled.upsampled(STEP))
-        return (yield from self.generator(ops, x, spectrum, timbre, doubled))
+        work = self.generator(ops, x, self._spectrum(curves[:, 0], seeds, doubled), timbre, doubled)
+        return (yield from work)
+
+    def _spectrum(self, pitch: Tensor, seeds: Tensor | None, packing: Packing) -> Tensor:
+        return self.stft.analyse(self.source(pitch, seeds, packing), packing.upsampled(STEP))

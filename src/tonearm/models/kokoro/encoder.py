@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tonearm.kernels.ops import Norm, Ops, Packing
-from tonearm.nn.conv import load_conv, load_pointwise
+from tonearm.nn.conv import load_conv, load_pointwise, narrowed
 from tonearm.nn.layers import load_norm
 from tonearm.nn.recurrent import BiLstm
 from tonearm.nn.styled import SLOPE, STYLE_WIDTH, StyleLayers
@@ -79,9 +79,10 @@ class Albert:
 class TextEncoder:
     def __init__(self, weights: Weights) -> None:
         self._table = weights("embedding.weight", SYMBOLS, WIDTH)
+        bits = weights.at_least(16).bits
         self._layers = [
             (
-                load_conv(own / 0, WIDTH, WIDTH, 5, centred=True),
+                narrowed(load_conv(own / 0, WIDTH, WIDTH, 5, centred=True), bits),
                 Norm(own("1.gamma", WIDTH), EPS, own("1.beta", WIDTH), is_centred=True),
             )
             for own in (weights / "cnn" / index for index in range(3))

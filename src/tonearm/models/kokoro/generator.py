@@ -6,7 +6,7 @@ from torch import Tensor
 
 from tonearm.kernels.ops import Ops, Packing
 from tonearm.models.kokoro.stft import BINS, Stft
-from tonearm.nn.conv import load_conv, load_strided, load_transposed, quantised, widened
+from tonearm.nn.conv import load_conv, load_strided, load_transposed, narrowed, widened
 from tonearm.nn.styled import SnakeBlock
 from tonearm.runtime.packed_stage import Sliced
 from tonearm.weights.tensors import Weights
@@ -22,7 +22,7 @@ class Generator:
         for level, stride in enumerate(STRIDES):
             inputs, outputs = WIDTHS[level : level + 2]
             up = load_transposed(weights / "ups" / level, inputs, outputs, stride, 2, centred=True)
-            self._ups.append(quantised(up, weights.bits))
+            self._ups.append(narrowed(up, weights.bits))
             own = [weights / "resblocks" / (len(TAPS) * level + n) for n in range(len(TAPS))]
             self._blocks.append([*map(SnakeBlock, own, [outputs] * len(TAPS), TAPS)])
         convs, channels = weights / "noise_convs", 2 * BINS

@@ -10,6 +10,7 @@ from tonearm import kernels
 from tonearm.audio.clip import Audio, Samples
 from tonearm.audio.loudness import evened, sounding
 from tonearm.audio.words import Word
+from tonearm.cores import return_free_memory
 from tonearm.errors import Error
 from tonearm.models.catalog import Checkpoint, LoadOptions
 from tonearm.models.fixed_voices import finite, refuse_unsupported, require_phonemiser
@@ -87,6 +88,7 @@ class Synthesizer(Hosted[Engine]):
             else open_graph(self._checkpoint.fetch(files) / files[1])
         )
         network = Network(source, self.device, dtype, bits)
+        return_free_memory()  # of the floats that were quantised
         return Engine(network, kernels.best_for(self.device, dtype), self._max_batch)
 
     def _start(

@@ -1,5 +1,6 @@
 """The loaded network on its device's scheduler, hearing a recording of any length in windows."""
 
+import math
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -43,7 +44,8 @@ class Listener(Hosted[Network]):
         """
 
         def hear_one(samples: Samples, own: slice) -> NDArray[np.float32]:
-            return self.run(_levelled(samples))[own]
+            is_whole = own == slice(0, None)  # Only then may it be short, and go before long work.
+            return self.run(_levelled(samples), len(samples) / RATE if is_whole else math.inf)[own]
 
         with ThreadPoolExecutor(1, "tonearm") as thread:
             running: deque[Future[NDArray[np.float32]]] = deque()
@@ -53,14 +55,14 @@ class Listener(Hosted[Network]):
                     yield running.popleft().result()
             yield from (future.result() for future in running)
 
-    def run(self, samples: Samples) -> NDArray[np.float32]:
+    def run(self, samples: Samples, size: float = math.inf) -> NDArray[np.float32]:
         network = self.load()
 
         def work() -> Work[NDArray[np.float32]]:
             uploaded = torch.tensor(samples, device=self.device)
             return (yield from network(self._ops, uploaded, Pause(self.device))).cpu().numpy()
 
-        return self.jobs.run([work()])[0]
+        return self.jobs.run([work()], size=size)[0]
 
 
 def _windows(chunks: Iterable[Samples]) -> Iterator[tuple[Samples, slice]]:

@@ -17,7 +17,7 @@ from tonearm.errors import Error
 from tonearm.models.catalog import Checkpoint, LoadOptions
 from tonearm.models.hosted import Hosted
 from tonearm.models.options import refuse
-from tonearm.models.wav2vec2.network import HOP, REACH, Network
+from tonearm.models.wav2vec2.network import HOP, RATE, REACH, Network
 from tonearm.runtime.stage import Pause
 from tonearm.runtime.waits import Work
 

@@ -43,7 +43,7 @@ def said(server):
     return from_pcm(server.speech(input=SAID, seed=1).content)
 
 
-@pytest.fixture(scope="package", params=BROWSERS)
+@pytest.fixture(scope="module", params=BROWSERS)
 def browser(request, said, tmp_path_factory):
     """Its microphone says the same over and over, with pauses."""
     path = tmp_path_factory.mktemp("microphone") / "said.wav"

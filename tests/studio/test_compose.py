@@ -104,6 +104,8 @@ def test_a_double_press_and_a_second_tab_make_one_song_and_remove_one(tab, held)
     expect(other.field("Caption")).to_have_value("slow waltz")
     tab.button("Compose").dblclick(delay=150)
     expect(other.button("Cancel")).to_have_count(1)
+    other.button("Compose").click()
+    expect(other.view.locator(".job")).to_contain_text("already under way")
     held.set()
     for each in (tab, other):
         expect(each.view.locator(".job")).to_have_count(0)

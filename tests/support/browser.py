@@ -85,6 +85,7 @@ PREFERENCES = {
     "media.navigator.permission.disabled": True,
     "media.autoplay.default": 0,
     "network.proxy.type": 0,
+    "services.settings.server": "data:,#remote-settings-dummy/v1",  # So that it asks nobody.
 }
 
 
@@ -111,7 +112,7 @@ def firefox(microphone):
         browser = playwright.firefox.launch(
             channel="moz-firefox",
             executable_path=path,
-            env=env,
+            env=env | {"MOZ_REMOTE_SETTINGS_DEVTOOLS": "1"},  # It allows another settings server.
             downloads_path=(downloads := Path(home, "downloads")),
             firefox_user_prefs=PREFERENCES,
             timeout=PATIENCE,
@@ -132,8 +133,8 @@ def _speakers(home):
     protocol = f"module-native-protocol-unix auth-anonymous=1 socket={socket}"
     # Without norewinds, a new stream waits up to two seconds for the sink.
     modules = ["-L", "module-null-sink norewinds=1", "-L", protocol]
-    words = ["pulseaudio", "-n", "--exit-idle-time=-1", "--use-pid-file=no", *modules]
-    with subprocess.Popen(words, env=env, stderr=subprocess.DEVNULL) as process:
+    words = ["pulseaudio", "-n", "--exit-idle-time=-1", "--use-pid-file=no", "--realtime=no"]
+    with subprocess.Popen([*words, *modules], env=env, stderr=subprocess.DEVNULL) as process:
         try:
             eventually(socket.exists)
             yield env

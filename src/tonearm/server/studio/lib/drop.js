@@ -8,8 +8,9 @@ import { clock, size } from "./words.js";
 const RECORDED = /^recording( [\d .-]+)?\.wav$/i;
 const ONLY_COPY = "What you recorded is not saved anywhere else.";
 
-export const isSameFile = (a, b) =>
-  ["name", "size", "lastModified"].every((fact) => a?.[fact] === b?.[fact]);
+/** What tells one file from another, without reading it. */
+export const factsOf = (file) => file && `${file.name} ${file.size} ${file.lastModified}`;
+export const isSameFile = (a, b) => factsOf(a) === factsOf(b);
 
 /** Returns its `element`, and `show` to name the file that is chosen. It asks before a recording
  * from the microphone is replaced, unless that `isKept` elsewhere.

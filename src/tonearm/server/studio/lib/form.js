@@ -5,7 +5,7 @@ import { button, errorLine, fill, h, noticeList, showError, showNotices } from "
 import { onRemembered, recall, remember } from "./saved.js";
 import { facts, languageName, shortened, size } from "./words.js";
 
-const SECOND_PRESS = 1000; // milliseconds, in which the same work is not started again
+const SECOND_PRESS = 500; // milliseconds, in which the same work is not started again
 let fields = 0;
 
 /** `params` are the names that the server's errors may give it, if not the control's own. */
@@ -206,7 +206,8 @@ export class Form {
    */
   async run(doing, work) {
     const started = performance.now();
-    const isRepeat = this.#done?.doing === doing && started - this.#done.started < SECOND_PRESS;
+    const press = `${doing} ${this.element.querySelector("[type=submit]")?.textContent}`;
+    const isRepeat = this.#done?.press === press && started - this.#done.started < SECOND_PRESS;
     if (this.#work || isRepeat) return;
     const own = (this.#work = new AbortController());
     for (const line of this.element.querySelectorAll(".error, .notices")) line.replaceChildren();
@@ -220,7 +221,7 @@ export class Form {
         if (validity.badInput) throw fault(name, message);
       }
       await work(own.signal);
-      if (doing) this.#done = { doing, started };
+      if (doing) this.#done = { press, started };
     } catch (error) {
       if (error.name !== "AbortError") this.fail(error, () => this.run(doing, work));
     } finally {

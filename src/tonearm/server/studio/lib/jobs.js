@@ -23,6 +23,7 @@ import {
   row,
   showNotices,
 } from "./dom.js";
+import { factsOf } from "./drop.js";
 import { reworded } from "./form.js";
 import { exchange, recall, remember, Shelf } from "./saved.js";
 import { removeItems } from "./undo.js";
@@ -43,6 +44,9 @@ export async function progressOf(job, bar) {
   return job.status === "queued" ? "Waiting for its turn…" : (await whatIsLoading()) || "Starting…";
 }
 
+const identity = (request) =>
+  JSON.stringify(request, (_, value) => (value instanceof File ? factsOf(value) : value));
+
 export class Jobs {
   element = h("div", { class: "stack jobs" });
 
@@ -54,8 +58,13 @@ export class Jobs {
     this.#open(`jobs.${name}`);
   }
 
-  /** The note has a `title` for the card, and may have its form's `labels` for errors. */
+  /** The note has a `title` for the card, and may have its form's `labels` for errors.
+   * Work that is already under way is pointed out, and not started again.
+   */
   async start(request, note, signal) {
+    const isSame = (record) => !record.failure && identity(record.request) === identity(request);
+    const twin = (await this.shelf.all()).find(isSame);
+    if (twin) return this.#pointOut(twin);
     const id = `${request.path}/${(await json(request, signal)).id}`;
     const isEarlierTry = (record) => record.failure && record.note.title === note.title;
     for (const record of await this.shelf.all())
@@ -63,6 +72,12 @@ export class Jobs {
     const { isStored } = await this.shelf.put({ id, request, note });
     if (!isStored) await this.shelf.put({ id, note }); // There may be room for all but its upload.
     this.element.scrollIntoView({ block: "nearest" });
+  }
+
+  #pointOut({ id }) {
+    const card = [...this.element.children].find((card) => card.dataset.path === id);
+    if (card) card.querySelector(".repeat").textContent = "This is already under way.";
+    card?.scrollIntoView({ block: "nearest" });
   }
 
   /** Release 0.1.0 listed its jobs in localStorage, without their requests. */
@@ -80,15 +95,17 @@ export class Jobs {
       errorLine(),
       noticeList(),
     ];
+    const repeat = h("p", { class: "hint repeat", role: "status" });
     const bar = h("progress", { "aria-label": note.title });
     const title = h("h3", { class: "clamp" }, note.title);
     const cancel = button("Cancel", () => reporting(error, () => call(post(`${id}/cancel`))));
     const card = h(
       "article",
-      { class: "card stack job" },
+      { class: "card stack job", "data-path": id },
       h("header", {}, title, cancel),
       bar,
       line,
+      repeat,
       notices,
       error,
     );

@@ -43,9 +43,12 @@ def said(server):
     return from_pcm(server.speech(input=SAID, seed=1).content)
 
 
-@pytest.fixture(scope="module", params=BROWSERS)
+@pytest.fixture(params=BROWSERS)
 def browser(request, said, tmp_path_factory):
-    """Its microphone says the same over and over, with pauses."""
+    """Its microphone says the same over and over, with pauses.
+
+    Each test has its own, because headless Firefox can hang after about ten profiles.
+    """
     path = tmp_path_factory.mktemp("microphone") / "said.wav"
     tonearm.Audio(np.pad(said.samples, (said.rate // 2, 2 * said.rate)), said.rate).save(path)
     with BROWSERS[request.param](path) as browser:

@@ -139,7 +139,7 @@ def test_a_frozen_or_stopped_server_is_named_and_the_error_goes_when_it_is_back(
 ):
     models = ["-m", f"talker={lfm}", "-m", "whisper-tiny", "--weights", "fp32", "--device", "cpu"]
     with command(tmp_path / "log", *models) as server, closing(Tab(browser, server.url)) as tab:
-        tab.expected += ["ERR_CONNECTION", "capture.js"]
+        tab.expected += ["ERR_CONNECTION", "capture.js", "/v1/realtime"]  # The browsers log these.
         tab.page.add_init_script(WATCH_MICROPHONE)
         tab.open("transcribe")
         tab.open("talk")

@@ -10,27 +10,31 @@ from support.tools import eventually
 
 pytestmark = pytest.mark.slow
 ONE_WORD = re.compile(r"\w")
+WATCH_EVENTS = """
+window.events = [];
+window.WebSocket = class extends WebSocket {
+  constructor(...parts) {
+    super(...parts);
+    this.addEventListener("message", ({ data }) => events.push(JSON.parse(data).type));
+  }
+};
+"""
 
 
 def test_speaking_over_a_reply_stops_it(tab, server):
-    events = []
-
-    def watch(socket):
-        socket.on("framereceived", lambda frame: events.append(json.loads(frame)["type"]))
-
     own = tab.view.locator(".turn.user", has_text=re.compile("window|yellow"))
-    tab.page.on("websocket", watch)
+    tab.page.add_init_script(WATCH_EVENTS)
     tab.open("talk")
     tab.look("empty")
     tab.button("Start talking").click()
     expect(own.first).to_be_visible()
     expect(tab.view.locator(".turn.cut", has_text=ONE_WORD).first).to_be_visible()
     eventually(lambda: tab.page.evaluate("blocks.some((block) => block.isStopped)"))
-    eventually(lambda: tab.page.title() and "conversation.item.truncated" in events)
+    eventually(lambda: "conversation.item.truncated" in tab.page.evaluate("events"))
     tab.look("busy")
     tab.button("End the conversation").click()
-    assert "error" not in events
     eventually(lambda: not server.metric("tonearm_active", kind="sockets"))
+    assert "error" not in tab.page.evaluate("events")
     tab.reload()
     expect(own.first).to_be_visible()
     expect(tab.view.locator(".turn.cut").first).to_be_visible()
@@ -55,6 +59,7 @@ def test_the_last_words_are_kept_and_join_those_of_other_tabs_and_releases(tab, 
     tab.page.evaluate("(turns) => localStorage.setItem('tonearm.1.talk', turns)", turns)
     tab.open("talk")
     (other := tab.another()).open("talk")
+    tab.page.bring_to_front()  # Firefox gives the microphone only to the tab in front.
     tab.button("Start talking").click()
     expect(tab.view.get_by_text(re.compile("Hearing you|Thinking"))).to_be_visible()
     tab.page.wait_for_timeout(1500)  # A few words, of a microphone that plays in real time.

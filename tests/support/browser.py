@@ -85,6 +85,7 @@ PREFERENCES = {
     "media.navigator.permission.disabled": True,
     "media.autoplay.default": 0,
     "network.proxy.type": 0,
+    "gfx.canvas.accelerated": False,
     "services.settings.server": "data:,#remote-settings-dummy/v1",  # So that it asks nobody.
 }
 

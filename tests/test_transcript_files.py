@@ -14,8 +14,10 @@ from support.tools import voiced
 import tonearm
 from tonearm import Audio, Error, notices
 from tonearm.cli import cli
+from tonearm.models.lfm3_audio import recognition
 from tonearm.models.whisper import engine
 from tonearm.tasks.known_text import checked
+from tonearm.tasks.transcript import Segment, Transcript
 
 QUICK = {"vad": False, "temperature": 0}
 
@@ -84,7 +86,6 @@ def test_the_command_takes_tracks(run):
         ("two.mkv --track 3", "has no sound track 3, only track 1"),
         ("two.mkv --track 0", "a number from 1, or all"),
         ("two.mkv --track 1 --live", "leave out --track"),
-        ("a.wav --format srt --format txt", "Several formats need files"),
         ("a.wav --format srt --format txt -o a.vtt", "none of the formats"),
         ("a.wav --format json --format txt --width 30 -o out", "is for srt and vtt"),
     ],
@@ -99,6 +100,8 @@ def test_every_format_is_written(run):
     assert run("a.wav --format srt,json -o out/talk.json").exit_code == 0
     assert Path("out/talk.srt").read_text("utf-8").startswith("1\n00:")
     assert json.loads(Path("out/talk.json").read_bytes())["duration"] == 1
+    srt, txt = (run(f"a.wav --format {format}").stdout for format in ("srt", "txt"))
+    assert run("a.wav --format srt --format txt").stdout == f"==> srt <==\n{srt}==> txt <==\n{txt}"
 
 
 def test_a_second_run_replaces_its_own_files_but_keeps_corrections(run, caplog):
@@ -108,17 +111,49 @@ def test_a_second_run_replaces_its_own_files_but_keeps_corrections(run, caplog):
     assert run(line).exit_code == 0
     Path("out/a.txt").write_text("corrected")
     Path("out/a-2.txt").unlink()
-    assert "1 transcript was not written" in str(run(line).exception)
+    assert run(line).exit_code == 0
     assert "a.txt is kept" in caplog.text and Path("out/a.txt").read_text() == "corrected"
     assert Path("out/a-2.txt").read_bytes() == second
     assert run(f"{line} --overwrite").exit_code == 0 and Path("out/a.txt").read_bytes() == first
 
 
+def test_a_recording_whose_transcript_was_corrected_is_not_heard_again(run, monkeypatch):
+    run("a.wav -o out")
+    Path("out/a.txt").write_text("corrected")
+    monkeypatch.setattr(tonearm, "load", lambda *_, **__: pytest.fail("loaded a model for nothing"))
+    assert run("a.wav -o out").exit_code == 0
+
+
+def test_without_receipts_only_a_file_that_would_change_is_a_failure(run):
+    run("a.wav -o out")
+    shutil.rmtree("../home/receipts")
+    assert run("a.wav -o out").exit_code == 0
+    shutil.rmtree("../home/receipts")
+    Path("out/a.txt").write_text("mine")
+    assert "1 transcript was not written" in str(run("a.wav -o out").exception)
+    assert names("out") == ["a.txt"] and Path("out/a.txt").read_text() == "mine"
+
+
+def test_align_writes_one_format_to_the_very_name_that_is_given(monkeypatch):
+    monkeypatch.setattr(tonearm, "align", lambda *_, **__: Transcript([Segment(0, 1, "Hello")]))
+    Path("said.txt").write_text("Hello")
+    line = "align a.wav said.txt --format srt -o times"
+    assert CliRunner().invoke(cli, line.split()).exit_code == 0
+    assert Path("times").read_text("utf-8").startswith("1\n00:")
+
+
+def test_lfm3_audio_takes_tracks_too(assistant, monkeypatch):
+    # A tiny model never stops writing.
+    monkeypatch.setattr(recognition, "transcribe", lambda _, clips, *__: ["Hello."] * len(clips))
+    main, both = (assistant.transcribe("two.mkv", track=t, vad=False) for t in (None, "all"))
+    assert (round(main.duration), round(both.duration)) == (1, 3)
+    assert "Only track 2" in main.notices[0] and not both.notices
+    assert {segment.track for segment in both.segments} == {1, 2}
+
+
 def test_the_transcript_of_another_recording_with_that_stem_is_kept(run, monkeypatch):
     run("a.wav -o out --format json")
-    with monkeypatch.context() as patch:
-        patch.setattr(tonearm, "load", lambda *_, **__: pytest.fail("loaded a model for nothing"))
-        assert "was not written" in str(run("b/a.flac -o out --format json").exception)
+    assert "was not written" in str(run("b/a.flac -o out --format json").exception)
     assert json.loads(Path("out/a.json").read_bytes())["duration"] == 1
     monkeypatch.chdir(shutil.copytree(".", "../moved"))
     assert run("a.wav -o out --format json").exit_code == 0

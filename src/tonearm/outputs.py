@@ -4,6 +4,7 @@ An input is never written over. A name that the user typed is replaced. A name t
 replaced or removed only if a receipt proves that tonearm wrote exactly what the file holds.
 """
 
+import filecmp
 import hashlib
 import os
 import sys
@@ -16,8 +17,8 @@ from typing import Any, BinaryIO
 from tonearm.errors import Error
 from tonearm.files import (
     PathLike,
-    cache_folder,
     check_writable,
+    data_folder,
     real_path,
     user_path,
     write_atomically,
@@ -31,11 +32,15 @@ class KeptError(Error):
     """A file that tonearm cannot prove to be its own is in an output's place."""
 
 
+class EditedError(KeptError):
+    """It is what tonearm made from the same origin, and has been changed since."""
+
+
 class Outputs:
     """The files of one run. Claim each with `typed` or `chosen` before the work starts.
 
     `inputs` are paths, open files and "-" for standard input; anything else, such as None or audio
-    in memory, is passed over. `receipts` is their folder, by default one in the cache.
+    in memory, is passed over. `receipts` is their folder, by default in the data folder.
     """
 
     def __init__(
@@ -47,7 +52,7 @@ class Outputs:
     ) -> None:
         self._inputs = {key: source for source in inputs if (key := _identity(source))}
         self._overwrite = overwrite
-        self._receipts = receipts or cache_folder() / "receipts"
+        self._receipts = receipts or data_folder() / "receipts"
         self._claimed: set[str] = set()
         self._origins: dict[str, str] = {}  # of the chosen names
 
@@ -62,6 +67,7 @@ class Outputs:
         """Claim a name that tonearm made up. Its folder need not exist yet.
 
         `origin` says what the file is made from. One that was made from something else is kept.
+        After a `KeptError`, `write` still succeeds if the file holds just what is written.
         """
         self._claim(path)
         self._origins[_spelling(path)] = origin
@@ -81,10 +87,12 @@ class Outputs:
         """Call just before moving `finished` to a claimed name, if `write` cannot be used."""
         if (origin := self._origins.get(_spelling(path))) is None:
             return
-        self._check_replaceable(path, origin)  # The work may have taken hours.
+        if not _is_copy(path, finished):
+            self._check_replaceable(path, origin)  # The work may have taken hours.
         with suppress(OSError):  # Without its receipt, the file is only kept next time.
             self._receipts.mkdir(parents=True, exist_ok=True)
             self._receipt(path, origin, finished).touch()
+            self._origin_file(path).write_text(ascii(origin))
 
     def remove(self, path: PathLike, origin: str = "") -> bool:
         """Delete an earlier run's file if it is provably that. True if it was deleted."""
@@ -114,10 +122,15 @@ class Outputs:
     def _check_replaceable(self, path: PathLike, origin: str) -> None:
         if self._overwrite or not os.path.lexists(user_path(path)) or self.is_own(path, origin):
             return
-        raise KeptError(
-            f"{path} is kept, because it has been edited or comes from somewhere else; "
-            "move it away, or replace it with --overwrite."
-        )
+        advice = "move it away, or replace it with --overwrite"
+        with suppress(OSError, ValueError):
+            if self._origin_file(path).read_text() == ascii(origin):
+                raise EditedError(f"{path} is kept, because it has been edited; {advice}.")
+        raise KeptError(f"{path} is kept, because it may be a file of your own; {advice}.")
+
+    def _origin_file(self, path: PathLike) -> Path:
+        """It says what was last written at this very place, and so tells an edit from a clash."""
+        return self._receipts / f"{hashlib.sha256(bytes(real_path(path))).hexdigest()}.origin"
 
     def _receipt(self, path: PathLike, origin: str, contents: Path) -> Path:
         """An empty file, whose name is all the proof. It holds if the output's folder is moved."""
@@ -150,6 +163,12 @@ def _identity(source: Any) -> tuple[int, int] | None:
         status = user_path(source).stat() if is_path else os.fstat(source.fileno())
         return status.st_dev, status.st_ino
     return None
+
+
+def _is_copy(path: PathLike, other: Path) -> bool:
+    with suppress(OSError):
+        return filecmp.cmp(user_path(path), other, shallow=False)
+    return False
 
 
 def _spelling(path: PathLike) -> str:

@@ -68,7 +68,9 @@ def transcribe(
     if live and request.track:
         raise Error("--live hears the main sound track; leave out --track.")
     default = "json" if request.words else "txt"
-    outputs = TranscriptOutputs(files, output, formats, default, limits, overwrite=overwrite)
+    outputs = TranscriptOutputs(
+        files, output, formats, default, limits, overwrite=overwrite, is_batch=True
+    )
     if request.words and outputs.formats == ["txt"]:
         raise Error("A txt file has no place for word times; choose json, srt or vtt.")
     if not (outputs.pending or live):

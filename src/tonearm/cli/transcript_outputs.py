@@ -13,7 +13,7 @@ from tonearm import notices
 from tonearm.cli.console import Decorator
 from tonearm.errors import Error
 from tonearm.files import check_writable, user_path, write_errors
-from tonearm.outputs import KeptError, Outputs, folded, origin_of
+from tonearm.outputs import EditedError, KeptError, Outputs, folded, origin_of
 
 if TYPE_CHECKING:
     from tonearm.tasks.transcript import Transcript
@@ -38,7 +38,8 @@ def print_text(text: str) -> None:
 class TranscriptOutputs:
     """All that can be checked before the work is. `pending` has the recordings left to work on.
 
-    One is not among them if all of its files are the user's own, which are kept.
+    One is not among them if the user has corrected all of its files, which is no failure.
+    `is_batch` lets any name that has no extension mean a folder.
     """
 
     def __init__(
@@ -50,6 +51,7 @@ class TranscriptOutputs:
         limits: dict[str, Any],
         *,
         overwrite: bool,
+        is_batch: bool = False,
         other_inputs: Sequence[str] = (),
     ) -> None:
         from tonearm.tasks.transcript import FORMATS, SUBTITLES, Transcript, format_of
@@ -58,8 +60,12 @@ class TranscriptOutputs:
         path = user_path(output or "")
         named = [name.strip().lower() for names in formats for name in names.split(",")]
         is_many = len(files) > 1 or len(set(named)) > 1
-        is_folder = output and (output.endswith(("/", os.sep)) or path.is_dir() or not path.suffix)
-        is_folder = is_folder or (output and is_many and path.suffix[1:].lower() not in FORMATS)
+        is_folder = output and (
+            output.endswith(("/", os.sep))
+            or path.is_dir()
+            or (is_many and path.suffix[1:].lower() not in FORMATS)
+            or (not path.suffix and (is_batch or not named))
+        )
         self.formats = list(dict.fromkeys(named))
         self.formats = self.formats or [format_of(output) if output and not is_folder else default]
         # With no subtitles among them, every format gets the limits, and refuses them.
@@ -69,8 +75,6 @@ class TranscriptOutputs:
             Transcript([]).render(format, **own)
         if len(files) > 1 and not (is_folder if output else self.formats == ["txt"]):
             raise Error("Several transcripts need a folder; name one with -o.")
-        if len(self.formats) > 1 and not output:
-            raise Error("Several formats need files; name a folder or one of the files with -o.")
 
         self._outputs = Outputs([*files, *other_inputs], overwrite=overwrite)
         self._count, self._kept = len(files), 0
@@ -92,7 +96,7 @@ class TranscriptOutputs:
             beside = self._chosen(files[0], path.parent, path.stem, others)
             self._targets = [(files[0], {typed: path, **beside})]
         else:
-            self._targets = [(file, {self.formats[0]: None}) for file in files]
+            self._targets = [(file, dict.fromkeys(self.formats)) for file in files]
         self._targets = [(file, paths) for file, paths in self._targets if paths]
         self.pending = [file for file, _ in self._targets]
 
@@ -113,37 +117,38 @@ class TranscriptOutputs:
             raise Error(f"{failures} of the {self._count} files could not be transcribed.")
         if self._kept:
             were = "1 transcript was" if self._kept == 1 else f"{self._kept} transcripts were"
-            raise Error(f"{were} not written, so as to keep what is there.")
+            raise Error(f"{were} not written, because another file has the name.")
 
     def _chosen(
         self, file: str, folder: Path, stem: str, formats: Sequence[str]
     ) -> dict[str, Path | None]:
         paths: dict[str, Path | None] = {}
         for format in formats:
+            path = paths[format] = folder / f"{stem}.{format}"
             try:
-                self._outputs.chosen(path := folder / f"{stem}.{format}", origin_of(file, folder))
-                paths[format] = path
-            except KeptError as error:
-                self._keep(error)
+                self._outputs.chosen(path, origin_of(file, folder))
+            except EditedError as error:
+                notices.tell(str(error))
+                del paths[format]
+            except KeptError:  # It may yet prove to be this very transcript.
+                log.info("%s is already there, and will not change without --overwrite.", path)
         return paths
-
-    def _keep(self, error: KeptError) -> None:
-        notices.tell(str(error))
-        self._kept += 1
 
     def _write(self, file: str, paths: dict[str, Path | None], transcript: "Transcript") -> None:
         name = "standard input" if file == "-" else file
         for format, path in paths.items():
             if path is None:
-                heading = f"==> {file} <==\n" if self._count > 1 else ""
+                title = format if len(paths) > 1 else file
+                heading = f"==> {title} <==\n" if max(self._count, len(paths)) > 1 else ""
                 print_text(heading + transcript.render(format, **self._limits[format]))
                 continue
             try:
                 with self._outputs.write(path) as target:
                     target.write(transcript.encode(format, **self._limits[format]))
                 log.info("Wrote %s from %s.", path, name)
-            except KeptError as error:  # It was edited during the work.
-                self._keep(error)
+            except KeptError as error:
+                notices.tell(str(error))
+                self._kept += not isinstance(error, EditedError)
 
 
 def _distinct_stems(files: Sequence[str]) -> Iterator[str]:

@@ -5,9 +5,12 @@ import shutil
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
 from tonearm import Error
-from tonearm.outputs import KeptError, Outputs
+from tonearm.cli import cli
+from tonearm.files import cache_folder
+from tonearm.outputs import EditedError, KeptError, Outputs
 
 
 @pytest.fixture(autouse=True)
@@ -52,6 +55,20 @@ def test_two_outputs_never_share_a_path(second):
         outputs.chosen(second)
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "narrate book.txt -o book.mp3 --subtitles srt --subtitles vtt",
+        "narrate book.txt -o book --format mp3 --format flac",
+        "speak -f a.txt -f b.txt",
+        "transcribe in.wav --track 1 --track 2",
+        "compose pop -o a.flac --lyrics a.txt --lyrics b.txt",
+    ],
+)
+def test_a_second_file_format_or_track_is_refused_rather_than_dropped(line):
+    assert "only once" in str(CliRunner().invoke(cli, line.split()).exception)
+
+
 def test_a_typed_name_is_replaced():
     outputs = Outputs()
     outputs.typed("in.wav")
@@ -87,6 +104,18 @@ def test_any_other_file_is_kept_unless_forced(name):
     assert not Outputs().remove(name) and os.path.lexists(name)
     write_chosen(name, "new", overwrite=True)
     assert Path(name).read_text() == "new"
+
+
+def test_an_edit_is_told_from_a_clash_even_once_the_cache_is_cleared():
+    write_chosen("a.txt", "one", origin="first")
+    shutil.rmtree(cache_folder(), ignore_errors=True)
+    write_chosen("a.txt", "two", origin="first")
+    Path("a.txt").write_text("corrected")
+    with pytest.raises(EditedError):
+        write_chosen("a.txt", "two", origin="first")
+    write_chosen("a.txt", "three", origin="second", overwrite=True)
+    with pytest.raises(KeptError, match="a file of your own"):
+        write_chosen("a.txt", "two", origin="first")
 
 
 def test_a_file_that_appears_during_the_work_is_kept():

@@ -14,7 +14,7 @@ from tonearm.cli.align import align
 from tonearm.cli.bench import bench
 from tonearm.cli.chat import chat
 from tonearm.cli.compose import compose
-from tonearm.cli.console import StandardErrorHandler
+from tonearm.cli.console import StandardErrorHandler, refuse_repeats
 from tonearm.cli.models import models
 from tonearm.cli.narrate import narrate
 from tonearm.cli.serve import serve
@@ -32,8 +32,9 @@ def cli() -> None:
     """One fast engine for open audio models."""
 
 
-# Left to itself, click cuts a summary off at the end of its line.
 for command in (c for group in (cli, models, voices) for c in group.commands.values()):
+    refuse_repeats(command)
+    # Left to itself, click cuts a summary off at the end of its line.
     command.short_help = command.get_short_help_str(200)
 
 

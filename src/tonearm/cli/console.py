@@ -8,10 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from tonearm.errors import Error
+
 if TYPE_CHECKING:
     from tonearm.models.catalog import LoadOptions
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+FILE_METAVARS = ("FILE", "PATH", "AUDIO", "IMAGE", "TAKE")
 
 
 def together(*options: Decorator) -> Decorator:
@@ -39,6 +42,21 @@ cue_options = together(
     click.option("--lines", type=int, help="Lines in a subtitle.  [default: 2]"),
     click.option("--seconds", type=float, help="The longest that a subtitle stays.  [default: 7]"),
 )
+
+
+def refuse_repeats(command: click.Command) -> None:
+    """Click would drop all but the last file, format or track. Only -o is commonly overridden."""
+
+    def only(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> Any:
+        if len(set(values)) > 1:
+            raise Error(f"Give {option.opts[-1]} only once.")
+        return values[0] if values else None
+
+    for option in command.params:
+        is_file = option.metavar in FILE_METAVARS and option.name != "output"
+        is_single = isinstance(option, click.Option) and not option.multiple
+        if is_single and (is_file or option.name in ("format", "track")):
+            option.multiple, option.callback = True, only
 
 
 def pop_given(options: dict[str, Any], *names: str) -> dict[str, Any]:

@@ -50,6 +50,11 @@ def test_channels_in_opposite_phase_keep_their_sound(balance):
         assert np.corrcoef(mono.samples, tone(440))[0, 1] > 0.99
 
 
+def test_a_voice_in_opposite_phase_is_kept_under_a_louder_hum():
+    voice, hum = tone(440) / 2, tone(50)
+    assert to_mono(np.stack([hum + voice, hum - voice], 1), RATE) @ voice > 0.45 * voice @ voice
+
+
 def test_other_channels_are_simply_averaged():
     for other in (tone(440), tone(700), 0 * tone(440)):
         stereo = np.stack([tone(440), other], 1)

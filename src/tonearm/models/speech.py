@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from itertools import groupby
+from pathlib import Path
 from typing import Any, Protocol
 
 from tonearm.audio.clip import Audio
@@ -64,6 +65,12 @@ class SpeechRequest:
         """Check what does not depend on the model, and settle the spelling of names."""
         values = options.given(settings, [option.name for option in fields(cls)])
         return cls(**{name: _parse_value(name, value) for name, value in values.items()})
+
+    @property
+    def recordings(self) -> list[Path | None]:
+        """The files that its voices are cloned from."""
+        voices = self.voice, *(self.cast or {}).values()
+        return [voice.source for voice in voices if isinstance(voice, Voice)]
 
     def refuse(self, model: str, *names: str) -> None:
         options.refuse(self, model, *names)

@@ -1,6 +1,7 @@
 """A voice to clone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from tonearm.audio.clip import Audio
 from tonearm.audio.decode import Encoded, name_of, read_audio
 from tonearm.audio.pauses import is_silent
+from tonearm.audio.sources import path_of
 from tonearm.errors import Error
 from tonearm.text.words import check_text
 
@@ -28,6 +30,7 @@ class Voice:
     text: str | None = None
     codes: NDArray[np.int32] | None = None
     embedding: NDArray[np.float32] | None = None
+    source: Path | None = field(default=None, repr=False)  # its file, which no output may replace
 
     def __post_init__(self) -> None:
         if self.audio is None and self.codes is None and self.embedding is None:
@@ -44,7 +47,7 @@ class Voice:
             raise Error(f"{name} must last between {MIN_SECONDS} and {MAX_SECONDS} seconds.")
         if is_silent(audio.samples):
             raise Error(f"{name} is silent, so there is no voice to clone.")
-        return cls(audio=Audio(audio.samples.copy(), audio.rate), text=text)
+        return cls(audio=Audio(audio.samples.copy(), audio.rate), text=text, source=path_of(source))
 
     @classmethod
     def from_codes(cls, codes: ArrayLike, text: str, embedding: ArrayLike | None = None) -> Self:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from tonearm.audio.clip import Audio
 from tonearm.audio.decode import Encoded
+from tonearm.audio.sources import path_of
 from tonearm.errors import Error
 from tonearm.models import voice
 from tonearm.models.options import string
@@ -43,7 +44,7 @@ class Voice(voice.Voice):
 
         reference = Reference(source, text)
         with nullcontext(listener) if listener else load("whisper", device=device) as model:
-            return cls(*reference.choose(model, language))
+            return cls(*reference.choose(model, language), source=path_of(source))
 
     @classmethod
     def design(

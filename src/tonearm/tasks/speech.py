@@ -141,7 +141,9 @@ class Speaker(Closable):
         A path gets the format of its extension, and appears only when it is whole. An open file
         gets WAV, streamed if it is a pipe. `subtitles` is an .srt, .vtt or .json file.
         """
-        outputs = Outputs([] if isinstance(text, str) else [text])  # An open file is an iterator.
+        cloned = SpeechRequest.parse({n: options.get(n) for n in ("voice", "cast")}).recordings
+        # A text that is not a string may be an open file.
+        outputs = Outputs(cloned if isinstance(text, str) else [*cloned, text])
         if isinstance(output, str | os.PathLike):
             outputs.typed(output)
         if subtitles is not None:

@@ -221,9 +221,10 @@ def _read(path: Path, version: object) -> Saved:
         flac, text = clip = base64.b64decode(values["flac"]), values["text"]
         if text is not None:
             voice.checked_transcript(text)
+        if "crc32" in values and values["crc32"] != zlib.crc32(flac):
+            raise ValueError("its audio is not as it was saved")
         # Decoding each of a long list of voices would take a minute.
-        is_as_saved = values.get("crc32") == zlib.crc32(flac)
-        seconds = float(values["seconds"]) if is_as_saved else _seconds(flac)
+        seconds = float(values["seconds"]) if "seconds" in values else _seconds(flac)
         created = datetime.fromisoformat(values["created"])
         label = str(values.get("label", ""))
         label = label if _key(label) == path.stem else path.stem  # The file may have been renamed.

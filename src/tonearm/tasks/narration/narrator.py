@@ -118,7 +118,7 @@ class Narration:
         is_named = self._check and not hasattr(check, "transcribe_each")
         if is_named and resolve(self._check).family != "whisper":
             raise Error(f"The check needs a Whisper model, which {check} is not.")
-        self._inputs, self._overwrite = [book, *inputs], overwrite
+        self._inputs, self._overwrite = [book, *request.recordings, *inputs], overwrite
         with notices.copied() as self._notices:
             self.book = _with_usable_cover(book if isinstance(book, Book) else read_book(book))
             names = f"{self.book.title} {self.book.author}"

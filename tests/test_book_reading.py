@@ -37,6 +37,14 @@ def read(source, name):
         ("So.<sup>4, 7–9</sup> No.<sup>b</sup>", "So. No.", ["4, 7–9", "b"]),
         ("In 1918<sup><a href=#n>note 2</a></sup>.", "In 1918.", ["note 2"]),
         ("See <a href=#e>(3)</a>, <a href=#a>4</a>–<a href=#b>6</a>", "See (3), 4–6", []),
+        ("In 1905<sup>1</sup> he said<sup>a</sup>", "In 1905 he said", ["1", "a"]),
+        ("Gen<sup>l</sup> Lee went<sup>iv</sup>", "Genl Lee went", ["iv"]),
+        ("In 1905<a href=#n>2</a> he said<a href=#m>a</a>", "In 1905 he said", ["2", "a"]),
+        ("Fig.<a href=#f>1</a>, Table 2<a href=#t>b</a>", "Fig.1, Table 2b", []),
+        ("So.<sup>1</sup> x<sup>2</sup>y<sup>3</sup>", "So. x²y³", ["1"]),
+        ("10<span class=sup>3</span> 9<span style='vertical-align: super'>4</span>", "10³ 9⁴", []),
+        ("log<sub>2</sub>8 at 20<sup>o</sup>C", "log2 8 at 20°C", []),
+        ("<img alt='Drop cap T'>wo <img alt=≤> an <img alt=ae>on", "Two ≤ an aeon", []),
         ("Dust<span class=lnum>10</span>", "Dust", ["10"]),
         ("<a class=noteref>1<span> is not closed, and runs on", "1 is not closed, and runs on", []),
         ("If<math><msup><mi>x</mi><mn>2</mn></msup></math>", "If x^2", []),
@@ -73,6 +81,8 @@ def test_html_within_a_paragraph(html, spoken, left_out):
         ("He wrote: “[T]he end.”", "He wrote: “[T]he end.”", []),
         ("[Illustrations are by Ann.]", "[Illustrations are by Ann.]", []),
         ("Go. [Footnote 1: See [2].\n\nAnd more.]", "Go.", ["[Footnote 1: See [2].", "And more.]"]),
+        ('He wrote: "[I] went."', 'He wrote: "[I] went."', []),
+        ("The doct-\nor read 10-\n12", "The doctor read 10-12", []),
         ("Contents", "Contents", []),
         ("End of Project Gutenberg? No.", "End of Project Gutenberg? No.", []),
         ("A fisher-\nman and a sea-\ncaptain", "A fisherman and a sea-captain", []),
@@ -125,6 +135,22 @@ def test_a_line_of_verse_ends_with_a_pause(source, name):
     assert read(source, name)[0] == ["|".join(VERSE)]
 
 
+def test_lines_that_only_a_style_sheet_parts_are_verse():
+    html = "<p>" + "".join(f"<span class=line>{line}</span>" for line in VERSE)
+    assert read(html, "a.html")[0] == ["|".join(VERSE)]
+
+
+def test_a_long_couplet_is_verse():
+    lines = ["All through the night the boats lay still upon the sand,", "And no one came."]
+    assert read("\n".join(lines), "a.txt")[0] == ["|".join(lines)]
+
+
+def test_numbers_in_the_margin_of_plain_verse_are_left_out_and_a_tables_are_not():
+    verse = "\n".join("The tide went out" + f"    {n}" * (n % 5 == 0) for n in range(1, 12))
+    assert read(verse, "a.txt") == (["|".join(["The tide went out"] * 11)], ["5", "10"])
+    assert read("Rope    5\nNets    10\nOars    15", "a.txt")[1] == []
+
+
 def test_wrapped_prose_has_no_pauses():
     assert read("\n".join(PROSE), "a.txt")[0] == [" ".join(PROSE)]
     mail = [line.lower() for line in PROSE]
@@ -158,6 +184,11 @@ def test_markdown_is_known_under_any_name(name):
 def test_hashes_mark_the_chapters_of_plain_text_in_place_of_guesses():
     book = read_book(b"# Out\nGo.\n\nChapter 9\n\nGo.\n# home #\nStop.", name="a.txt")
     assert [chapter.title for chapter in book.chapters] == ["Out", "home"]
+
+
+def test_hashes_within_chapters_do_not_replace_them():
+    book = read_book(b"Chapter 1\n\nGo.\n\n# To do\n# Done\n\nChapter 2\n\nStop.", name="a.txt")
+    assert [chapter.title for chapter in book.chapters] == ["Chapter 1", "Chapter 2"]
 
 
 def test_markdown_keeps_what_only_looks_like_markup():
@@ -200,8 +231,19 @@ def test_only_the_cues_of_subtitles_are_read(opening, name):
     assert read(opening + cues, name) == (["The tide Was out."], [])
 
 
+@pytest.mark.parametrize("timing", ["00:00:01,000 --> 00:00:02,000", "0:00:01.000,0:00:02.000"])
+def test_a_comparison_in_a_cue_is_no_tag(timing):
+    assert read(f"{timing}\n<b>If</b> a<b and c>d.", "a.txt") == (["If a<b and c>d."], [])
+
+
 @pytest.mark.parametrize(
-    "data", [b"\x1b[1;31mStop\x1b(B\x1b[m.\x1b[K", b"Stop.\x1a", b"\x1b]8;;a\x07Stop\x1b]8;;\x07."]
+    "data",
+    [
+        b"\x1b7\x1b[38:5:2mStop.\x1b[201~",
+        b"\x1b[1;31mStop\x1b(B\x1b[m.\x1b[K",
+        b"Stop.\x1a",
+        b"\x1b]8;;a\x07Stop\x1b]8;;\x07.",
+    ],
 )
 def test_a_short_text_from_a_terminal_is_text(data):
     assert read_text(io.BytesIO(data), "a.txt") == "Stop."

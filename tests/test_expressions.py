@@ -49,13 +49,22 @@ Part III of Henry V. It took 1h 30m | Part three of Henry the Fifth. It took one
 **20**-30 or *this*(one) | twenty to thirty or this(one)
 code 9A2 | code nine, A, two
 # of eggs: 12 | number of eggs: twelve
+€1.250,50 or R$2 | one thousand two hundred fifty euros and fifty cents or two reais
+1 200 300 men | one million two hundred thousand three hundred men
+500-1250 dollars | five hundred to one thousand two hundred fifty dollars
+a 175B model | a one hundred seventy-five B model
+250 High Court cases | two hundred fifty High Court cases
+Question 04, Mark 4:9, Ratio 4:9 | Question four, Mark four, nine, Ratio four to nine
+x = 3 - 2, y - 1 = 0, 5 - 9 men | x = three minus two, y minus one = zero, five - nine men
+2x²y³, the radius², 20º | two x squared y cubed, the radius squared, twenty degrees
+① Open ❷ Shut | one Open two Shut
 1,00,000 or $5 bn | one hundred thousand or five billion dollars
 """
 UNCHANGED = [
     "The US Navy hired an IT firm. THE US ARMY has NASA IT staff. US GDP rose.",
     "Malcolm X wore size XL. Press V to paste. John V Smith has a CD of the CLI.",
     "Use List<String> or Map<K, V>, File > Open, and a -> b. Dear <your name>, hello.",
-    "After the war² came Ca²⁺, M*A*S*H and /etc/motd in a <code> tag.",
+    "After the war² came Ca²⁺, M*A*S*H and /etc/motd in a <code> or <div> tag.",
 ]
 OTHERS = """
 fr | Il fait -5 degrés, (−0,5), –3 | Il fait moins 5 degrés, (moins 0,5), moins 3
@@ -98,7 +107,7 @@ def test_every_language_has_a_word_for_any_minus_sign(language):
     assert reading.endswith(said("5", language)) and reading != said("5", language)
 
 
-@pytest.mark.parametrize("marks", ["* * * *", "***", "⁂", "~ ~ ~"])
+@pytest.mark.parametrize("marks", ["* * * *", "***", "⁂", "~ ~ ~", "• • •", "====="])
 def test_a_scene_break_within_a_line_is_a_pause(marks):
     assert timed(split(f"the doctor {marks} and", 250, "en")) == [(0, "the doctor"), (0.6, "and")]
     assert said("Press * to go on") == "Press * to go on"

@@ -131,7 +131,7 @@ def test_pronunciations_match_whole_words_and_phrases_before_any_rule():
     assert said(text, pronunciations=Pronunciations(entries)) == (
         "engine x's nginxes tell us of the U S in san ho-zay, San Diego, $1. 我去虫庆了"
     )
-    assert parse_pairs("# names\r\n\r\na = b = c\r\nd e\tf\r\n", "x") == {"a": "b = c", "d e": "f"}
+    assert parse_pairs("# names\r\n\r\na = b c\r\nd e\tf\r\n", "x") == {"a": "b c", "d e": "f"}
     assert parse_pairs("a = b\0", "x") == {"a": "b"}
     with pytest.raises(Error, match="Line 2 of names"):
         parse_pairs("a=b\nc", "names")

@@ -19,8 +19,9 @@ ATOM = re.compile(
     rf"(?:[^\W{UNSPACED}]+|[{_MARKS}])++(?:(?<=[nN])['’][tT]\b)?|['’](?:re|ve|ll|[dmsS])\b|\S"
 )
 _PHONEMES = re.compile(r"(?<!\S)/([^/]*[^/\s][^/]*)/(?!\S)")
-_EQUALS = "=+>?|:=|--?>|[→⇒＝]"
+_EQUALS = "<?=+>?|:=|--?>|[→⇒＝]"
 _COMMENT = re.compile(r"#(?:#|\s(?!\s*=\s+\w)|$)|```")  # but not an entry for #MeToo, or for #
+_STRAY_SIGN = re.compile(rf"{_EQUALS}|\||\s(?://|;)")  # It would be said, with all that follows.
 _HEADER = re.compile(
     r"(?i)(?:words?|terms?|text|written|graphemes?|names?|original|from)"
     r"=(?:say|said|spoken|pronunciations?|respellings?|ipa|phonemes?|alias|replacement|to)(?: as)?"
@@ -94,6 +95,11 @@ def parse_pairs(text: str, name: str) -> dict[str, str]:
         if not is_entry:
             raise Error(f"Line {number} of {name} must have two sides with ' = ' between them.")
         written, said, *others = sides
+        if sign := _STRAY_SIGN.search(said):
+            raise Error(
+                f"Line {number} of {name} has {sign[0].strip()!r} in its respelling; remove it, or "
+                "put ' # ' before a comment."
+            )
         if not pairs and _HEADER.fullmatch(f"{written}={said}"):
             notices.tell(f"Line {number} of {name} is taken for a header, not a pronunciation.")
             continue
@@ -112,7 +118,7 @@ def parse_pairs(text: str, name: str) -> dict[str, str]:
 
 def _sides(line: str) -> list[str]:
     """A sign between spaces parts them before one that may be within a word, as in E=mc2."""
-    line = re.split(r"\s#(?!\S)", line)[0]
+    line = re.split(r"\s#(?!\S)", re.sub(r"^[-*•] (?=\w)", "", line))[0]
     sides = re.split(rf"(?<=\s)(?:{_EQUALS})(?=\s)", line, maxsplit=1)
     if len(sides) == 1 or "\t" in sides[0].strip():
         sides = re.split(r"\t+" if "\t" in line else _EQUALS, line)
@@ -121,4 +127,4 @@ def _sides(line: str) -> list[str]:
     written, *rest = sides
     columns = re.split(r"\t+", re.split(r"\s#", "\t".join(rest).lstrip())[0])
     columns[0] = re.sub(f"^(?:{_EQUALS})", "", columns[0])
-    return [side.strip().strip('"“”') for side in (written, *columns)]
+    return [re.sub('^["“”]|["“”],?$', "", side.strip()) for side in (written, *columns)]

@@ -13,7 +13,7 @@ MAX_BYTES = 4 * MAX_CHARACTERS
 _SAMPLE = 100_000  # bytes, which are enough to tell what kind of file it is
 # A terminal's colours, cursor moves and links, and the mark with which DOS ends a file.
 # Each branch starts with a fixed character, which makes the search many times faster.
-_CODES = r"\x1b(?:\(B\x1b)?\[[0-9;?]*[A-Za-z]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)|\x1a\Z"
+_CODES = r"\x1b(?:\(B\x1b)?\[[0-?]* ?[@-~]|\x1b[78=>]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)|\x1a\Z"
 _MPEG_FRAME = re.compile(rb"\xff[\xe0-\xfd]")  # An MP3 or AAC file without tags begins with one.
 _KINDS = {
     "audio/": "audio",

@@ -10,8 +10,10 @@ from tonearm.text.languages import is_common_english
 
 NARRATOR = "narrator"  # Speaks first, and in the request's own voice unless the cast has another.
 MAX_DOUBTS = 10  # labels that the user is told of
+LONGEST_NAME = 5  # words, as in "Old woman at the door"
 _LABEL = re.compile(
-    r"""(?:[\s\ufeff>*_•–—-]|\x1b\[[\d;]*m){0,20} \[? (\w[\w\s.,&/\#'’-]{0,59}+) \]? [*_]{0,2}
+    r"""(?:[\s\ufeff>*_•–—-]|\x1b\[[\d;]*m){0,20} (?:[\[(]\d\d?:[\d:.]{2,9}[\])]\s)?  # [01:30]
+    \[? (\w[\w\s.,&/\#'’-]{0,59}+) \]? [*_]{0,2}
     ((?:\s?[*_]?(?:\([^()]{1,80}\)|\[[^][]{1,80}\]|\{[^{}]{1,80}\})[*_]{0,2}){0,3})  # (whispering)
     \s? [:：] (?:[*_]{1,2}(?!\S))?""",
     re.VERBOSE,
@@ -58,8 +60,8 @@ class Script:
         is_short = len(words) <= 3 and not any(map(is_common_english, words[1:]))
         if is_name and (is_own_line or (len(words) <= 3 and not in_lower_case)):
             raise _uncast(name)
-        if is_own_line and is_short and rest.strip():
-            if name[0].islower() or label[2]:
+        if is_own_line and len(words) <= LONGEST_NAME and rest.strip():
+            if is_short and (name[0].islower() or label[2]):
                 raise _uncast(name)
             if name not in self._doubts and len(self._doubts) < MAX_DOUBTS:
                 self._doubts.add(name)

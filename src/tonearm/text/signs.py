@@ -17,6 +17,11 @@ EXPONENT = (
     rf"(?:[⁺⁻]?[{RAISED[:-2]}][{RAISED}]*+"
     r"|\^(?:[-−–+]?(?:\d+(?:\.\d+)?|[A-Za-z]\b)|[({][-−–+\w./ ]{1,20}[)}]))"
 )
+# Words after which a raised 2 or 3 is a power. After others it may be the mark of a note.
+QUANTITY = (
+    r"(?i:(?:mile|inch|inche|yard|yd|acre|sec|second|unit|pixel|\w*meter|\w*metre)s?|feet|foot|min"
+    r"|mol|radius|diameter|length|width|height|distance|speed|velocity|sinh?|cosh?|tanh?|log|chi)"
+)
 COMPARISON = r"(?<![-=<>])[<>]=?(?![=<>])"
 _OPERAND = r"(?:\d[\d.,]*%?|[^\W\d_])"
 

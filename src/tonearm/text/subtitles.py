@@ -1,4 +1,4 @@
-"""The words of an SRT or WebVTT file, without its numbers, times and tags."""
+"""The words of an SRT, WebVTT or SBV file, without its numbers, times and tags."""
 
 import html
 import re
@@ -9,12 +9,15 @@ LINES_A_CUE = 8  # Text with fewer timings than one in so many lines only quotes
 _TIME = r"-?\d{1,4}(?: ?[:.,] ?\d{1,6}){1,3}"
 _TIMING = re.compile(
     rf"(?:\d{{1,9}}\s+)?{_TIME}\s*(?:-{{1,3}}|[–—]) ?(?:>|&gt;)\s*{_TIME}(?:\s.*)?"
+    r"|\d+:\d\d:\d\d\.\d+,\d+:\d\d:\d\d\.\d+"  # SubViewer's, which YouTube writes
 )
 _NOT_A_CUE = re.compile(r"(?:WEBVTT|NOTE|STYLE|REGION)(?:\s|$)")  # how a block of WebVTT begins
 _TAG = re.compile(
     r"""
       <rt>[^<]{0,200}                                 # the reading of a ruby
-    | </?(?:[bisuvc]|font|span|lang|ruby|rt|em|strong)(?:[.\s][^<>]{0,200})?>
+    | </?(?:[bisuvc]|font|span|lang|ruby|rt|em|strong)
+      (?:\.[^<>]{0,200}|\s+[\w-]+\s?=[^<>]{0,200}|\s*)>  # with classes or values, unlike a<b or c>d
+    | <(?:v|lang)\s[^<>]{0,200}>                      # a speaker or a language
     | <[\d:.]{5,15}>                                  # a word's time
     | \{\\[^{}]{0,200}\} | \{/?[biu]\} | \u2060       # styles from other formats
     """,

@@ -49,8 +49,11 @@ _STYLED = re.compile(r"[ﬀ-ﬆ０-９Ａ-Ｚａ-ｚ℃℉\U0001d400-\U0001d7ff]
 _EMPHASIS = re.compile(r"^(\*+)([^*]+)\1")  # Its closing stars are no sign, whatever follows.
 _ENTITY = re.compile(r"&#?\w+;")
 _LIST_NUMBER = re.compile(r"\d{1,2}[.)]")
-_ORNAMENT = re.compile("[*∗＊#~⁂]+")  # Three in a row are a scene break, even within a line.
-_MENTIONED_TAG = re.compile(r"`</?\w+/?>`\W*|<(?:a|b|i|u|em|strong|span|code)>[.,;:]?")
+_CIRCLED = re.compile("[①-⑳❶-➓]")  # numbers, which a voice passes over
+_ORNAMENT = re.compile("[*∗＊#~⁂•]+|={4,}")  # Three in a row are a scene break, even within a line.
+_MENTIONED_TAG = re.compile(
+    r"`</?\w+/?>`\W*|<(?:[abiu]|em|strong|span|code|div|h\d|li|[uo]l)>[.,;:]?"
+)
 LONGEST_VERSE = 55  # characters in a line. Wrapped prose has longer ones.
 
 
@@ -197,6 +200,7 @@ class WordReader:
             self._gap = Gap.PARAGRAPH
         if not self._line_ends and _MENTIONED_TAG.fullmatch(token):  # A real one clings to a word.
             return token.replace("`", "")
+        token = _CIRCLED.sub(lambda sign: f" {unicodedata.numeric(sign[0]):g} ", token)
         token = _SEPARATOR.sub(" ", _UNSPOKEN.sub("", _EMPHASIS.sub(r"\2", token)))
         token = plain_form(_ENTITY.sub(lambda match: html.unescape(match[0]), token))
         return " ".join(token.split())

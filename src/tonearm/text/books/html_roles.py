@@ -28,7 +28,7 @@ _BY_TYPE = {
 _BY_ANY_NAME = re.compile(
     r"""(?:x-ebookmaker-)?(?:
       (?P<PAGE_NUMBER> page[-_]?(?:break|num(?:ber)?|no) )
-    | (?P<LINE_NUMBER> (?:l|line|verse)[-_]?(?:num(?:ber)?|no) )
+    | (?P<LINE_NUMBER> (?:l|line|verse)[-_]?(?:num(?:ber)?|no|nr) | ln )
     | (?P<NOTE_MARK>   (?:note|fn|footnote|endnote)[-_]?(?:ref|anchor) )
     | (?P<NOTE>        (?:foot|end|rear)notes? )
     | (?P<NAVIGATION>  toc|landmarks|page-?list|navigation|contentinfo|mw-editsection|breadcrumbs? )
@@ -41,6 +41,52 @@ _NUMBER = re.compile(
     r"(?i)\W*(?:(?:pg|page|pp?|l|line|s|seite|note|fn|n)\W*)?(?:(?:\d++[a-z]?|[ivxlc]++)\W*){0,3}"
 )
 _HIDING = re.compile(r"(?i)(?<![\w-])display\s*:\s*none")
+
+_SHIFTS = re.compile(r"(?i)vertical-align\s*:\s*(su[pb])")
+_SHIFT_CLASS = re.compile("(su[pb])(?:er)?(?:script)?")
+_STANZAS = {"stanza", "linegroup", "lg"}  # classes of elements whose blocks are lines of verse
+_VERSE_LINE = re.compile(r"(?:verse-?)?line|i\d+")
+# A letter, with any quotation mark, alone or as in "Drop cap T" and "Illustrated letter T".
+_LETTER = re.compile(
+    r"(?i:(?:(?:decorat|illustrat|illuminat|orna)\w+ |large |drop[ -]?)?"
+    r"(?:(?:cap(?:ital)?|initial|letter):? ){1,3})?(\W{0,2}[^\W\d_]\W?)"
+)
+
+
+def tag_of(element: Element) -> str:
+    """A span that its class or style raises or lowers counts as <sup> or <sub>."""
+    tag = name_of(element)
+    if tag != "span" or not element.attrs:
+        return tag
+    by_style = _SHIFTS.search(element.attr("style") or "")
+    shifts = filter(None, (by_style, *map(_SHIFT_CLASS.fullmatch, classes_of(element))))
+    return next((shift[1].lower() for shift in shifts), tag)
+
+
+def is_stanza(element: Element) -> bool:
+    return element.tag in ("div", "blockquote") and not _STANZAS.isdisjoint(classes_of(element))
+
+
+def is_verse_line(span: Element) -> bool:
+    """One that only a style sheet parts from the line before."""
+    previous = span.previous_sibling
+    if isinstance(previous, Text) and not previous.data.strip():
+        previous = previous.previous_sibling
+    return all(
+        isinstance(node, Element) and any(map(_VERSE_LINE.fullmatch, classes_of(node)))
+        for node in (span, previous)
+    )
+
+
+def pictured_text(description: str, before: str) -> str | None:
+    """The letter that a picture shows, or the ligature or sign that it shows within a line."""
+    if letter := _LETTER.fullmatch(description):
+        return letter[1]
+    return (
+        description
+        if before.strip() and re.fullmatch("[ao]e|[≤≥≠≈±×÷√∞°½¼¾]", description)
+        else None
+    )
 
 
 def types_of(element: Element) -> set[str]:

@@ -5,13 +5,12 @@ from functools import cache, cached_property
 from itertools import pairwise
 
 from tonearm.text.books.draft import Passage
+from tonearm.text.languages import is_common_english
 from tonearm.text.pieces import SENTENCE_END
 from tonearm.text.words import VERSE_END
 
 NARROWEST_PROSE = 55  # characters in the lines of wrapped prose, as a rule
-_BROKEN_WORD = re.compile(
-    r"(?<![^\W\d])([^\W\d]{1,30}+)([-‐\xad])( {0,9}\n\s{0,99})(?=([^\W\d]{1,30}+)(-?))"
-)
+_BROKEN_WORD = re.compile(r"(?<!\w)(\w{1,30}+)([-‐\xad])( {0,9}\n\s{0,99})(?=(\w{1,30}+)(-?))")
 
 
 def mend_broken_words(passages: list[Passage]) -> None:
@@ -22,7 +21,7 @@ def mend_broken_words(passages: list[Passage]) -> None:
         passage.cut(
             (found.start(3 if spelling.keeps_hyphen(found) else 2), found.end(), None)
             for found in (_BROKEN_WORD.finditer(text) if "\n" in text else ())
-            if found[4] not in ("and", "or")  # as in "pre- and post-war"
+            if spelling.is_one_word(found)
         )
 
 
@@ -32,10 +31,16 @@ class _Spelling:
     def __init__(self, passages: list[Passage]) -> None:
         self._passages = passages
 
+    def is_one_word(self, broken: re.Match[str]) -> bool:
+        """Unlike "pre- and post-war"."""
+        return broken[4] not in ("and", "or") or self._is_word(broken[1].lower() + broken[4])
+
     def keeps_hyphen(self, broken: re.Match[str]) -> bool:
         if broken[2] == "\xad":
             return False
-        head, tail = broken[1].lower(), broken[4].lower()
+        head, tail = broken[1].lower().lstrip("_"), broken[4].lower().rstrip("_")
+        if head[-1:].isdigit() or tail[:1].isdigit():
+            return True
         is_name = broken[4][0].isupper() and not broken[1].isupper()  # Anglo-Saxon
         if is_name or f"{head}-{tail}" in self._words:
             return True
@@ -85,9 +90,17 @@ def _is_verse(lines: list[str]) -> bool:
     if _capitals(lines) >= 0.85 * ends and not "".join(lines).isupper():
         # Lines of prose may well begin with names, but then they are full.
         roomy = _ends_with_room(lines, max(width, NARROWEST_PROSE))
+        if all(map(_has_needless_capital, pairwise(lines))):
+            return True
         return roomy == ends or (ends >= 3 and (roomy > 0 or width < NARROWEST_PROSE))
     is_ragged = 2 * _ends_with_room(lines, 0.9 * width) >= ends
     return ends >= 2 and width < NARROWEST_PROSE and is_ragged
+
+
+def _has_needless_capital(pair: tuple[str, str]) -> bool:
+    """Only verse begins a line with "The" or "And" after a comma."""
+    line, word = pair[0], pair[1].partition(" ")[0]
+    return line[-1] in ",;" and len(word) > 1 and word.istitle() and is_common_english(word)
 
 
 def _capitals(lines: list[str]) -> int:

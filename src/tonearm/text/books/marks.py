@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from tonearm.text.books.draft import Passage, Reason
+from tonearm.text.signs import QUANTITY
 
 LOOKBACK = 30  # characters before a mark that bear on it
 _PLAIN, _RAISED = "0123456789+-−–=()ni", "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁻⁻⁼⁽⁾ⁿⁱ"
@@ -12,16 +13,15 @@ _LOWER = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻˒", "0123456789-,")
 _NUMBERS = r"\d{1,4}(?: ?[,–-] ?\d{1,4}){0,20}"
 _LETTERS = r"[A-Za-z]|[ivxl]{2,7}"
 _SIGNS = r"[*†‡§‖¶]{1,4}"
-NOTE_LABEL = re.compile(rf"[\[(]?(?:{_NUMBERS}|{_LETTERS}|{_SIGNS})[\])]?[.,]?")
-_AFTER_PUNCTUATION = re.compile(r"(?:[.,;:!?…”’'\"»。，、]|[^\W\d]{3}\))\Z")
+_NOTE_LABEL = re.compile(rf"[\[(]?(?:{_NUMBERS}|{_LETTERS}|{_SIGNS})[\])]?[.,]?")
+_AFTER_PUNCTUATION = re.compile(r"(?:[.,;:!?…”’»。，、]|[^\s(]['\"]|[^\W\d]{3}\))\Z")
 _AFTER_ABBREVIATION = re.compile(r"(?:\d|\b[^\W\d])\.\Z")  # as in the Spanish 1.ª and n.º
+_AFTER_REFERENCE = re.compile(r"(?i)\b(?:pp?|figs?|eqs?|ch|chap|sec|vol|art|ex)\.\Z")
+_AFTER_YEAR = re.compile(r"(?<![\d.,])(?!1024|2048|\d000)(?:1\d|20)\d\d\Z")
 _AFTER_WORD = re.compile(
-    r"(?:[^\W\d]{3}|\b(?i:be|by|do|go|he|if|is|it|me|my|no|of|on|or|so|to|up|us|we))\Z"
+    rf"(?:[^\W\d{_RAISED[:10]}]{{3}}|\b(?i:be|by|do|go|he|if|is|it|me|my|no|of|on|or|so|to|up|us|we))\Z"
 )
-_AFTER_UNIT = re.compile(
-    r"(?i)(?:\b(?:miles?|feet|foot|inch(?:es)?|yards?|yds|sec(?:onds?)?|min|mol|units?|pixels?"
-    r"|sinh?|cosh?|tanh?|log|chi)|met(?:er|re)s?|\b(?:ft|in|sq)\.)\Z"
-)
+_AFTER_QUANTITY = re.compile(rf"\b(?:{QUANTITY}|(?:ft|in|sq)\.)\Z")
 _TYPED = re.compile(
     rf"(?P<raised>[⁰¹²³⁴-⁹]{{1,4}}+(?:[⁻˒][⁰¹²³⁴-⁹]{{1,4}}){{0,20}})(?![⁰¹²³⁴-⁹⁺⁻⁄/])"
     rf"|\[(?:{_NUMBERS}|[A-Za-z]|{_SIGNS})\]|(?P<dagger>[†‡]+)"
@@ -38,21 +38,36 @@ def is_raised_mark(before: str, label: str, has_marks: bool) -> bool:
     if re.fullmatch(rf"{_SIGNS}|\[(?:{_NUMBERS}|{_LETTERS})\]", label):
         return True
     if re.fullmatch(_LETTERS, label):
+        if _AFTER_WORD.search(before):  # Most letters end an abbreviation, as in "Genˡ".
+            return has_marks or label in ("a", "b", "c") or len(label) > 1
         return bool(_AFTER_PUNCTUATION.search(before) and not _AFTER_ABBREVIATION.search(before))
     if not re.fullmatch(rf"\(?{_NUMBERS}\)?", label):
         return False
     may_be_power = label in ("2", "3")
-    if may_be_power and _AFTER_UNIT.search(before):
+    if may_be_power and _AFTER_QUANTITY.search(before):
         return False
     if _AFTER_PUNCTUATION.search(before):
         return True
-    return bool(_AFTER_WORD.search(before)) and (has_marks or not may_be_power)
+    is_after_word = _AFTER_WORD.search(before) or (len(label) < 4 and _AFTER_YEAR.search(before))
+    return bool(is_after_word) and (has_marks or not may_be_power)
 
 
-def superscript(before: str, text: str) -> str:
+def is_linked_mark(before: str, label: str) -> bool:
+    """Of a link on the line. A mark clings to what it follows, unlike the number in "page 12"."""
+    if not _NOTE_LABEL.fullmatch(label):
+        return False
+    if _AFTER_REFERENCE.search(before) or (before[-1:].isdigit() and label.strip("()").isalpha()):
+        return False  # Fig.2 or Figure 2b
+    clings = re.search(r"[\w.,;:!?…”’)]\Z", before)
+    return bool(clings) or not (label[0].isalnum() or label[0] == "(")
+
+
+def superscript(before: str, text: str, after: str) -> str:
     """Raised text that is no note mark, in a form that keeps its meaning."""
     if not before[-1:].strip():  # a verse's number, or an isotope's
         return f"{text} " if text.isdigit() else text
+    if text in ("o", "0") and before[-1].isdigit() and after[:1] in ("C", "F"):
+        return "°"
     is_variable = re.fullmatch("[b-df-kmnpqw-zA-Zα-ω]", text) and re.search(
         r"(?:[\d)]|\b[a-zα-ω])\Z", before
     )

@@ -8,9 +8,17 @@ from turbohtml import Comment, Document, Element, Namespace, Node, Text
 
 from tonearm.text.books.draft import Draft, Reason
 from tonearm.text.books.formulas import typed_formula
-from tonearm.text.books.html_roles import classes_of, reason_to_leave_out, short_text, types_of
-from tonearm.text.books.html_tree import name_of, parse
-from tonearm.text.books.marks import NOTE_LABEL, is_raised_mark, superscript
+from tonearm.text.books.html_roles import (
+    is_stanza,
+    is_verse_line,
+    pictured_text,
+    reason_to_leave_out,
+    short_text,
+    tag_of,
+    types_of,
+)
+from tonearm.text.books.html_tree import parse
+from tonearm.text.books.marks import is_linked_mark, is_raised_mark, superscript
 from tonearm.text.books.writer import Writer
 from tonearm.text.words import VERSE_END, has_words, letters
 
@@ -22,9 +30,7 @@ _BLOCK = re.compile(
     "|form|menu|option"
 )
 _NOT_TEXT = {"head", "script", "style", "title"}
-_STANZAS = {"stanza", "linegroup", "lg"}  # classes of elements whose blocks are lines of verse
 _FACTS = {"author": "author", "dc.creator": "author", "dc.title": "title"}
-_LETTER = re.compile(r"\W{0,2}[^\W\d_]\W?")  # with a quotation mark, as a drop capital shows it
 _BACK_LINK = re.compile(r"[↩↑¶#]\ufe0e?")
 _SUBSCRIPT = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 
@@ -98,7 +104,7 @@ class Page:
             self._writer.write(spaced, context.level, context.link)
 
     def _element(self, element: Element, outer: _Context) -> Iterator[tuple[Element, _Context]]:
-        tag = name_of(element)
+        tag = tag_of(element)
         if tag in ("title", "desc") and element.namespace == Namespace.SVG and not outer.reason:
             self._writer.leave_out(element.text, Reason.PICTURE)
             return
@@ -150,8 +156,7 @@ class Page:
             return outer._replace(keeps_lines=tag == "pre")
         if tag == "main":
             return outer._replace(is_outside_main=False)
-        is_stanza = tag in ("div", "blockquote") and not _STANZAS.isdisjoint(classes_of(element))
-        return outer._replace(is_stanza=True) if is_stanza else outer
+        return outer._replace(is_stanza=True) if is_stanza(element) else outer
 
     def _mark(self, element: Element, tag: str) -> Reason | None:
         """Whether a superscript or a link, which no class explains, points to a note."""
@@ -165,10 +170,8 @@ class Page:
             return Reason.NAVIGATION
         if is_linked and (tag == "sup" or element.find("sup")):
             is_mark = len(label) <= LONGEST_MARK
-        elif is_linked and NOTE_LABEL.fullmatch(label):
-            # A mark clings to what it follows, unlike the number in "see page 12".
-            clings = re.search(r"(?:[^\W\d]|[.,;:!?…”’)])\Z", before) and not label.isalpha()
-            is_mark = bool(clings) or not (label[0].isalnum() or label[0] == "(")
+        elif is_linked:
+            is_mark = is_linked_mark(before, label)
         else:
             is_mark = tag == "sup" and is_raised_mark(before, label, self._has_marks)
         self._has_marks |= is_mark
@@ -192,30 +195,34 @@ class Page:
         elif tag == "img":
             self._read_picture(element, context)
         elif tag in ("sup", "sub") and (text := _plain_text(element)):
-            spaced = element.text.replace(element.text.strip(), self._shifted(element, text))
+            spaced = element.text.replace(element.text.strip(), self._shifted(element, tag, text))
             self._write(spaced, context)
             return True
         elif tag in ("sup", "sub") and writer.before[-1:].isdigit():
             self._write("^" if tag == "sup" else " ", context)  # Or its digits would run on.
+        elif tag == "span" and is_verse_line(element):
+            writer.write(VERSE_END)
         elif tag == "text" or (tag == "tspan" and _begins_line(element)):
             self._write(" ", context)
         return False
 
-    def _shifted(self, element: Element, text: str) -> str:
-        """Raised or lowered text, which must not run into the number before it."""
-        before, after = self._writer.before, element.next_sibling
-        if element.tag == "sub":
-            return text.translate(_SUBSCRIPT) if before[-1:].isdigit() else text
-        if isinstance(after, Text) and after.data in ("/", "⁄"):  # the top of a fraction
+    def _shifted(self, element: Element, tag: str, text: str) -> str:
+        """Raised or lowered text, which must not run into a number beside it."""
+        before, following = self._writer.before, element.next_sibling
+        after = following.data if isinstance(following, Text) else ""
+        if tag == "sub":
+            lowered = text.translate(_SUBSCRIPT) if before[-1:].isdigit() else text
+            return lowered + " " * after[:1].isdigit()
+        if after in ("/", "⁄"):  # the top of a fraction
             return f" {text}" if before[-1:].isdigit() else text
-        return superscript(before, text)
+        return superscript(before, text, after)
 
     def _read_picture(self, picture: Element, context: _Context) -> None:
         """Its description is the text itself if it shows a letter, or is all of a heading."""
         description = " ".join((picture.attr("alt") or "").split())
         heading = picture.closest("h1, h2, h3, h4, h5, h6") if context.level else None
-        if _LETTER.fullmatch(description):
-            self._writer.write_pictured(description, context.level)
+        if shown := pictured_text(description, self._writer.before):
+            self._writer.write_pictured(shown, context.level)
         elif heading and short_text(heading) == "":
             self._write(f" {description} ", context)
         else:

@@ -1,14 +1,16 @@
-"""What printed pages leave in a plain text: their numbers and their running heads."""
+"""What printed pages leave in a plain text: their numbers, running heads and line numbers."""
 
 import re
 from collections import Counter
-from itertools import pairwise
+from itertools import groupby, pairwise
+from operator import itemgetter
 
-from tonearm.text.books.draft import Reason, Run
+from tonearm.text.books.draft import Passage, Reason, Run
 from tonearm.text.books.outline import CHAPTER
 
 SHORTEST_PAGE, LONGEST_PAGE = 200, 6000  # characters, on average
 LONGEST_HEAD = 200  # characters, with the spaces that lay it out
+_IN_MARGIN = re.compile(r"[ \t](?<=\s\s|.\t)(\d{0,3}[05])\n")
 _NAMED_PAGE = re.compile(r"(?i)page (\d{1,5})(?: of \d+)?|[-–—] ?(\d{1,5}) ?[-–—]")
 
 
@@ -18,6 +20,23 @@ def lines_of(text: str, has_chapters: bool) -> list[Run]:
     for place in _named_pages(texts) + _bare_pages(texts, has_chapters):
         lines[place] = Run(texts[place], Reason.PAGE_NUMBER)
     return lines
+
+
+def leave_out_line_numbers(passages: list[Passage]) -> None:
+    """Unlike a table's, numbers in the margin of verse go up by five or ten, as its lines do."""
+    found, lines = [], 0
+    for index, passage in enumerate(passages):
+        text, place = passage.untidied, 0
+        for number in _IN_MARGIN.finditer(text):
+            lines, place = lines + text.count("\n", place, number.start()), number.start()
+            found.append((int(number[1]), lines, (index, *number.span(1))))
+        lines += text.count("\n", place)
+    spans = set()
+    for (low, first, earlier), (high, second, later) in pairwise(found):
+        if (step := high - low) in (5, 10) and abs(second - first - step) <= step // 4:
+            spans |= {earlier, later}
+    for index, own in groupby(sorted(spans), key=itemgetter(0)):
+        passages[index].cut((start, stop, Reason.LINE_NUMBER) for _, start, stop in own)
 
 
 def _with_running_heads(text: str) -> list[Run]:

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from tonearm.text.books.draft import Draft, Passage, Run
 from tonearm.text.books.outline import CHAPTER, NUMBER_WORDS, PART
-from tonearm.text.books.pagination import lines_of
+from tonearm.text.books.pagination import leave_out_line_numbers, lines_of
 
 LONGEST_HEADING, SHORTEST_WRAPPED, LONGEST_WRAPPED = 80, 30, 120  # characters in a line
 SURE_LEVELS, LOWEST_LEVEL = (1, 2), 6
@@ -39,22 +39,28 @@ def read_plain(text: str) -> Draft:
             passage = Passage([Run(f"{line.text.strip()}\n", line.reason) for line in paragraph])
             passage.level = 0 if marked else _guessed_level(passage.text)
             draft.add(passage)
+    leave_out_line_numbers(draft.passages)
     return draft
 
 
 def find_headings(draft: Draft) -> None:
-    """For a book whose author marked none, or only one, such as its title."""
+    """For a book whose author marked none, or only its title, or a few lines within chapters."""
     spoken = [passage for passage in draft.passages if passage.text]
     marked = [passage for passage in spoken if passage.level]
     if len(marked) > 1:
+        first = next(passage for passage in spoken if passage.level or _is_sure(passage))
+        if first.level or any(map(_is_sure, marked)):
+            return
+    sure = [passage for passage in spoken if not passage.level and _is_sure(passage)]
+    if len(marked) > max(len(sure), 1):
         return
-    guesses = [(p, _guessed_level(p.text)) for p in spoken if not p.level]
-    sure = [(passage, level) for passage, level in guesses if level in SURE_LEVELS]
-    for passage, level in sure:
-        passage.level = level + 1
-    if len(sure) > 1 and marked and marked[0] is not spoken[0]:
-        level = _guessed_level(marked[0].text)
-        marked[0].level = level + 1 if level in SURE_LEVELS else LOWEST_LEVEL
+    strays = [passage for passage in marked if passage is not spoken[0] and len(sure) > 1]
+    for passage in sure + strays:
+        passage.level = _guessed_level(passage.text) + 1 if _is_sure(passage) else LOWEST_LEVEL
+
+
+def _is_sure(heading: Passage) -> bool:
+    return _guessed_level(heading.text) in SURE_LEVELS
 
 
 def _facts(opening: str) -> dict[str, str]:

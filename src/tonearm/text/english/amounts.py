@@ -20,13 +20,16 @@ from tonearm.text.rules import (
 CURRENCIES = table(
     """$=dollar/dollars/cent/cents, US$=US dollar/US dollars/cent/cents, €=euro/euros/cent/cents,
     £=pound/pounds/penny/pence, ¥=yen/yen, ₹=rupee/rupees, $US=US dollar/US dollars/cent/cents,
+    HK$=Hong Kong dollar/Hong Kong dollars/cent/cents, R$=real/reais/centavo/centavos,
+    NZ$=New Zealand dollar/New Zealand dollars/cent/cents,
     C$=Canadian dollar/Canadian dollars/cent/cents,
     A$=Australian dollar/Australian dollars/cent/cents,
     $A=Australian dollar/Australian dollars/cent/cents"""
 )
 SCALES = table("k=thousand, m=million, mn=million, b=billion, bn=billion, tn=trillion")
 _SCALE = "thousand|million|billion|trillion"
-_SUM = rf"(?P<sum>(?>\d+,\d\d(?![\d,])|{NUMBER}))"
+_CONTINENTAL = r"(?:\d{1,3}(?:\.\d{3})+|\d+),\d\d(?![\d,])|\d{1,3}(?:\.\d{3}){2,}"  # 1.250,50
+_SUM = rf"(?P<sum>(?>{_CONTINENTAL}|{NUMBER}))"
 _DEVICE = r" (?:LED|USB|fuse|charger|breaker|circuit|socket|plug|supply|outlet|bulb|batter|motor)"
 rule = Rules()
 
@@ -50,7 +53,8 @@ def _sum(match: Match) -> str:
     parts, names = match.groupdict(), CURRENCIES[match["sign"]].split("/")
     low = f"{cardinal(parts['low'])} to " if parts.get("low") else ""
     is_adjective = before(match).lower() in ("a", "an") and after(match).isalpha()  # "a $5 bill"
-    number = re.sub(r",(?=\d\d$)", ".", match["sum"])  # €3,50
+    if re.fullmatch(_CONTINENTAL, number := match["sum"]):
+        number = number.replace(".", "").replace(",", ".")
     if scale := parts.get("scale") or SCALES.get((parts.get("short") or "").strip().lower()):
         return f"{low}{cardinal(number)} {scale} {names[not is_adjective]}"
     whole, _, cents = number.partition(".")

@@ -12,7 +12,8 @@ _DETERMINER = re.compile("(?i)the|an?|my|y?our|their|its|his|former")
 _NAMED = (  # by the letters, and never by the pronoun
     r"(?i)(?:-based| (?:army|navy|air|government|president|senate|congress|embassy|military|troops"
     r"|dollars?|economy|citizens?|officials?|states?|marines|postal|departments?|firms?|staff"
-    r"|systems?|services|team|industry|sector|manager|director|infrastructure|company))\b"
+    r"|systems?|services|team|industry|sector|manager|director|infrastructure|company"
+    r"|budgets?|projects?|support|security|sanctions|elections?))\b"
 )
 _SHOUTED = re.compile(r"(?!(?:US|UK|EU|UN|AI|USA)$)(?=.*[AEIOUY])[A-Z][A-Z'’]+")
 _OPENS_STORY = r"(?:['’][A-Za-z]| (?:was|is|had|seem|happened|began|would|must|may)\w*\b)"

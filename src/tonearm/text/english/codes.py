@@ -36,6 +36,7 @@ _STREET = (
     r"(?: [NSEW]\.?)?(?: (?:[A-Z][\w'’]*|\d+[a-z]{2})){1,2} (?:Street|St|Road|Rd|Avenue|Ave|Lane"
     r"|Drive|Boulevard|Blvd|Terrace|Place|Court|Way|Square|Parkway|Crescent)\b"
 )
+_BILLIONS = r"[ -](?:model|param|token|dollar|euro|pound|people|user|view|in revenue)"
 rule = Rules()
 
 
@@ -56,11 +57,15 @@ def _is_quantity(number: Match) -> bool:
 
 
 @rule(r"(?:\+?\d{1,3}[ -])?(?:\(\d{3}\) ?|\d{3}[-.])\d{3}[-.]\d{4}")
-@rule(r"(?!9\d\d-10)\d{3}-(?!\d\d00)\d{4}")  # but not the years of a life, or a round range
 @rule(r"\d+(?:-\d+){2,}|(?:\+\d{1,3}(?: \d{1,4})?|0\d{2,4})(?: \d{3,6}){1,3}")
 @rule(r"\d{4}(?: \d{4}){3}(?<!0 \d{4})(?<! 19\d\d)(?<! 20\d\d)")  # a card, and not years
 def _telephone(match: Match) -> str:
     return spelt(match[0])
+
+
+@rule(r"(?!9\d\d-10)\d{3}-(?!\d\d00)\d{4}")  # but not the years of a life, or a round range
+def _local_telephone(match: Match) -> str | None:
+    return None if _is_quantity(match) else spelt(match[0])
 
 
 @rule(r"(#?)((?=[A-Z-]*\d)[A-Z\d]++(?:-[A-Z\d]++| \d{3,4}\b)*)(?![.,:/]\d)")
@@ -91,7 +96,10 @@ def _emergency(match: Match) -> str | None:
 @rule(r"([A-Z]{2})?([1-9]\d{2,3})([A-Fa-f]?)(?![.,:]\d)")
 def _house_or_room(match: Match) -> str | None:
     airline, number, letter = match.groups("")
-    is_house = is_followed_by(match, _STREET) or (letter in ("A", "B") and before(match) != "U+")
+    is_flat = (
+        letter in ("A", "B") and before(match) != "U+" and not is_followed_by(match, _BILLIONS)
+    )
+    is_house = is_flat or is_followed_by(match, rf"{_STREET}(?! (?!was|has)[a-z]+[^isu ]s\b)")
     is_place = _PLACE.search(sentence_before(match)) and not _is_quantity(match)
     if not (is_place or (is_house and not airline)):
         return None

@@ -6,7 +6,10 @@ from tonearm.text.languages import is_common_english
 from tonearm.text.numbers import cardinal, year
 from tonearm.text.rules import Match, after
 
-_GROUPED = r"(?:\d{1,3}(?:,\d{3})+|\d\d?(?:,\d\d)+,\d{3}|[1-9]\d{0,2}(?: \d{3}){0,3} 000)(?!\d)"
+_GROUPED = (  # Spaces may also part two numbers, so they count only in a round or a long one.
+    r"(?:\d{1,3}(?:,\d{3})+|\d\d?(?:,\d\d)+,\d{3}"
+    r"|[1-9]\d{0,2}(?: \d{3}){0,3} 000|(?<!\d )[1-9]\d?(?: \d{3}){2,3})(?!\d)"
+)
 NUMBER = rf"(?:(?:{_GROUPED}|\d+)(?:\.\d+)?|\.\d+)"
 VULGAR = "[¼-¾⅐-⅞]"
 _PLURAL = re.compile(r"[a-z]{2,}[^siu]s|people|men|women|feet")

@@ -6,15 +6,17 @@ import unicodedata
 from tonearm.text.english.common import NUMBER, VULGAR, counts_things, plain
 from tonearm.text.languages import is_common_english
 from tonearm.text.numbers import cardinal, fraction, ordinal
-from tonearm.text.rules import Match, Rules, before, is_followed_by, table
-from tonearm.text.signs import COMPARISON, EXPONENT, RAISED, exponent_of, is_comparison
+from tonearm.text.rules import Match, Rules, before, is_followed_by, table, text_before
+from tonearm.text.signs import COMPARISON, EXPONENT, QUANTITY, RAISED, exponent_of, is_comparison
 
 _FRACTION = rf"(?:(\d+)[ -]?)?({VULGAR})|(?:(\d+)[ -])?(\d\d?[/⁄]\d\d?)(?!/)"
 _POWER = rf"(?:({NUMBER}) ?[×x*·] ?(?=10\D))?({NUMBER})({EXPONENT})"
 _SCIENTIFIC = r"(\d(?:\.\d+)?)(?:e|E(?=[-+−])|(?<=\.\d)E|(?<=\.\d\d)E)([-+−]?\d{1,3})"
 AMOUNT = f"{_POWER}|{_SCIENTIFIC}|{_FRACTION}|{NUMBER}"
+_FORMULA = r"(?:[-–+*×/^() \d²³]|[.,]\d|[a-z](?![a-z]))*+"
 _OPERATORS = table("-=minus, +=plus, /=over")
 _COMPARISONS = {"<": "less than", ">": "greater than"}
+_PROPORTION = re.compile(r"(?:An?|The|Ratio|Scale|Odds|Aspect|Mix|Dilute|Use|Won|Lost|Score)\W?")
 rule = Rules()
 sign = Rules(ending="")  # These may touch the words on either side.
 
@@ -51,11 +53,17 @@ def _scientific(match: Match) -> str:
 def _term(match: Match) -> str | None:
     """After a word, a raised number is the mark of a note, and is said as it is."""
     name = match[2]
-    is_word = len(name) > 1 and (len(name) > 2 or is_common_english(name))
-    is_power = match[3][0] in "^⁻ⁿ" or name in ("sin", "cos", "tan") or not is_word
-    if not is_power or match[3][-1] in "⁺⁻":  # the charge of an ion
+    is_word = len(name) > 2 or (len(name) == 2 and is_common_english(name))
+    is_power = match[3][0] in "^⁻ⁿ" or re.fullmatch(f"{QUANTITY}[²³]", name + match[3])
+    if (is_word and not is_power) or match[3][-1] in "⁺⁻":  # the charge of an ion
         return None
     return f"{cardinal(match[1] or '')} {name} {_raised(match[3])}".lstrip()
+
+
+@rule(rf"({NUMBER})?((?:[a-z][²³⁴-⁹])+[a-z][²³⁴-⁹]?)")
+def _powers_in_a_row(match: Match) -> str:
+    factors = (c if c.isalpha() else _raised(c) for c in match[2])
+    return f"{cardinal(match[1] or '')} {' '.join(factors)}".lstrip()
 
 
 @rule(rf"(?!0x)({NUMBER})(?:x|×)({NUMBER})?")
@@ -99,7 +107,8 @@ def _version(match: Match) -> str:
 
 @rule(rf"({NUMBER}):({NUMBER})")
 def _ratio(match: Match) -> str:
-    return f"{cardinal(match[1])} to {cardinal(match[2])}"
+    is_verse = before(match).istitle() and not _PROPORTION.fullmatch(before(match))  # Mark 4:9
+    return f"{cardinal(match[1])}{',' if is_verse else ' to'} {cardinal(match[2])}"
 
 
 @rule(rf"(?<![.…])(#|№ ?)?((?>{NUMBER}))")
@@ -143,9 +152,11 @@ def _times(match: Match) -> str:
     return " times "
 
 
-@sign(rf"(?<=\d )[-–](?= {NUMBER} ?=)")
-def _subtracted(match: Match) -> str:
-    return " minus "
+@sign(r"(?:(?<=[\d)²³] )|(?<=\b[a-z] ))[-–](?= \(?(?:\d|[a-z]\b))")
+def _subtracted(match: Match) -> str | None:
+    """Only within an equation, since a dash between numbers may also make a range."""
+    is_right_side = re.search(f"={_FORMULA}$", text_before(match))
+    return " minus " if is_right_side or is_followed_by(match, f"{_FORMULA}=") else None
 
 
 @sign(r"(?<!\S)#(?= of\b)")

@@ -53,7 +53,8 @@ def is_label(word: str) -> bool:
 @rule(r"0{1,2}([1-9]\d?)(?![.,:]\d)")
 def _padded(match: Match) -> str | None:
     is_item = len(match[0]) == 2 and not before(match) and is_followed_by(match, r"[.:)] | [-–—] ")
-    return cardinal(match[1]) if is_item or _COUNTED.fullmatch(before(match)) else None
+    is_named = len(match[0]) == 2 and before(match).istitle() and not re.match(r"\d", after(match))
+    return cardinal(match[1]) if is_item or is_named or _COUNTED.fullmatch(before(match)) else None
 
 
 @rule(_YEAR)

@@ -21,7 +21,7 @@ UNITS = {
     for symbol, prefixes in [entry.split()]
     for prefix in prefixes
 } | table(
-    """%=percent/percent, ¢=cent, °=degree, °C=degree Celsius/degrees Celsius,
+    """%=percent/percent, ¢=cent, °=degree, º=degree, °C=degree Celsius/degrees Celsius,
     °F=degree Fahrenheit/degrees Fahrenheit, lb=pound, lbs=pound, oz=ounce, fl oz=fluid ounce,
     ft=foot/feet, mi=mile, yd=yard, gal=gallon, tsp=teaspoon, tbsp=tablespoon, mcg=microgram,
     sec=second, secs=second, min=minute, mins=minute, h=hour, hr=hour, hrs=hour, ha=hectare,

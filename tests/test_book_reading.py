@@ -45,6 +45,8 @@ def read(source, name):
         ("10<span class=sup>3</span> 9<span style='vertical-align: super'>4</span>", "10³ 9⁴", []),
         ("log<sub>2</sub>8 at 20<sup>o</sup>C", "log2 8 at 20°C", []),
         ("<img alt='Drop cap T'>wo <img alt=≤> an <img alt=ae>on", "Two ≤ an aeon", []),
+        ("Up 45%<sup>6</sup> (Lee 1905)<sup>7</sup>", "Up 45% (Lee 1905)", ["6", "7"]),
+        ("<sup>a</sup>The voy-<br>age", "a The voyage", []),
         ("Dust<span class=lnum>10</span>", "Dust", ["10"]),
         ("<a class=noteref>1<span> is not closed, and runs on", "1 is not closed, and runs on", []),
         ("If<math><msup><mi>x</mi><mn>2</mn></msup></math>", "If x^2", []),
@@ -216,6 +218,12 @@ def test_links_are_left_out_only_as_a_table_of_contents():
 
     assert read(linked("#a"), "a.md") == (["It begins."], ["Go in\nGo on\nGo by"])
     assert read(linked("a.md"), "a.md") == (["It begins.", "Go in", "Go on", "Go by"], [])
+
+
+def test_a_paragraph_that_lists_headings_is_no_table_of_contents():
+    names = ["Hull", "Leith", "Cork"]
+    chapters = "".join(f"<h2>{name}</h2><p>A port." for name in names)
+    assert read("<p>Say which is safe<br>" + "<br>".join(names) + chapters, "a.html")[1] == []
 
 
 def test_a_number_among_page_numbers_is_read():

@@ -10,7 +10,10 @@ from tonearm.text.pieces import SENTENCE_END
 from tonearm.text.words import VERSE_END
 
 NARROWEST_PROSE = 55  # characters in the lines of wrapped prose, as a rule
-_BROKEN_WORD = re.compile(r"(?<!\w)(\w{1,30}+)([-‐\xad])( {0,9}\n\s{0,99})(?=(\w{1,30}+)(-?))")
+_LINE_END = re.compile(f"[\n{VERSE_END}]")
+_BROKEN_WORD = re.compile(
+    r"(?<!\w)(\w{1,30}+)([-‐\xad])( {0,9}[\n\u2028]\s{0,99})(?=(\w{1,30}+)(-?))"
+)
 
 
 def mend_broken_words(passages: list[Passage]) -> None:
@@ -20,7 +23,7 @@ def mend_broken_words(passages: list[Passage]) -> None:
         text = passage.untidied
         passage.cut(
             (found.start(3 if spelling.keeps_hyphen(found) else 2), found.end(), None)
-            for found in (_BROKEN_WORD.finditer(text) if "\n" in text else ())
+            for found in (_BROKEN_WORD.finditer(text) if _LINE_END.search(text) else ())
             if spelling.is_one_word(found)
         )
 
@@ -57,7 +60,7 @@ class _Spelling:
     def _words(self) -> set[str]:
         """The words that are not broken, and each pair that a hyphen joins."""
         text = " ".join(passage.text for passage in self._passages).lower()
-        text = re.sub(r"(?<=\w)[-‐\xad]\n", "_", text).replace("‐", "-")
+        text = re.sub(r"(?<=\w)[-‐\xad][\n\u2028]", "_", text).replace("‐", "-")
         return {*re.findall(r"\w+", text), *re.findall(r"\b(?=(\w++-\w+))", text)}
 
 

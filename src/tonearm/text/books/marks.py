@@ -14,7 +14,7 @@ _NUMBERS = r"\d{1,4}(?: ?[,–-] ?\d{1,4}){0,20}"
 _LETTERS = r"[A-Za-z]|[ivxl]{2,7}"
 _SIGNS = r"[*†‡§‖¶]{1,4}"
 _NOTE_LABEL = re.compile(rf"[\[(]?(?:{_NUMBERS}|{_LETTERS}|{_SIGNS})[\])]?[.,]?")
-_AFTER_PUNCTUATION = re.compile(r"(?:[.,;:!?…”’»。，、]|[^\s(]['\"]|[^\W\d]{3}\))\Z")
+_AFTER_PUNCTUATION = re.compile(r"(?:[.,;:!?…”’»。，、%]|[^\s(]['\"]|(?:[^\W\d]{3}|\b\d{4})\))\Z")
 _AFTER_ABBREVIATION = re.compile(r"(?:\d|\b[^\W\d])\.\Z")  # as in the Spanish 1.ª and n.º
 _AFTER_REFERENCE = re.compile(r"(?i)\b(?:pp?|figs?|eqs?|ch|chap|sec|vol|art|ex)\.\Z")
 _AFTER_YEAR = re.compile(r"(?<![\d.,])(?!1024|2048|\d000)(?:1\d|20)\d\d\Z")
@@ -64,8 +64,8 @@ def is_linked_mark(before: str, label: str) -> bool:
 
 def superscript(before: str, text: str, after: str) -> str:
     """Raised text that is no note mark, in a form that keeps its meaning."""
-    if not before[-1:].strip():  # a verse's number, or an isotope's
-        return f"{text} " if text.isdigit() else text
+    if not before[-1:].strip():  # a verse's or a note's label, or an isotope's number
+        return f"{text} " if text.isdigit() or after[:1].isupper() else text
     if text in ("o", "0") and before[-1].isdigit() and after[:1] in ("C", "F"):
         return "°"
     is_variable = re.fullmatch("[b-df-kmnpqw-zA-Zα-ω]", text) and re.search(

@@ -135,7 +135,9 @@ def _tables_of_contents(passages: list[Passage]) -> Iterator[list[Passage]]:
         listed = [own for own in keys if any(last.get(key, 0) > index for key in own)]
         is_dialogue = len(lines) == 1 and passage.text[0] in "\"'“‘«„—"  # such as a count aloud
         has_page = is_titled and bool(_ITS_PAGE.search(passage.untidied.rstrip()[-MAX_TITLE:]))
-        is_entry = (2 * len(listed) > len(lines) and not is_dialogue) or passage.is_link or has_page
+        # A paragraph may go on to list headings, as an exercise lists the sections that it uses.
+        names_headings = 2 * len(listed) > len(lines) and (is_titled or keys[0] in listed)
+        is_entry = (names_headings and not is_dialogue) or passage.is_link or has_page
         is_first_again = bool(passage.level and listed and entries and listed[0] & entries[0])
         if not is_entry or is_first_again:
             if table and (is_titled or (len(entries) >= FEWEST_ENTRIES and not is_introduced)):

@@ -1,7 +1,7 @@
 """An EPUB's chapters follow its own structure, and its author and cover are the ones it names."""
 
 import pytest
-from support.books import picture
+from support.books import epub_members, picture, zipped
 from support.generated_books import epub
 from support.tools import shared
 
@@ -109,6 +109,25 @@ def test_a_cover_is_found_however_it_is_named(metadata, link, page):
     guide = f'<guide><reference type="cover" href="{link}"/></guide>'
     data = epub([page, TEXT], metadata=metadata, package=guide, files={"OPS/art/c.png": picture()})
     assert read_book(data).cover == picture()
+
+
+def test_a_picture_that_is_only_called_the_cover_is_one():
+    members = epub_members()
+    package = members["OPS/book.opf"].replace('<meta name="cover" content="art"/>', "")
+    members["OPS/book.opf"] = package.replace('id="art"', 'id="cover" media-type="image/png"')
+    assert read_book(zipped(members)).cover == picture()
+
+
+def test_an_author_is_named_once():
+    members = epub_members()
+    again = "<dc:creator/><dc:creator>Ann Vale</dc:creator><dc:language>"
+    members["OPS/book.opf"] = members["OPS/book.opf"].replace("<dc:language>", again)
+    assert read_book(zipped(members)).author == "Ann Vale"
+
+
+def test_a_part_may_share_the_file_of_its_first_chapter():
+    parts = [("Out", 0, ("I", 0), ("II", 1)), ("Home", 2, ("I", 2), ("II", 3))]
+    assert titles([TEXT] * 4, parts) == ["Out, I", "Out, II", "Home, I", "Home, II"]
 
 
 @pytest.mark.parametrize(

@@ -130,8 +130,13 @@ def _looks_like_part(entry: Entry, size: int, book_size: int) -> bool:
     if len(entry.children) < 2:
         is_deep = any(child.children for child in entry.children)
         return is_deep and _is_whole_book(entry, size, book_size)
-    files = {child.member for child in entry.children} - {entry.member}
-    return len(files) == len(entry.children) or _is_whole_book(entry, size, book_size)
+    return _has_a_file_for_each(entry) or _is_whole_book(entry, size, book_size)
+
+
+def _has_a_file_for_each(entry: Entry) -> bool:
+    """One of those under it may share the entry's own file, if it is all of that file."""
+    files = {c.member for c in entry.children if c.member != entry.member or not c.anchor}
+    return len(files) == len(entry.children)
 
 
 def _is_whole_book(entry: Entry, size: int, book_size: int) -> bool:

@@ -28,6 +28,7 @@ from tonearm.text.reading import MAX_BYTES, read_text
 MAX_EXPANDED, MAX_MEMBERS = 100_000_000, 50_000  # Bytes count only in the members that are read.
 CONTAINER = "meta-inf/container.xml"
 _PICTURES = "image/jpeg", "image/png", "image/gif", "image/webp"
+_COVER = re.compile(r"(?i)(?:front[-_]?)?cover(?:[-_]?(?:image|img|page))?(?:\.\w+)?")
 Opener = Callable[[], IO[bytes]]
 
 
@@ -132,7 +133,7 @@ class _Package:
 
     def _cover(self, manifest: "_Manifest") -> bytes | None:
         """A book may name the picture, or only the page that shows it."""
-        pages = manifest.having("media-type", "application/xhtml+xml")
+        pages = manifest.having("media-type", "application/xhtml+xml", "image/svg+xml")
         for member in manifest.covers():
             if member in pages and member in self._members:
                 shown = html_tree.parse(self._decode(member)).find(["img", "image"])
@@ -233,12 +234,21 @@ class _Manifest:
         """Pictures or pages, the surest first."""
         names = [m.get("content", "") for m in self.package.iterfind(".//{*}meta[@name='cover']")]
         named = [self._paths.get(name) or _locate(self._path, name)[0] for name in names if name]
-        guided = [member for member, _ in self._guide("cover")]
-        return (self.having("properties", "cover-image") + named + guided)[:10]
+        guided = [member for member, _ in self._guide("cover", "other.ms-coverimage-standard")]
+        shown = set(self.having("media-type", "application/xhtml+xml", *_PICTURES))
+        called = [
+            path
+            for key, path in self._paths.items()
+            if path in shown and any(map(_COVER.fullmatch, (str(key), posixpath.basename(path))))
+        ]
+        return (self.having("properties", "cover-image") + named + guided + called)[:10]
 
-    def _guide(self, kind: str) -> list[tuple[str, str]]:
-        references = self.package.iterfind(f".//{{*}}reference[@type='{kind}']")
-        return [_locate(self._path, reference.get("href", "")) for reference in references]
+    def _guide(self, *kinds: str) -> list[tuple[str, str]]:
+        return [
+            _locate(self._path, reference.get("href", ""))
+            for reference in self.package.iterfind(".//{*}reference")
+            if reference.get("type", "").lower() in kinds
+        ]
 
 
 def _whole(passages: list[Passage], reason: Reason) -> Passage:
@@ -248,7 +258,8 @@ def _whole(passages: list[Passage], reason: Reason) -> Passage:
 
 def _facts(package: Element) -> dict[str, str]:
     facts = {fact: _text(package.find(f".//{{*}}{fact}")) for fact in ("title", "language")}
-    return facts | {"author": ", ".join(map(_text, _authors(package)))}
+    names = dict.fromkeys(filter(None, map(_text, _authors(package))))
+    return facts | {"author": ", ".join(names)}
 
 
 def _authors(package: Element) -> list[Element]:

@@ -41,7 +41,8 @@ class Generator:
         coarse = packing.upsampled(STRIDES[0])
         fine = coarse.upsampled(STRIDES[1], extra=1)
         spectrum = F.pad(spectrum.to(x.dtype), (0, SPECTRUM_WIDTH - 2 * BINS))
-        spectrum = ops.leaky(spectrum[None], fine, 1)
+        spectra = [ops.leaky(spectrum[None], fine, 1)] * len(STRIDES)
+        del spectrum  # Each large tensor goes once it is used, since they set the peak of memory.
         for level, (before, after) in enumerate([(packing, coarse), (coarse, fine)]):
             x, _ = ops.conv(ops.leaky(x, before, SLOPE), self._ups[level])
             x = x.view(1, -1, WIDTHS[level + 1])
@@ -49,9 +50,9 @@ class Generator:
                 x[:, after.starts - 1] = x[:, after.starts + 1]
                 x = x.roll(1, 1)
             yield
-            source, _ = ops.conv(spectrum.view(1, x.shape[1], -1), self._source_convs[level])
+            source, _ = ops.conv(spectra.pop().view(1, x.shape[1], -1), self._source_convs[level])
             x += self._source_blocks[level](ops, source, timbre, after)
-            del source  # These are the largest tensors.
+            del source
             x = yield from self._mean_of_blocks(ops, x, level, timbre, after)
         head, _ = ops.conv(ops.leaky(x, fine, LAST_SLOPE), self._head, dtype=torch.float32)
         logs, angles = head[0].chunk(2, 1)

@@ -69,6 +69,17 @@ def test_a_second_file_format_or_track_is_refused_rather_than_dropped(line):
     assert "only once" in str(CliRunner().invoke(cli, line.split()).exception)
 
 
+@pytest.mark.parametrize(
+    "line",
+    ["speak Hi -o a.wav --subtitles", "transcribe in.wav -o", "align in.wav a -o", "compose a -o"],
+)
+def test_a_models_own_files_are_inputs(line):
+    Path("voice.onnx").write_text("weights")
+    Path("voice.onnx.json").write_text("settings")
+    result = CliRunner().invoke(cli, f"{line} voice.onnx.json -m voice.onnx".split())
+    assert "overwrite the input" in str(result.exception)
+
+
 def test_a_typed_name_is_replaced():
     outputs = Outputs()
     outputs.typed("in.wav")

@@ -10,6 +10,7 @@ import tonearm
 from tonearm.cli.console import (
     cue_options,
     device_option,
+    model_files,
     overwrite_option,
     pop_given,
     progress_bars,
@@ -51,8 +52,9 @@ def align(
         raise tonearm.Error("Only one of the audio and the text can be standard input.")
     options["track"] = parse_number(options["track"])
     limits = pop_given(options, "width", "lines", "seconds")
+    inputs = (text_file, *model_files(options["model"]))
     outputs = TranscriptOutputs(
-        [audio], output, formats, "json", limits, overwrite=overwrite, other_inputs=[text_file]
+        [audio], output, formats, "json", limits, overwrite=overwrite, other_inputs=inputs
     )
     if not outputs.pending:
         return outputs.write_all(())

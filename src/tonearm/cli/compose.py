@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import tonearm
-from tonearm.cli.console import load_options, overwrite_option, progress_bars
+from tonearm.cli.console import load_options, model_files, overwrite_option, progress_bars
 
 if TYPE_CHECKING:
     from tonearm.models.music import Progress
@@ -117,7 +117,8 @@ def compose(output: str, overwrite: bool, **options: Any) -> None:
     recipe = Recipe.load(options.pop("again")) if "again" in options else None
     inputs = with_recipes(options[name] for name in RECORDINGS if name in options)
     inputs += [options[name] for name in ("lyrics", "plan", "lora") if name in options]
-    outputs = Outputs(inputs + (recipe.inputs if recipe else []), overwrite=overwrite)
+    inputs += recipe.inputs if recipe else []
+    outputs = Outputs([*inputs, *model_files(options.get("model"))], overwrite=overwrite)
     if is_plan:
         outputs.typed(output)
     for path in [] if is_plan else paths:

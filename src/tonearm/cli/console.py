@@ -1,14 +1,17 @@
 """Messages and progress, which go to standard error, and options that commands share."""
 
 import logging
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from tonearm.errors import Error
+from tonearm.files import user_path
 
 if TYPE_CHECKING:
     from tonearm.models.catalog import LoadOptions
@@ -67,6 +70,13 @@ def pop_load_options(options: dict[str, Any]) -> "LoadOptions":
     from tonearm.models.catalog import LoadOptions
 
     return LoadOptions(**pop_given(options, "device", "weights", "kv_cache"))
+
+
+def model_files(model: str | None) -> list[Path]:
+    """Of a model that is given by its path. They are inputs too."""
+    from tonearm.models.catalog import resolve
+
+    return resolve(model).user_files() if model and os.path.lexists(user_path(model)) else []
 
 
 class StandardErrorHandler(logging.Handler):

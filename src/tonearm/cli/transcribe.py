@@ -13,6 +13,7 @@ from tonearm import Error
 from tonearm.cli.console import (
     cue_options,
     load_options,
+    model_files,
     overwrite_option,
     pop_given,
     pop_load_options,
@@ -69,7 +70,14 @@ def transcribe(
         raise Error("--live hears the main sound track; leave out --track.")
     default = "json" if request.words else "txt"
     outputs = TranscriptOutputs(
-        files, output, formats, default, limits, overwrite=overwrite, is_batch=True
+        files,
+        output,
+        formats,
+        default,
+        limits,
+        overwrite=overwrite,
+        is_batch=True,
+        other_inputs=model_files(model),
     )
     if request.words and outputs.formats == ["txt"]:
         raise Error("A txt file has no place for word times; choose json, srt or vtt.")

@@ -52,7 +52,7 @@ class TranscriptOutputs:
         *,
         overwrite: bool,
         is_batch: bool = False,
-        other_inputs: Sequence[str] = (),
+        other_inputs: Iterable[object] = (),
     ) -> None:
         from tonearm.tasks.transcript import FORMATS, SUBTITLES, Transcript, format_of
 

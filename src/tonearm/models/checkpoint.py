@@ -62,6 +62,11 @@ class Checkpoint:
             if path.suffix == ".safetensors":
                 yield from sorted(path.parent.glob(f"{path.stem}-*-of-*.safetensors"))
 
+    def user_files(self) -> list[Path]:
+        """Those that it reads from a folder of the user's, which no output may replace."""
+        parts = (self, *self.needs)
+        return [path for part in parts if part.folder for path in part.paths_in(part.folder)]
+
     def local_folder(self) -> Place:
         """Like `open`, with no download."""
         if not self.is_here:

@@ -141,9 +141,10 @@ class Speaker(Closable):
         A path gets the format of its extension, and appears only when it is whole. An open file
         gets WAV, streamed if it is a pipe. `subtitles` is an .srt, .vtt or .json file.
         """
-        cloned = SpeechRequest.parse({n: options.get(n) for n in ("voice", "cast")}).recordings
+        inputs = SpeechRequest.parse({n: options.get(n) for n in ("voice", "cast")}).recordings
+        inputs += self._checkpoint.user_files() if self._checkpoint else []
         # A text that is not a string may be an open file.
-        outputs = Outputs(cloned if isinstance(text, str) else [*cloned, text])
+        outputs = Outputs(inputs if isinstance(text, str) else [*inputs, text])
         if isinstance(output, str | os.PathLike):
             outputs.typed(output)
         if subtitles is not None:

@@ -66,6 +66,7 @@ def turns(line):
         "DAN (V.O.) [low] ",
         "Dan {aside}",
         "[Dan]",
+        "(Dan)",
         "__Dan__",
         "— dan",
         "[01:30] Dan",

@@ -31,7 +31,8 @@ KEEP_TRANSCRIPT = """async (text) => {
   }));
   const transcript = { segments, duration: 3600, language: "en" };
   await new Shelf("transcript").put({ id: 1, title: "An hour", transcript });
-  await new Shelf("recording").put({ id: 1, file: wav([new Int16Array(8000 * 3600)], 8000) });
+  const file = new File([wav([new Int16Array(8000 * 3600)], 8000)], "hour.wav");
+  await new Shelf("recording").put({ id: 1, file });
 }"""
 OPEN = """async () => {
   const start = performance.now();
@@ -51,9 +52,9 @@ SCROLL = """async (step) => {
 
 def playback(tab):
     tab.open("speak")
-    tab.field("Text").fill(TEXT * 3)
     waits, gaps, joints = [], 0, 0
     for _ in range(5):
+        tab.field("Text").fill(TEXT * 3)
         tab.page.evaluate("blocks.length = 0")
         tab.button("Speak").click()
         tab.view.locator(".live").first.wait_for()

@@ -19,12 +19,13 @@ import numpy as np
 import tonearm
 from tonearm import Audio, Word
 from tonearm.audio.loudness import trimmed
-from tonearm.models.catalog import DEFAULT_PIPER, LoadOptions
+from tonearm.catalog.published import DEFAULT_PIPER
+from tonearm.contracts.checkpoint import LoadOptions
+from tonearm.contracts.speech import PreparedModel
 from tonearm.models.piper.synthesizer import Synthesizer as Piper
-from tonearm.models.speech import Reader
 from tonearm.tasks.bench.measures import words
-from tonearm.tasks.narration import checking
-from tonearm.tasks.narration.checking import Checker, Verdict
+from tonearm.tasks.checking import checker as checking
+from tonearm.tasks.checking.checker import Checker, Verdict
 
 SENTENCES = [
     "The last train had left before we reached the station, so we turned back.",
@@ -138,7 +139,7 @@ def overhead(sentences):
                 take.emit(replace(silence, words=[Word(0, 1, word) for word in said]))
                 take.finish()
 
-        return Reader(silence.rate, 512, False, start)
+        return PreparedModel(silence.rate, 512, False, start)
 
     Piper.prepare, Piper.times_words = prepare, True
     tts = tonearm.Speaker(DEFAULT_PIPER, LoadOptions())

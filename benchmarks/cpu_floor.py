@@ -24,7 +24,7 @@ import torch
 
 import tonearm
 from tonearm.kernels import cpu
-from tonearm.runtime.replay import TapeRunner
+from tonearm.runtime.cpu_tape import TapeRunner
 from tonearm.runtime.stage import Stage
 from tonearm.tasks.bench.measures import peak_gigabytes, words
 from tonearm.weights.quantised import Quantised

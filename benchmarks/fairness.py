@@ -25,7 +25,7 @@ from pathlib import Path
 import click
 import httpx2
 
-from tonearm.models.catalog import DEFAULT_PIPER
+from tonearm.catalog.published import DEFAULT_PIPER
 from tonearm.tasks.bench.measures import words
 
 SHORT = "The door is open."

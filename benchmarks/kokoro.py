@@ -21,7 +21,7 @@ import numpy as np
 
 import tonearm
 from tonearm.audio.loudness import trimmed
-from tonearm.models.catalog import resolve
+from tonearm.catalog.resolve import resolve
 from tonearm.models.kokoro import voices
 from tonearm.models.kokoro.spelling import Speller
 

@@ -19,9 +19,9 @@ import numpy as np
 
 import tonearm
 from tonearm.tasks.bench.measures import peak_gigabytes, words
+from tonearm.tasks.checking import checker as checking
+from tonearm.tasks.checking.checker import Checker, said_words
 from tonearm.tasks.choice import has_cuda
-from tonearm.tasks.narration import checking
-from tonearm.tasks.narration.checking import Checker, said_words
 from tonearm.text.books.outline import Block, Book, Chapter
 from tonearm.text.pieces import Piece
 

@@ -10,7 +10,7 @@ import time
 import psutil
 
 import tonearm
-from tonearm.models.catalog import DEFAULT_PIPER
+from tonearm.catalog.published import DEFAULT_PIPER
 
 TEXT = "The tide was out, and the boats lay still in the harbour. " * 4
 

@@ -8,7 +8,8 @@ import time
 from pathlib import Path
 
 import tonearm
-from tonearm.models.catalog import DEFAULT_PIPER, resolve
+from tonearm.catalog.published import DEFAULT_PIPER
+from tonearm.catalog.resolve import resolve
 
 RUNS = 7
 REST = 0.1  # seconds. ONNX Runtime's threads spin after a run, which would slow the next one.

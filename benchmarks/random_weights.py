@@ -3,7 +3,7 @@
 from functools import wraps
 
 from tonearm.cli import main
-from tonearm.models.catalog import LoadOptions
+from tonearm.contracts.checkpoint import LoadOptions
 
 
 def install():

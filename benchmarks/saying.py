@@ -6,8 +6,8 @@ python benchmarks/saying.py [FILE...]
 import sys
 import time
 
+from tonearm.text.decode import read_file
 from tonearm.text.pieces import SENTENCE_SIZE, split
-from tonearm.text.reading import read_file
 
 RUNS = 5
 SENTENCES = {

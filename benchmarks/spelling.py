@@ -7,8 +7,8 @@ import sys
 import time
 
 import tonearm
+from tonearm.catalog.published import KOKORO
 from tonearm.models.kokoro.spelling import Speller
-from tonearm.models.published import KOKORO
 from tonearm.text.pieces import SENTENCE_SIZE, split
 from tonearm.weights.configs import read_json
 

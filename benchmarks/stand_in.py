@@ -14,8 +14,8 @@ import numpy as np
 
 from tonearm.audio.clip import Audio
 from tonearm.cli import main
+from tonearm.contracts.speech import PreparedModel
 from tonearm.models.qwen3_tts.synthesizer import Synthesizer
-from tonearm.models.speech import Reader
 
 PACE, RATE, FRAME, LONGEST = 2, 24_000, 1920, 32
 NOISE = np.random.default_rng(0).normal(0, 0.1, LONGEST * FRAME).astype(np.float32)
@@ -43,7 +43,7 @@ def perform(arrivals):
 def install():
     arrivals = queue.Queue()
     threading.Thread(target=perform, args=[arrivals], daemon=True).start()
-    reader = Reader(RATE, 1, False, lambda takes: [arrivals.put(take) for take in takes])
+    reader = PreparedModel(RATE, 1, False, lambda takes: [arrivals.put(take) for take in takes])
     Synthesizer.load = Synthesizer.warm_up = lambda self: None
     Synthesizer.prepare = lambda self, *wish: reader
 

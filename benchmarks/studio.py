@@ -16,7 +16,7 @@ import numpy as np
 from support.browser import Tab, chromium
 from support.serving import served
 
-from tonearm.models.catalog import DEFAULT_PIPER
+from tonearm.catalog.published import DEFAULT_PIPER
 
 TEXT = "The tide was out, and the boats lay still in the harbour. Nobody came down to the quay. "
 FIRST_BYTE = """() => performance.getEntriesByType("resource")

@@ -13,7 +13,7 @@ import click
 import httpx2
 from fairness import prose, serving
 
-from tonearm.models.catalog import DEFAULT_PIPER
+from tonearm.catalog.published import DEFAULT_PIPER
 
 
 @click.command(help=__doc__)

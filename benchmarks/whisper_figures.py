@@ -71,7 +71,7 @@ def said(*names):
 
 
 def samples(name):
-    from tonearm.tasks.windows import Sound
+    from tonearm.transcripts.recording import Sound
 
     return np.concatenate(list(Sound(SPEECH / name).samples()))
 

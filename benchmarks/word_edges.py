@@ -17,7 +17,7 @@ import numpy as np
 
 import tonearm
 from tonearm.audio.decode import read_audio
-from tonearm.tasks.activity import Detector
+from tonearm.vad.detector import Detector
 
 RATE, STEP = 16_000, 160
 

@@ -15,12 +15,12 @@ from support.tiny import write_json
 from support.tools import shared, write_hollow
 
 import tonearm
+from tonearm.catalog.published import ACE_PLANNERS
+from tonearm.catalog.resolve import resolve, resolve_planner
 from tonearm.models.ace_step import checks, config
 from tonearm.models.ace_step.encoders import LanguageModel
 from tonearm.models.ace_step.planner import Planner
 from tonearm.models.ace_step.vae import Vae
-from tonearm.models.catalog import resolve, resolve_planner
-from tonearm.models.published import ACE_PLANNERS
 from tonearm.tasks import checkpoints
 from tonearm.text.tokenizer import QwenTokenizer
 from tonearm.weights.lora import Adapter

@@ -6,8 +6,8 @@ Both sides ran `velocity` below in the network's place, on the inputs below.
 import pytest
 import torch
 
+from tonearm.contracts.music import SongRequest
 from tonearm.models.ace_step.diffusion import Conditions, Scene, diffuse
-from tonearm.models.music import SongRequest
 
 FRAMES = 71
 GRID = torch.arange(FRAMES * 64.0).view(FRAMES, 64)

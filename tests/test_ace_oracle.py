@@ -47,7 +47,7 @@ def finish(slices):
 
 
 def part_of(music, name):
-    return music._studio._residency.use(getattr(music._studio.parts, name), lambda part: part)
+    return music._pipeline._residency.use(getattr(music._pipeline.parts, name), lambda part: part)
 
 
 def oracle_parts(folder):
@@ -207,7 +207,7 @@ def test_greedy_guided_codes_are_those_of_transformers(ace, size, negative):
     folder = ace / f"acestep-5Hz-lm-{size}"
     with tonearm.load(ace, planner=size, weights="fp32") as music:
         plan = music.plan(PLAN, temperature=0, plan_guidance=3.0, negative_prompt=negative)
-        writer = music._studio.parts.prompts
+        writer = music._pipeline.parts.prompts
     metadata = dict(bpm=84, duration=10, key="F# minor", time_signature=3)
     guided = writer.song(PLAN) + writer.reasoning(metadata)
     unguided = writer.chat(prompts.FROM_CODES, negative.strip()) + writer.reasoning({})

@@ -9,10 +9,10 @@ from support.tools import shared
 
 import tonearm
 from tonearm import Plan
+from tonearm.contracts.music import SongRequest
+from tonearm.contracts.song_plan import KEYS, LANGUAGES
 from tonearm.models.ace_step import prompts
 from tonearm.models.ace_step.constraints import Rules, Writer
-from tonearm.models.music import SongRequest
-from tonearm.models.plan import KEYS, LANGUAGES
 from tonearm.text.tokenizer import QwenTokenizer
 
 OURS = {theirs: ours for ours, theirs in prompts.FIELDS.items()}

@@ -7,8 +7,8 @@ from support.tools import shared, voiced
 
 import tonearm
 from tonearm.audio.decode import read_audio
-from tonearm.models.silero import RATE, Scorer
-from tonearm.tasks.activity import Detector
+from tonearm.vad.detector import Detector
+from tonearm.vad.silero import RATE, Scorer
 
 
 def speech_spans(chunks, **settings):

@@ -13,7 +13,9 @@ from tonearm.audio.decode import read_audio
 from tonearm.cli import cli
 from tonearm.models.wav2vec2 import trellis
 from tonearm.models.wav2vec2.trellis import Trellis
-from tonearm.tasks import alignment, checkpoints, known_text
+from tonearm.tasks import checkpoints
+from tonearm.tasks.transcription import aligner as alignment
+from tonearm.transcripts import known_text
 
 RATE, BLANK, GAP, LABELS = 16_000, 0, 1, 28
 SILLY = "audio/speech/ls-1688-142285-0002.flac"

@@ -7,7 +7,7 @@ from support.books import zipped
 
 from tonearm import Audio, Error, read_book
 from tonearm.text.books import html_tree
-from tonearm.text.reading import MAX_BYTES, read_text
+from tonearm.text.decode import MAX_BYTES, read_text
 from tonearm.text.words import VERSE_END
 
 

@@ -15,7 +15,7 @@ import tonearm
 from tonearm import Error, notices
 from tonearm.cli import cli
 from tonearm.models.qwen3_tts.synthesizer import Synthesizer as Qwen
-from tonearm.tasks import listeners
+from tonearm.tasks.speech import listeners
 
 KEY = "We looked all morning, and the key was under the blue flowerpot."
 TEXT = f"It rained all night. {KEY} Then we went in."

@@ -15,11 +15,13 @@ from support import tiny
 from support.tools import engine_of, shared, voiced, write_hollow
 
 import tonearm
-from tonearm.models.catalog import CATALOG, LoadOptions, resolve
+from tonearm.catalog.published import CATALOG
+from tonearm.catalog.resolve import resolve
+from tonearm.contracts.checkpoint import LoadOptions
+from tonearm.contracts.speech import SpeechRequest, Take
 from tonearm.models.qwen3_tts import checks, synthesizer
 from tonearm.models.qwen3_tts.config import published, read_config
 from tonearm.models.qwen3_tts.engine import Engine
-from tonearm.models.speech import SpeechRequest, Take
 from tonearm.tasks import checkpoints, choice
 from tonearm.text.tokenizer import QwenTokenizer, StandInTokenizer
 from tonearm.weights.stored import MAX_MAPPINGS

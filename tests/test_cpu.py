@@ -16,7 +16,7 @@ import tonearm
 from tonearm import cores
 from tonearm.kernels import cpu, reference
 from tonearm.kernels.ops import Conv, Linear, Snake
-from tonearm.runtime.replay import TapeRunner
+from tonearm.runtime.cpu_tape import TapeRunner
 
 IDENTITY = Linear(torch.eye(16))
 

@@ -19,11 +19,12 @@ from support.tools import ROOT
 
 import tonearm
 from tonearm.audio import play
+from tonearm.catalog.published import CATALOG
+from tonearm.catalog.resolve import resolve
 from tonearm.cli import cli
-from tonearm.models.catalog import CATALOG, resolve
+from tonearm.contracts.speech import Take
 from tonearm.models.kokoro.voices import PUBLISHED
 from tonearm.models.lfm3_audio import recognition
-from tonearm.models.speech import Take
 from tonearm.server import cluster, run
 from tonearm.server.settings import is_loopback
 

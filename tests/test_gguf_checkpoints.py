@@ -25,10 +25,10 @@ from support.tools import relative_error, run_cli, shared
 
 import tonearm
 from tonearm import Error
+from tonearm.catalog.published import ACE_PLANNERS
+from tonearm.catalog.resolve import resolve, resolve_planner
 from tonearm.cli import cli
-from tonearm.models.catalog import resolve, resolve_planner
 from tonearm.models.lfm3_audio.config import PUBLISHED, read_config
-from tonearm.models.published import ACE_PLANNERS
 from tonearm.tasks import checkpoints
 from tonearm.tasks.conversion import convert
 from tonearm.text.tokenizer import MarkedTokenizer
@@ -129,9 +129,9 @@ def test_acestep_cpps_variants_and_planners_are_told_apart(parts, tmp_path):
     renames = {"acestep-v15-sft": "mine.gguf", "vae": "codec.gguf", "Qwen3": "words.gguf"}
     renderer = resolve(linked(tmp_path, parts, **renames) / "mine.gguf")
     assert renderer.variant == "acestep-v15-sft"
-    assert [part.packed[0] for part in renderer.needs[:2]] == ["words.gguf", "codec.gguf"]
+    assert [part.gguf_files[0] for part in renderer.needs[:2]] == ["words.gguf", "codec.gguf"]
     small = resolve_planner("0.6b", renderer)
-    assert small.packed == ("acestep-5Hz-lm-0.6B-F32.gguf",)
+    assert small.gguf_files == ("acestep-5Hz-lm-0.6B-F32.gguf",)
     assert checkpoints.inspect(small.name)["model"] == "ACE-Step 1.5 planner"
     assert resolve_planner("4b", renderer) == ACE_PLANNERS["4b"]
 
@@ -341,7 +341,7 @@ def test_four_files_convert_to_one_that_keeps_its_variant_and_planner(parts, tmp
     out, source = tmp_path / "a.gguf", parts / "acestep-v15-turbo-shift1-F32.gguf"
     arguments = ["models", "convert", str(source), "-o", str(out), "--planner", "0.6b"]
     assert CliRunner().invoke(cli, arguments).stdout == f"{out}\n"
-    assert resolve_planner("0.6b", resolve(out)).packed == ("a.gguf",)
+    assert resolve_planner("0.6b", resolve(out)).gguf_files == ("a.gguf",)
     with tonearm.load(out) as music:
         assert music.compose("pop", seed=1, **METADATA).recipe.settings.shift == 1
 

@@ -9,9 +9,9 @@ from huggingface_hub import constants, file_download
 from support.hub import stand_in_hub
 
 import tonearm
-from tonearm.models.catalog import CATALOG, resolve
+from tonearm.catalog.published import CATALOG, KOKORO
+from tonearm.catalog.resolve import resolve
 from tonearm.models.kokoro import voices
-from tonearm.models.published import KOKORO
 from tonearm.tasks import checkpoints, choice
 from tonearm.weights import hub
 

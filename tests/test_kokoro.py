@@ -9,10 +9,10 @@ from support import kokoro as published
 from support.serving import served
 
 import tonearm
-from tonearm.models.catalog import LoadOptions
+from tonearm.catalog.published import KOKORO
+from tonearm.contracts.checkpoint import LoadOptions
+from tonearm.contracts.speech import SpeechRequest
 from tonearm.models.kokoro import voices
-from tonearm.models.published import KOKORO
-from tonearm.models.speech import SpeechRequest
 from tonearm.tasks import checkpoints, choice
 
 pytestmark = pytest.mark.slow

@@ -9,9 +9,9 @@ from rapidfuzz.distance import Levenshtein
 from support.tools import ORACLE, require
 
 import tonearm
+from tonearm.catalog.published import KOKORO
 from tonearm.models.kokoro.spelling import Speller
 from tonearm.models.kokoro.voices import ACCENTS, MAX_PHONEMES
-from tonearm.models.published import KOKORO
 from tonearm.text import ipa
 from tonearm.weights.configs import read_json
 

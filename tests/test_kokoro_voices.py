@@ -6,10 +6,11 @@ from support import kokoro as real
 from support.serving import refusal, served
 
 import tonearm
-from tonearm.models.catalog import LoadOptions, resolve
+from tonearm.catalog.published import KOKORO
+from tonearm.catalog.resolve import resolve
+from tonearm.contracts.checkpoint import LoadOptions
+from tonearm.contracts.speech import SpeechRequest
 from tonearm.models.kokoro import voices
-from tonearm.models.published import KOKORO
-from tonearm.models.speech import SpeechRequest
 from tonearm.tasks import choice
 
 

@@ -11,9 +11,10 @@ from support.tiny_lfm import END, MARKS, WINDOW, Script
 from support.tools import engine_of, relative_error, voiced
 
 import tonearm
+from tonearm.catalog.resolve import resolve
+from tonearm.contracts.checkpoint import LoadOptions
 from tonearm.kernels import reference
 from tonearm.kernels.ops import Draw
-from tonearm.models.catalog import LoadOptions, resolve
 from tonearm.models.lfm3_audio import checks, modes
 from tonearm.models.lfm3_audio.features import Clip, log_mel
 from tonearm.models.lfm3_audio.prompts import INTERLEAVE

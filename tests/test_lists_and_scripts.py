@@ -4,8 +4,8 @@ import pytest
 from support.saying import said
 
 from tonearm import Error, notices
+from tonearm.text.normalize.pronunciations import Pronunciations, parse_pairs
 from tonearm.text.pieces import split
-from tonearm.text.pronunciations import Pronunciations, parse_pairs
 from tonearm.text.script import Script
 
 

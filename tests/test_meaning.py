@@ -3,8 +3,8 @@
 import pytest
 from support.books import StandIn
 
-from tonearm.tasks.narration.checking import Checker
-from tonearm.tasks.narration.meaning import changes_number
+from tonearm.tasks.checking.checker import Checker
+from tonearm.tasks.checking.meaning import changes_number
 
 NEGATION, NUMBER = "loses or adds a negation", "changes a number"
 

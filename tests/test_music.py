@@ -18,14 +18,15 @@ from support.tools import eventually, voiced
 import tonearm
 from tonearm import Audio, Plan
 from tonearm.audio.decode import read_audio
+from tonearm.catalog.resolve import resolve
 from tonearm.cli import cli
+from tonearm.contracts.checkpoint import LoadOptions
 from tonearm.models.ace_step import rendering
 from tonearm.models.ace_step.rendering import Rendering
-from tonearm.models.catalog import LoadOptions, resolve
 from tonearm.nn.conv import SnakeStack
-from tonearm.runtime import residency
+from tonearm.runtime import offload
 from tonearm.runtime.precision import choose_precision
-from tonearm.tasks.song import Recipe
+from tonearm.tasks.music.song import Recipe
 
 PLAN = Plan("slow waltz", "[Verse]\nLa la", 84, 10, "F# minor", 3, "fr")
 QUICK = dict(duration=10, use_planner=False, seed=1)
@@ -226,7 +227,7 @@ def test_extending_keeps_the_source_between_what_is_added(music, scenes):
 
 def test_each_task_shows_the_model_the_right_source_and_mask(composer, scenes):
     music, options = composer("base"), dict(steps=2, seed=1)
-    silence = music._studio.parts.silence[:151]
+    silence = music._pipeline.parts.silence[:151]
     songs = [
         music.compose(repaint=SOURCE, span=(2, 3), **options),
         music.compose(lego=SOURCE, tracks="Drums", span=(2, 3), **options),
@@ -385,13 +386,15 @@ def test_ctrl_c_frees_the_planners_slots(music):
 
     with pytest.raises(KeyboardInterrupt):
         music.compose_many(replace(PLAN, duration=600), takes=2, progress=interrupt)
-    pool = music._studio._residency.use(music._studio.parts.planner, lambda planner: planner.pool)
+    pool = music._pipeline._residency.use(
+        music._pipeline.parts.planner, lambda planner: planner.pool
+    )
     eventually(lambda: pool.in_use == 0)
 
 
 def test_a_progress_callback_can_close_the_model(ace):
     music, errors = tonearm.load(ace), []
-    loaded = music._studio._residency._loaded
+    loaded = music._pipeline._residency._loaded
 
     def compose():
         try:
@@ -407,23 +410,23 @@ def test_a_progress_callback_can_close_the_model(ace):
 def test_parts_take_turns_on_a_small_device_and_the_song_is_the_same(ace, music, monkeypatch):
     expected = music.compose(PLAN, seed=1).samples
     with tonearm.load(ace, weights="fp32") as small:
-        loaded = small._studio._residency._loaded
-        planner = weakref.ref(loaded[small._studio.parts.planner])
-        loaded.pop(small._studio.parts.dit)
-        monkeypatch.setattr(residency, "WORKING_BYTES", 1e18)
+        loaded = small._pipeline._residency._loaded
+        planner = weakref.ref(loaded[small._pipeline.parts.planner])
+        loaded.pop(small._pipeline.parts.dit)
+        monkeypatch.setattr(offload, "WORKING_BYTES", 1e18)
         with ThreadPoolExecutor(2) as threads:
             for song in threads.map(lambda _: small.compose(PLAN, seed=1), range(2)):
                 np.testing.assert_array_equal(song.samples, expected)
         assert len(loaded) == 1 and planner() is None
 
-        monkeypatch.setattr(residency, "free_bytes", lambda _: 0)
+        monkeypatch.setattr(offload, "free_bytes", lambda _: 0)
         with pytest.raises(tonearm.Error, match=r"needs .* GB but .* choose .*a smaller one"):
             small.compose(PLAN, progress=pytest.fail)
 
         loaded.clear()
-        monkeypatch.setattr(residency, "free_bytes", lambda _: small._studio.parts.dit.size / 3)
+        monkeypatch.setattr(offload, "free_bytes", lambda _: small._pipeline.parts.dit.size / 3)
         with pytest.raises(tonearm.Error, match="choose int8 weights, a smaller one"):
-            small._studio._residency.prepare(small._studio.parts.dit)
+            small._pipeline._residency.prepare(small._pipeline.parts.dit)
 
 
 def test_speech_goes_on_between_a_songs_slices(composer, tts):
@@ -441,14 +444,14 @@ def test_speech_goes_on_between_a_songs_slices(composer, tts):
 
 
 def test_a_small_device_reads_each_part_once_for_a_song(ace, music, monkeypatch):
-    read, bring_in = [], residency.Residency._bring_in
+    read, bring_in = [], offload.Residency._bring_in
 
     def noting(self, part):
         read.extend([part.name] * (part not in self._loaded))
         return bring_in(self, part)
 
-    monkeypatch.setattr(residency.Residency, "_bring_in", noting)
-    monkeypatch.setattr(residency.Residency, "_fits", lambda self, _: len(self._loaded) < 2)
+    monkeypatch.setattr(offload.Residency, "_bring_in", noting)
+    monkeypatch.setattr(offload.Residency, "_fits", lambda self, _: len(self._loaded) < 2)
     with tonearm.Composer(resolve(ace), LoadOptions(weights="fp32")) as small:
         small.compose(PLAN, seed=1)
-    assert read == [part.name for part in music._studio.parts.all]
+    assert read == [part.name for part in music._pipeline.parts.all]

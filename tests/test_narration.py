@@ -18,11 +18,11 @@ import tonearm
 from tonearm import Error, Narration, read_book
 from tonearm.audio.decode import read_audio
 from tonearm.audio.loudness import levelled
-from tonearm.models import speech
-from tonearm.runtime.handle import Job
+from tonearm.contracts import speech
+from tonearm.runtime.job import Job
 from tonearm.tasks import choice
-from tonearm.tasks import speech as speech_task
-from tonearm.tasks.narration import binding, timeline
+from tonearm.tasks.narration import encoding, timeline
+from tonearm.tasks.speech import speaker as speech_task
 
 narrate, voice = fixtures.narrate, fixtures.voice
 
@@ -229,7 +229,7 @@ def test_pieces_are_kept_by_settings_and_checked_later_without_being_made_again(
     ("model", "voice_name", "file"),
     [
         (dict(files=("a.onnx",)), None, "a.onnx"),
-        (dict(files=("config.json",), packed=("a.gguf",)), None, "a.gguf"),
+        (dict(files=("config.json",), gguf_files=("a.gguf",)), None, "a.gguf"),
         (dict(files=("model.safetensors",)), None, "model-00002-of-00002.safetensors"),
         (dict(family="kokoro", folder=None), "AF_mine", "kokoro/af_mine.bin"),
         (dict(family="kokoro"), "af_mine", "voices/af_mine.bin"),
@@ -248,7 +248,7 @@ def test_pieces_are_made_again_if_a_models_file_changes_under_its_name(
 
 
 def test_pieces_that_were_stored_with_no_stamp_are_kept(narrate, voice, tmp_path):
-    files = dict(folder=tmp_path, files=("config.json",), packed=("a.gguf",))
+    files = dict(folder=tmp_path, files=("config.json",), gguf_files=("a.gguf",))
     voice.speaker._checkpoint = replace(voice.speaker._checkpoint, **files)
     (tmp_path / "a.gguf").write_text("first")
     narrate()
@@ -261,18 +261,18 @@ def test_pieces_that_were_stored_with_no_stamp_are_kept(narrate, voice, tmp_path
 @pytest.mark.parametrize("output", ["book.m4b", "book/"])
 def test_processes_encode_the_same_book_as_threads(narrate, tmp_path, monkeypatch, output):
     monkeypatch.setattr(timeline, "SECTION_SIZE", 20)
-    monkeypatch.setattr(binding, "spare_cores", lambda: 0)
+    monkeypatch.setattr(encoding, "spare_cores", lambda: 0)
     narrate(output=output)
     encoded = {path: path.read_bytes() for path in tmp_path.rglob("*.encoded")}
     for path in encoded:
         path.unlink()
-    monkeypatch.setattr(binding, "spare_cores", lambda: 2)
-    monkeypatch.setattr(binding, "MAX_THREADS", 1)
-    monkeypatch.setattr(binding, "Encoder", None)  # Only in this process.
+    monkeypatch.setattr(encoding, "spare_cores", lambda: 2)
+    monkeypatch.setattr(encoding, "MAX_THREADS", 1)
+    monkeypatch.setattr(encoding, "Encoder", None)  # Only in this process.
     narrate(output=output)
     assert len(encoded) > 1 and all(path.read_bytes() == data for path, data in encoded.items())
     assert not any("tonearm.workers" in p.cmdline() for p in psutil.Process().children())
-    monkeypatch.setattr(binding, "Worker", None)  # Parts that are kept need no process.
+    monkeypatch.setattr(encoding, "Worker", None)  # Parts that are kept need no process.
     assert narrate(output=output).made == 0
 
 

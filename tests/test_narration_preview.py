@@ -10,8 +10,9 @@ from support.narration import narrated, upload
 from support.serving import served
 
 import tonearm
+from tonearm.catalog.published import DEFAULT_PIPER
 from tonearm.cli.narrate import narrate as command
-from tonearm.models.catalog import DEFAULT_PIPER, LoadOptions
+from tonearm.contracts.checkpoint import LoadOptions
 
 narrate, run, voice = fixtures.narrate, fixtures.run, fixtures.voice
 SHOUTED = "IT WAS LATE WHEN THEY TOLD US the news.\n\nShe joined the US Navy in 1918."

@@ -14,7 +14,7 @@ import tonearm
 from tonearm import Audio
 from tonearm.audio.loudness import envelope, rms
 from tonearm.models.piper.synthesizer import Synthesizer
-from tonearm.tasks.narration.checking import Checker, said_words
+from tonearm.tasks.checking.checker import Checker, said_words
 from tonearm.text.pieces import Piece
 
 pytestmark = pytest.mark.slow

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
 from tonearm import notices
-from tonearm.runtime.handle import Job
+from tonearm.runtime.job import Job
 from tonearm.runtime.scheduler import Scheduler
 
 

@@ -4,9 +4,9 @@ import pytest
 
 from tonearm import Error
 from tonearm.text.ipa import FENCE, TOKEN
+from tonearm.text.normalize.pronunciations import Pronunciations
+from tonearm.text.normalize.sayer import Diction
 from tonearm.text.pieces import MAX_SIZE, SENTENCE_SIZE, Piece, split
-from tonearm.text.pronunciations import Pronunciations
-from tonearm.text.saying import Diction
 from tonearm.text.words import VERSE_END
 
 ENTRIES = {"gizmo": "/ˈɡɪzmoʊ/", "Des Moines": "/də ˈmɔɪn/", "Keats": "John /kiːts/"}

@@ -14,8 +14,9 @@ from support.tools import shared
 import tonearm
 from tonearm.audio.decode import read_audio
 from tonearm.audio.encode import FORMATS
+from tonearm.catalog.published import DEFAULT_PIPER
+from tonearm.catalog.resolve import resolve
 from tonearm.files import cache_folder
-from tonearm.models.catalog import DEFAULT_PIPER, resolve
 from tonearm.models.piper.loading import open_session
 from tonearm.models.piper.session import open_graph
 from tonearm.tasks import checkpoints

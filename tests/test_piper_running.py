@@ -8,13 +8,15 @@ import pytest
 
 import tonearm
 from tonearm import notices
+from tonearm.catalog.published import DEFAULT_PIPER
+from tonearm.catalog.resolve import resolve
+from tonearm.contracts.checkpoint import LoadOptions
+from tonearm.contracts.speech import SpeechRequest
 from tonearm.files import cache_folder
-from tonearm.models.catalog import DEFAULT_PIPER, LoadOptions, resolve
 from tonearm.models.piper import graph, loading
 from tonearm.models.piper.synthesizer import Synthesizer
 from tonearm.models.piper.workers import Workers
-from tonearm.models.speech import SpeechRequest
-from tonearm.runtime.handle import Job
+from tonearm.runtime.job import Job
 from tonearm.text import ipa
 
 

@@ -169,7 +169,7 @@ def test_what_breaks_in_4_bits_keeps_more(checkpoint, lfm, ace):
         own = engine_of(assistant).networks
         assert list(map(stack, (own.backbone, own.ear, own.depth, own.decoder))) == [4, 8, 8, 32]
     with tonearm.load(ace, **options) as music:
-        use, parts = music._studio._residency.use, music._studio.parts
+        use, parts = music._pipeline._residency.use, music._pipeline.parts
         assert use(parts.planner, lambda planner: stack(planner._model)) == 8
         assert [use(part, stack) for part in (parts.text, parts.dit)] == [8, 4]
         assert use(parts.vae, lambda vae: bits_of(vae.decoder.first)) == 32

@@ -16,7 +16,7 @@ from tonearm import kernels
 from tonearm.kernels import reference
 from tonearm.kernels.ops import Draw
 from tonearm.models.qwen3_tts import engine
-from tonearm.runtime import stretch
+from tonearm.runtime import cuda_memory
 from tonearm.runtime.stage import GraphRunner, Runner
 
 pytestmark = [needs_gpu, pytest.mark.slow]
@@ -137,12 +137,12 @@ def test_graphs_and_overlapping_launches_change_no_bit(monkeypatch):
 def test_a_clone_repeats_and_closing_gives_the_memory_back():
     voice = tonearm.Voice.from_clip(tonearm.Audio(voiced(23), 24000), TEXT)
     gc.collect()
-    before, pools = torch.cuda.memory_allocated(), stretch.mapped.total()
+    before, pools = torch.cuda.memory_allocated(), cuda_memory.mapped.total()
     with tonearm.load("qwen3-tts", random_weights=True) as tts:
         first, second = (tts.speak(TEXT, voice=voice, seed=3, max_frames=20) for _ in range(2))
     np.testing.assert_array_equal(first.samples, second.samples)
     assert torch.cuda.memory_allocated() - before < 100e6  # cuBLAS keeps a workspace a stream.
-    assert stretch.mapped.total() == pools
+    assert cuda_memory.mapped.total() == pools
 
 
 def test_after_warming_up_a_growing_crowd_needs_no_capture(monkeypatch):

@@ -105,7 +105,7 @@ def test_greedy_codes_and_waveform(case, load, oracle):
 
 @pytest.mark.parametrize("voice", ["ryan", "aiden", "vivian"])
 def test_speech_ends_where_the_oracle_ends(voice, ending, oracle, monkeypatch):
-    monkeypatch.setattr("tonearm.models.speech.least_seconds", lambda _: 0)  # It ends at random.
+    monkeypatch.setattr("tonearm.contracts.speech.least_seconds", lambda _: 0)  # It ends at random.
     assert 2 <= len(oracle[voice][0]) < FRAMES
     with tonearm.load(ending, weights="fp32") as tts:
         assert_same_speech(tts.speak(TEXT, voice=voice, temperature=0), oracle[voice])

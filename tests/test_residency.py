@@ -10,10 +10,10 @@ import torch
 from support.tools import eventually
 
 import tonearm
-from tonearm.runtime import residency
-from tonearm.runtime.jobs import Jobs
+from tonearm.runtime import offload
+from tonearm.runtime.job_group import JobGroup
+from tonearm.runtime.offload import Part, Residency
 from tonearm.runtime.precision import choose_precision
-from tonearm.runtime.residency import Part, Residency
 from tonearm.weights.tensors import RandomTensors
 
 CPU = torch.device("cpu")
@@ -21,7 +21,7 @@ CPU = torch.device("cpu")
 
 @pytest.fixture
 def home():
-    return Residency(CPU, choose_precision(CPU, "fp32", None), Jobs(CPU))
+    return Residency(CPU, choose_precision(CPU, "fp32", None), JobGroup(CPU))
 
 
 def part(name, open=lambda: RandomTensors(torch.float32), built=None):
@@ -63,7 +63,7 @@ def test_a_download_holds_up_no_other_part(home):
 
 
 def test_a_part_that_waits_for_room_is_not_read_once_the_model_is_closed(home, monkeypatch):
-    monkeypatch.setattr(residency, "WORKING_BYTES", 1e18)
+    monkeypatch.setattr(offload, "WORKING_BYTES", 1e18)
     built, waiting = [], []
 
     def close_meanwhile(_):

@@ -8,9 +8,9 @@ from support.saying import said
 
 import tonearm
 from tonearm import Error
+from tonearm.text.normalize.pronunciations import Pronunciations, parse_pairs
+from tonearm.text.normalize.sayer import Diction
 from tonearm.text.pieces import MAX_SIZE, SENTENCE_SIZE, Splitter, split
-from tonearm.text.pronunciations import Pronunciations, parse_pairs
-from tonearm.text.saying import Diction
 from tonearm.text.script import Script
 
 ROW_8 = "It cost $2.4 million on 3 May at 6:05 pm."

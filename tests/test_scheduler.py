@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from support.tools import eventually
 
-from tonearm.runtime.handle import Job, in_background
+from tonearm.runtime.job import Job, in_background
 from tonearm.runtime.scheduler import CROWD, FULL_LAUNCHES, LONG_PATIENCE, PATIENCE, Scheduler
 from tonearm.runtime.waits import Admit, Call, Idle, Loop, Reach
 

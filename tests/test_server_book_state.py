@@ -12,7 +12,7 @@ from support.narration import KEY, ended, held_voice, narrated, upload
 from support.serving import refusal, served
 from support.tools import eventually
 
-from tonearm.server import shelf
+from tonearm.server.state import book_store
 
 model = fixtures.model
 TWICE = f"{KEY}\n\nThen it rained.\n\n{KEY}".encode()
@@ -127,7 +127,7 @@ def test_unused_pieces_are_counted_and_pruned_only_from_a_finished_book(server, 
     narrated(server, path, seed=1)
     assert narrated(server, path, seed=2)["unused"]["pieces"] == 4
     assert server.http.post(f"{path}/prune").json()["unused"] == {"pieces": 0, "size": 0}
-    assert len(list(shelf.volumes()[0].folder.glob("*/*.wav"))) == 4
+    assert len(list(book_store.stored_books()[0].folder.glob("*/*.wav"))) == 4
     with held_voice(model):
         begun(server, path, seed=3)
         refusal(server.http.post(f"{path}/prune"), 409)
@@ -135,8 +135,8 @@ def test_unused_pieces_are_counted_and_pruned_only_from_a_finished_book(server, 
 
 
 def test_a_book_of_the_first_release_keeps_its_labelled_audio_under_a_new_voice(server, model):
-    shutil.copytree(Path(__file__).with_name("stored") / "books", shelf._root())
-    path = f"/v1/books/{shelf.volumes()[0].id}"
+    shutil.copytree(Path(__file__).with_name("stored") / "books", book_store._root())
+    path = f"/v1/books/{book_store.stored_books()[0].id}"
     old = server.http.get(path).json()
     with held_voice(model):
         begun(server, path, response_format="opus")
@@ -183,7 +183,7 @@ def test_an_upload_to_a_full_disk_leaves_nothing(server, monkeypatch):
 
     monkeypatch.setattr(os, "fsync", sync)
     assert "No space left on device" in refusal(upload(server), 507)
-    assert not any(shelf._root().iterdir())
+    assert not any(book_store._root().iterdir())
 
 
 def test_a_short_book_and_a_redo_do_not_wait_for_long_books(server, model):

@@ -8,7 +8,7 @@ from support.tools import eventually
 
 from tonearm.audio.decode import read_audio
 from tonearm.errors import ModelError
-from tonearm.server import shelf
+from tonearm.server.state import book_store
 
 model = fixtures.model
 
@@ -47,7 +47,7 @@ def test_a_book_outlasts_its_server_and_only_what_is_asked_is_made_again(model):
             refusal(server.http.get(f"{path}/{missing}"), 404)
         assert server.http.delete(path).json()["deleted"]
         refusal(server.http.get(path), 404)
-    assert not any(shelf._root().iterdir())
+    assert not any(book_store._root().iterdir())
 
 
 def test_a_failure_is_kept_with_the_book_and_another_try_clears_it(model):
@@ -76,11 +76,11 @@ def test_a_book_has_one_job_at_a_time_and_can_be_deleted_under_it(model):
         eventually(lambda: server.http.get(path).json()["stage"] == "narrating")
         assert server.http.delete(path).is_success
         eventually(server.is_idle)
-    assert [folder.name for folder in shelf._root().iterdir()] == [other.rpartition("/")[2]]
+    assert [folder.name for folder in book_store._root().iterdir()] == [other.rpartition("/")[2]]
 
 
 def test_bad_books_and_settings_are_refused_at_once(model, monkeypatch):
-    monkeypatch.setattr(shelf, "MAX_BOOKS", 1)
+    monkeypatch.setattr(book_store, "MAX_BOOKS", 1)
     with served(device="cpu") as server:
         assert "no text" in refusal(upload(server, b"* * *"), param="file")
         refusal(server.http.post("/v1/books", json={"file": "book.epub"}), param="file")
@@ -100,7 +100,7 @@ def test_a_newer_tonearms_book_asks_for_an_upgrade_and_is_left_alone(model, note
     with served(device="cpu") as server:
         path = upload(server).headers["location"]
         narrated(server, path)
-        file = shelf.volumes()[0].folder / f"{note}.json"
+        file = book_store.stored_books()[0].folder / f"{note}.json"
         file.write_text(newer := '{"version": 2}')
         for reply in (server.http.get(path), server.http.post(f"{path}/narrate", json={})):
             assert refusal(reply).endswith("cannot read; upgrade tonearm.")
@@ -113,7 +113,7 @@ def test_a_damaged_note_costs_no_piece(model):
     with served(device="cpu") as server:
         path = upload(server).headers["location"]
         narrated(server, path)
-        folder, said = shelf.volumes()[0].folder, len(model.said)
+        folder, said = book_store.stored_books()[0].folder, len(model.said)
         (folder / "order.json").write_text("[]")
         (folder / "report.json").write_text('{"vers')
         assert narrated(server, path)["status"] == "completed" and len(model.said) == said

@@ -11,10 +11,10 @@ from support.serving import as_file, command, from_pcm, refusal, served
 from support.tools import eventually, voiced
 
 import tonearm
+from tonearm.catalog.published import DEFAULT_PIPER
 from tonearm.files import data_folder
-from tonearm.models.catalog import DEFAULT_PIPER
+from tonearm.server.routes.voices import MAX_SAVED
 from tonearm.server.settings import MAX_CLIP
-from tonearm.server.voices import MAX_SAVED
 
 pytestmark = pytest.mark.slow
 SAID = "The harbour was quiet in the morning."

@@ -6,7 +6,7 @@ from support.serving import as_file, refusal, served
 from support.tools import eventually, voiced
 
 import tonearm
-from tonearm.models.catalog import resolve
+from tonearm.catalog.resolve import resolve
 
 DESIGN = {"instructions": "A low voice.", "task_type": "VoiceDesign", "max_frames": 2}
 DESIGNER, WEIGHTS = "qwen3-tts-1.7b-voicedesign", "model.safetensors"

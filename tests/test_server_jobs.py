@@ -15,14 +15,15 @@ from support.serving import as_file, refusal, served
 from support.tools import eventually, voiced
 
 import tonearm
-from tonearm.server import app, residents
-from tonearm.server.board import Board
-from tonearm.tasks.transcript import Segment, Transcript
+from tonearm.server import app
+from tonearm.server.state import loaded_models
+from tonearm.server.state.job_queue import JobQueue
+from tonearm.transcripts.transcript import Segment, Transcript
 
 KILLED = """
 import os
-from tonearm.server.board import Board
-(board := Board(1)).submit("transcript", b"a private recording")
+from tonearm.server.state.job_queue import JobQueue
+(jobs := JobQueue(1)).submit("transcript", b"a private recording")
 os.kill(os.getpid(), 9)
 """
 
@@ -38,7 +39,7 @@ def release(monkeypatch):
         return Transcript([Segment(0, 1, "Private words.")], "en", 1)
 
     listener = SimpleNamespace(transcribe=transcribe, close=lambda: None)
-    monkeypatch.setattr(residents, "load", lambda *_, **__: listener)
+    monkeypatch.setattr(loaded_models, "load", lambda *_, **__: listener)
     yield release
     release.set()
 
@@ -77,7 +78,7 @@ def test_a_short_job_waits_for_neither_another_kind_nor_long_ones(release, monke
 
 
 def test_a_shorter_job_overtakes_but_only_by_the_difference(monkeypatch):
-    with closing(Board(9)) as board:
+    with closing(JobQueue(9)) as board:
         for now, size in ((0, 500), (1, 100), (2, 40), (450, 60)):
             monkeypatch.setattr("time.time", lambda now=now: now)
             board.submit("transcript", size, size=size)
@@ -97,7 +98,7 @@ def test_a_deleted_transcript_is_gone_from_the_server(release, temporary):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
 def test_a_start_clears_what_a_killed_server_left_and_spares_a_live_one(temporary):
-    with closing(Board(1)) as live:
+    with closing(JobQueue(1)) as live:
         live.submit("transcript", b"a waiting recording")
         subprocess.run([sys.executable, "-c", KILLED], env=os.environ | {"TMPDIR": str(temporary)})
         assert holding(temporary, b"a private recording")

@@ -12,8 +12,8 @@ import pytest
 from support.serving import command, refusal, served
 from support.tools import eventually, run_cli
 
-from tonearm.models.catalog import resolve
-from tonearm.server import residents
+from tonearm.catalog.resolve import resolve
+from tonearm.server.state import loaded_models
 
 ONE = {"max_frames": 1}
 
@@ -72,12 +72,12 @@ def test_the_least_recently_used_model_makes_room_unless_it_is_busy(models, chec
 
 
 def test_an_idle_model_unloads_and_comes_back_once_for_all_who_ask(models, monkeypatch):
-    loads, load, go = [], residents.load, threading.Event()
+    loads, load, go = [], loaded_models.load, threading.Event()
     with served(models=models[:2], idle=0.01) as server, hold(server, "a"):
         eventually(lambda: not server.is_loaded("b"))
         assert server.is_loaded("a")
         monkeypatch.setattr(
-            residents, "load", lambda *a, **k: loads.append(go.wait()) or load(*a, **k)
+            loaded_models, "load", lambda *a, **k: loads.append(go.wait()) or load(*a, **k)
         )
         with ThreadPoolExecutor(4) as threads:
             replies = [threads.submit(server.speech, model="b", **ONE) for _ in range(4)]

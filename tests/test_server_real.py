@@ -213,7 +213,9 @@ def test_alignment_keeps_the_texts_spelling_and_doubts_a_wrong_text(server, said
 
 def test_voices_are_uploaded_designed_kept_and_deleted(checkpoint, said, tmp_path, monkeypatch):
     monkeypatch.setenv("TONEARM_HOME", str(tmp_path / "home"))
-    monkeypatch.setattr("tonearm.models.speech.least_seconds", lambda _: 0)  # Its designer's pace.
+    monkeypatch.setattr(
+        "tonearm.contracts.speech.least_seconds", lambda _: 0
+    )  # Its designer's pace.
     models = [f"{checkpoint(f'1.7B-{kind}')}" for kind in ("CustomVoice", "Base")]
     sample, fixed = as_file(said[BOTH]), {"max_frames": 4, "seed": 1}
     with served(models=[*models, f"{designer(checkpoint, tmp_path)}"]) as server:

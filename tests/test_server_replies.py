@@ -12,7 +12,7 @@ from support.tools import eventually, voiced
 
 import tonearm
 from tonearm.audio.decode import read_audio
-from tonearm.models.catalog import DEFAULT_PIPER
+from tonearm.catalog.published import DEFAULT_PIPER
 
 
 @pytest.fixture(scope="module")

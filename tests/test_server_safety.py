@@ -21,14 +21,16 @@ from websockets.exceptions import ConnectionClosedError, InvalidStatus
 from websockets.sync.client import connect
 
 import tonearm
+from tonearm.contracts.speech import PreparedModel
 from tonearm.models.qwen3_tts.synthesizer import Synthesizer
-from tonearm.models.speech import Reader
-from tonearm.server import books, exchange, run, wyoming
-from tonearm.server.access import Access
+from tonearm.server import run
 from tonearm.server.errors import Refusal
-from tonearm.server.service import AT_ONCE
+from tonearm.server.http import context
+from tonearm.server.http.sockets import MAX_UNTRANSCRIBED
+from tonearm.server.routes import books, wyoming
 from tonearm.server.settings import MAX_JSON, MAX_MESSAGE, MEGABYTE, Settings
-from tonearm.server.sockets import MAX_UNTRANSCRIBED
+from tonearm.server.state.access import Access
+from tonearm.server.state.replica import AT_ONCE
 
 SOCKETS = ["/v1/realtime", "/v1/audio/speech/stream"]
 FRIEND, STRANGER = "https://friend.example", "https://stranger.example"
@@ -233,7 +235,7 @@ def test_past_a_count_the_answer_is_429_until_there_is_room(server):
 
 
 def test_a_client_that_stalls_loses_its_place(server, monkeypatch):
-    monkeypatch.setattr(exchange, "STALL_SECONDS", 0.05)
+    monkeypatch.setattr(context, "STALL_SECONDS", 0.05)
     with closing(begin_upload(server, 100)) as connection:
         assert connection.getresponse().status == 408
 
@@ -337,8 +339,8 @@ def flooding(monkeypatch):
                 take.emit(chunk)
 
     chunk = tonearm.Audio(np.zeros(24_000 * 4, "f4"), 24_000)
-    monkeypatch.setattr(Synthesizer, "prepare", lambda *_: Reader(24_000, 1, False, flood))
-    monkeypatch.setattr(exchange, "STALL_SECONDS", 0.2)
+    monkeypatch.setattr(Synthesizer, "prepare", lambda *_: PreparedModel(24_000, 1, False, flood))
+    monkeypatch.setattr(context, "STALL_SECONDS", 0.2)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has the setting.")
@@ -370,13 +372,13 @@ def test_a_slow_model_is_not_taken_for_a_stalled_client(server, monkeypatch):
         takes[0].emit(tonearm.Audio(np.zeros(100, "f4"), 24_000))
         threading.Timer(0.7, takes[0].finish).start()
 
-    monkeypatch.setattr(Synthesizer, "prepare", lambda *_: Reader(24_000, 1, False, dawdle))
-    monkeypatch.setattr(exchange, "STALL_SECONDS", 0.2)
+    monkeypatch.setattr(Synthesizer, "prepare", lambda *_: PreparedModel(24_000, 1, False, dawdle))
+    monkeypatch.setattr(context, "STALL_SECONDS", 0.2)
     assert server.speech(response_format="pcm").content == bytes(200)
 
 
 def test_nothing_that_a_client_wrote_reaches_the_log_or_the_metrics(server, caplog, monkeypatch):
-    monkeypatch.setattr("tonearm.models.speech.frame_cap", lambda _: 4)
+    monkeypatch.setattr("tonearm.contracts.speech.frame_cap", lambda _: 4)
     caplog.set_level(logging.INFO, "tonearm")
     secret = "xyzzy"
     # The tiny model runs away, which is retried and then told in words that quote the text.

@@ -16,7 +16,7 @@ from support.tools import engine_of, eventually, voiced
 import tonearm
 from tonearm.audio.decode import read_audio
 from tonearm.errors import ModelError
-from tonearm.runtime.replay import TapeRunner
+from tonearm.runtime.cpu_tape import TapeRunner
 
 pytestmark = pytest.mark.slow
 REQUESTS, WARM_UP, CLIENTS = 2000, 500, 8

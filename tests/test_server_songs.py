@@ -12,12 +12,12 @@ from support.tools import eventually, voiced
 import tonearm
 from tonearm.audio.decode import read_audio
 from tonearm.cli import cli
+from tonearm.contracts.music import SongRequest
 from tonearm.errors import ModelError
 from tonearm.models.ace_step import rendering
-from tonearm.models.music import SongRequest
-from tonearm.server import board as boards
 from tonearm.server.errors import Refusal
-from tonearm.tasks.song import Recipe
+from tonearm.server.state import job_queue
+from tonearm.tasks.music.song import Recipe
 
 QUICK = dict(caption="slow waltz", duration=10, use_planner=False, seed=1)
 SOURCE = tonearm.Audio(np.stack([voiced(4, 48000, pitch) for pitch in (110, 170)], 1), 48000)
@@ -172,25 +172,25 @@ def test_a_song_that_fails_says_so(server, monkeypatch):
 
 
 def test_a_silent_workers_job_goes_to_another_but_not_for_ever(monkeypatch):
-    monkeypatch.setattr(boards, "SILENT_SECONDS", -1)
-    with closing(boards.Board(1)) as board:
-        id = board.submit("book", {"text": "Once"})["id"]
-        (lost, order), (second, _) = board.claim(), board.claim()
+    monkeypatch.setattr(job_queue, "SILENT_SECONDS", -1)
+    with closing(job_queue.JobQueue(1)) as jobs:
+        id = jobs.submit("book", {"text": "Once"})["id"]
+        (lost, order), (second, _) = jobs.claim(), jobs.claim()
         assert order == {"text": "Once"}
-        board.finish(lost, [{"bytes": 0}])
-        assert not board.report(lost) and board.report(second, "reading", 0.5)
-        assert board.view("book", id)["progress"] == 0.5
-        assert board.claim() and not board.claim()
-        assert board.view("book", id)["status"] == "failed"
+        jobs.finish(lost, [{"bytes": 0}])
+        assert not jobs.report(lost) and jobs.report(second, "reading", 0.5)
+        assert jobs.view("book", id)["progress"] == 0.5
+        assert jobs.claim() and not jobs.claim()
+        assert jobs.view("book", id)["status"] == "failed"
 
 
 def test_old_jobs_and_replies_are_forgotten(monkeypatch):
-    monkeypatch.setattr(boards, "MAX_KEPT_JOBS", 1)
-    monkeypatch.setattr(boards, "MAX_KEPT_REPLIES", 1)
-    with closing(boards.Board(1)) as board:
-        ids = [board.cancel("book", board.submit("book", None)["id"])["id"] for _ in range(2)]
-        board.keep_reply("old", 1), board.keep_reply("new", 2), board.claim()
-        assert (board.reply("old"), board.reply("new")) == (None, 2)
-        assert [path.name for path in board._path().iterdir()] == ids[1:]
+    monkeypatch.setattr(job_queue, "MAX_KEPT_JOBS", 1)
+    monkeypatch.setattr(job_queue, "MAX_KEPT_REPLIES", 1)
+    with closing(job_queue.JobQueue(1)) as jobs:
+        ids = [jobs.cancel("book", jobs.submit("book", None)["id"])["id"] for _ in range(2)]
+        jobs.keep_reply("old", 1), jobs.keep_reply("new", 2), jobs.claim()
+        assert (jobs.reply("old"), jobs.reply("new")) == (None, 2)
+        assert [path.name for path in jobs._path().iterdir()] == ids[1:]
         with pytest.raises(Refusal, match="expired"):
-            board.view("book", ids[0])
+            jobs.view("book", ids[0])

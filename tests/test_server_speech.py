@@ -21,11 +21,11 @@ from support.tools import engine_of, eventually, voiced
 import tonearm
 from tonearm.audio.decode import read_audio
 from tonearm.audio.packing import MEDIA_TYPES, Packer, unpack
+from tonearm.contracts import speech
 from tonearm.errors import ModelError
-from tonearm.models import speech
-from tonearm.server import encoders
-from tonearm.server.casting import STOCK_VOICES
-from tonearm.tasks.takes import Performance
+from tonearm.server.services import encoders
+from tonearm.server.services.speech import STOCK_VOICES
+from tonearm.tasks.speech.batching import PieceBatcher
 
 FIXED = {"max_frames": 12, "seed": 5}
 LONG = {"input": "Many words. " * 250, "max_frames": 8000, "response_format": "pcm"}
@@ -99,13 +99,13 @@ def test_every_format_is_one_whole_stream_as_bytes_and_as_events(server, format)
 def test_a_whole_file_is_made_in_one_batch_whose_takes_can_be_made_again(
     server, monkeypatch, asked
 ):
-    waves, start = [], Performance._start
+    waves, start = [], PieceBatcher._start
 
     def watched(performance, lines):
         waves.append(len(lines))
         start(performance, lines)
 
-    monkeypatch.setattr(Performance, "_start", watched)
+    monkeypatch.setattr(PieceBatcher, "_start", watched)
     monkeypatch.setattr(speech, "frame_cap", lambda _: 4)
     reply = server.speech(input="One.\n\nTwo.\n\nThree.", max_frames=None, **asked)
     assert "in 4 attempts" in reply.json()["error"]["message"]
@@ -325,7 +325,7 @@ def test_a_process_packs_the_same_stream_and_is_replaced_if_it_dies(server, monk
     ask = partial(server.speech, input="Hello there.", response_format=format, **FIXED)
     expected = ask().content
     monkeypatch.setattr(encoders, "Packer", None)  # Only in this process.
-    with encoders.hired(1):
+    with encoders.worker_processes(1):
         assert ask().content == expected
         (worker,) = encoders._streams
         worker._process.kill()

@@ -10,7 +10,7 @@ from support.tools import eventually, voiced
 
 import tonearm
 from tonearm.audio.decode import read_audio
-from tonearm.server import page, transcripts
+from tonearm.server.routes import studio, transcript_jobs
 
 OPEN = ("queued", "in_progress")
 
@@ -46,14 +46,14 @@ def test_a_plan_is_the_librarys_and_the_catalog_knows_its_model(ace):
 
 def test_of_a_large_recording_only_the_sound_is_queued(monkeypatch):
     file = as_file(tonearm.Audio(np.stack([voiced(3, 48_000)] * 2, 1), 48_000))
-    assert transcripts._sounds_of(io.BytesIO(file), None, lambda: None)[0] == [(file, None)]
-    monkeypatch.setattr(transcripts, "MAX_CLIP", len(file) // 2)
-    [(sound, _)], seconds = transcripts._sounds_of(io.BytesIO(file), None, lambda: None)
+    assert transcript_jobs._sounds_of(io.BytesIO(file), None, lambda: None)[0] == [(file, None)]
+    monkeypatch.setattr(transcript_jobs, "MAX_CLIP", len(file) // 2)
+    [(sound, _)], seconds = transcript_jobs._sounds_of(io.BytesIO(file), None, lambda: None)
     assert len(sound) < len(file) // 2
     assert [read_audio(sound, 60).duration, seconds] == pytest.approx([3, 3])
-    monkeypatch.setattr(transcripts, "MAX_CLIP", 1000)
+    monkeypatch.setattr(transcript_jobs, "MAX_CLIP", 1000)
     with pytest.raises(tonearm.Error, match="over the limit"):
-        transcripts._sounds_of(io.BytesIO(file), None, lambda: None)
+        transcript_jobs._sounds_of(io.BytesIO(file), None, lambda: None)
 
 
 def test_subtitles_take_the_librarys_limits():
@@ -72,5 +72,5 @@ def test_the_page_needs_no_key_but_keeps_the_other_guards():
         assert server.http.get("/studio/app.js").headers["content-type"].startswith("text/javas")
         refusal(server.http.get("/studio/%2E%2E/page.py"), 404)
         refusal(server.http.get("/", headers={"host": "elsewhere.example"}), 403)
-    for name, text in page._files().items():
+    for name, text in studio._files().items():
         assert "vendor" in name or not re.search(rb"innerHTML|insertAdjacentHTML|eval\(", text)

@@ -7,7 +7,7 @@ from support.serving import served
 from support.tools import eventually, voiced
 
 from tonearm.models.whisper import engine
-from tonearm.server import transcripts
+from tonearm.server.routes import transcript_jobs
 
 FILM = movie([voiced(3, RATE), voiced(1, RATE, 300)], default=1) + bytes(300_000)
 
@@ -42,7 +42,7 @@ def test_a_transcription_takes_the_main_track_or_those_asked_for(post):
 @pytest.mark.parametrize("is_large", [False, True])
 def test_a_job_takes_every_track_even_if_only_their_sound_is_kept(post, monkeypatch, is_large):
     if is_large:
-        monkeypatch.setattr(transcripts, "MAX_CLIP", len(FILM) - 1)
+        monkeypatch.setattr(transcript_jobs, "MAX_CLIP", len(FILM) - 1)
     job = f"/v1/transcripts/{post('transcripts', track='all').json()['id']}"
     eventually(lambda: post.get(job).json()["status"] not in ("queued", "in_progress"))
     assert {s["track"] for s in post.get(f"{job}/content").json()["segments"]} == {1, 2}

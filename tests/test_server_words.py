@@ -9,7 +9,8 @@ from support.serving import from_pcm, loaded, refusal, served, server_events
 from support.speaking import PIPER, let_piper_slip
 
 from tonearm.audio.decode import read_audio
-from tonearm.server import captioned_speech, residents
+from tonearm.server.routes import captioned_speech
+from tonearm.server.state import loaded_models
 
 pytestmark = pytest.mark.slow
 TEXT = "It cost $25 in all. Dr. Vale paid twice."
@@ -109,11 +110,11 @@ def test_whole_speech_is_checked_and_its_doubts_are_in_the_headers(server, monke
 def test_whole_speech_says_so_if_whisper_cannot_be_loaded(monkeypatch):
     def load(model, **options):
         if model != PIPER:
-            raise residents.Error("The hub cannot be reached.")
+            raise loaded_models.Error("The hub cannot be reached.")
         return real(model, **options)
 
-    real = residents.load
-    monkeypatch.setattr(residents, "load", load)
+    real = loaded_models.load
+    monkeypatch.setattr(loaded_models, "load", load)
     let_piper_slip(monkeypatch, [])
     with served(device="cpu") as server:
         reply = server.speech(**SAME, stream=False)
@@ -126,6 +127,6 @@ def test_an_english_whisper_leaves_another_language_unchecked(server, monkeypatc
     request = SAME | dict(stream=False)
     assert "x-notices" not in server.speech(**request).headers
     monkeypatch.setattr(loaded(server, "whisper-base"), "languages", ("en",))
-    monkeypatch.setattr("tonearm.server.listeners.shared_language", lambda roles: "de")
+    monkeypatch.setattr("tonearm.server.services.listeners.shared_language", lambda roles: "de")
     assert "can check only English" in server.speech(**request).headers["x-notices"]
     assert "can check only English" in refusal(server.speech(**request, check=True), param="check")

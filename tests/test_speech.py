@@ -17,13 +17,13 @@ from support.tools import engine_of, eventually, shared, voiced
 import tonearm
 from tonearm import Audio, Voice
 from tonearm.audio.decode import read_audio
-from tonearm.models import speech
-from tonearm.models.catalog import LoadOptions
+from tonearm.contracts import speech
+from tonearm.contracts.checkpoint import LoadOptions
 from tonearm.models.lfm3_audio import engine as lfm_engine
 from tonearm.models.qwen3_tts import engine
 from tonearm.models.qwen3_tts.synthesizer import Synthesizer
 from tonearm.runtime import device, pool, stage
-from tonearm.tasks.speech import Speaker
+from tonearm.tasks.speech.speaker import Speaker
 
 TEXT = "When the rain stopped, we walked home."
 TEXTS = ["Yes.", TEXT, "A longer text, of the kind that needs another bucket. " * 3]
@@ -281,7 +281,7 @@ def test_async_streams_take_async_text_and_stop_when_cancelled(tts):
 
 def test_an_event_loop_is_woken_once_for_a_batch_of_chunks(ends, monkeypatch):
     takes, calls = [], []
-    reader = speech.Reader(24000, 1, False, takes.extend)
+    reader = speech.PreparedModel(24000, 1, False, takes.extend)
     monkeypatch.setattr(Synthesizer, "prepare", lambda *_: reader)
 
     async def listen():

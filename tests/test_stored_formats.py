@@ -18,8 +18,9 @@ from support.serving import served
 from support.tools import voiced
 
 import tonearm
-from tonearm.models.catalog import LoadOptions, resolve
-from tonearm.models.speech import SpeechRequest
+from tonearm.catalog.resolve import resolve
+from tonearm.contracts.checkpoint import LoadOptions
+from tonearm.contracts.speech import SpeechRequest
 from tonearm.tasks.correction import read_transcript
 from tonearm.tasks.narration.plan import digest, identity, stamp
 from tonearm.text.script import NARRATOR

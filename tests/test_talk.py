@@ -15,7 +15,7 @@ import tonearm
 from tonearm.audio.decode import read_audio
 from tonearm.audio.play import play
 from tonearm.cli import cli
-from tonearm.tasks.talk import Talk
+from tonearm.tasks.conversation.talk import Talk
 
 RATE, STEP = 16_000, 800
 

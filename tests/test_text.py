@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tonearm import Error
+from tonearm.text.decode import read_text
+from tonearm.text.normalize.sayer import Diction
 from tonearm.text.pieces import MAX_CHARACTERS, MAX_SIZE, SENTENCE_SIZE, Splitter, split
-from tonearm.text.reading import read_text
-from tonearm.text.saying import Diction
 
 
 def pieces(text, size=SENTENCE_SIZE):

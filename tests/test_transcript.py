@@ -12,8 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tonearm
-from tonearm.tasks.cues import ends_sentence
-from tonearm.tasks.transcript import Segment, Transcript, Word
+from tonearm.transcripts.cues import ends_sentence
+from tonearm.transcripts.transcript import Segment, Transcript, Word
 
 PASSAGE = (
     "When the ferry finally came in, Dr. Vale was already on the quay with two suitcases and a "

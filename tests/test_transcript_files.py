@@ -16,8 +16,8 @@ from tonearm import Audio, Error, notices
 from tonearm.cli import cli
 from tonearm.models.lfm3_audio import recognition
 from tonearm.models.whisper import engine
-from tonearm.tasks.known_text import checked
-from tonearm.tasks.transcript import Segment, Transcript
+from tonearm.transcripts.known_text import checked
+from tonearm.transcripts.transcript import Segment, Transcript
 
 QUICK = {"vad": False, "temperature": 0}
 

@@ -23,8 +23,10 @@ from tonearm import Audio, Error
 from tonearm.audio import decode, sources
 from tonearm.cli import cli
 from tonearm.models.whisper import engine
-from tonearm.tasks import checkpoints, windows
-from tonearm.tasks.windows import FRAME, PADDING, SHORTEST, Sound, Window, pack
+from tonearm.tasks import checkpoints
+from tonearm.transcripts.recording import Sound
+from tonearm.vad import windows
+from tonearm.vad.windows import FRAME, PADDING, SHORTEST, Window, pack
 
 RATE = 16_000
 SAID = "you don't mean that you thought me so silly"
@@ -139,7 +141,7 @@ def test_sound_that_starts_late_or_has_gaps_stays_in_step_with_its_picture(tmp_p
 
 
 def test_bad_inputs_name_their_file_and_spare_the_others(tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr(windows, "MAX_SECONDS", 5)
+    monkeypatch.setattr("tonearm.transcripts.recording.MAX_SECONDS", 5)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "empty.wav").touch()
     (tmp_path / "notes.mp3").write_text("Buy milk.\n" * 100)
@@ -371,7 +373,7 @@ def test_translation_a_prompt_and_beams(base):
 
 @pytest.mark.slow
 def test_live_text_follows_the_audio_closely(base, monkeypatch):
-    monkeypatch.setattr("tonearm.tasks.live_transcription.PATIENCE", 0)  # As on a fast machine.
+    monkeypatch.setattr("tonearm.models.whisper.live.PATIENCE", 0)  # As on a fast machine.
     names = ["lj-LJ001-0004.flac", "ls-1688-142285-0002.flac"]
     first = speech(names[0])
     audio, fed = np.concatenate([first, silence(4), speech(names[1])]), []

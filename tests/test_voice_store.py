@@ -59,5 +59,5 @@ def test_listing_voices_decodes_none(tmp_path, monkeypatch):
     monkeypatch.setenv("TONEARM_HOME", str(tmp_path))
     voices.add("ann", Voice.from_clip(Audio(voiced(1.5), 24_000), "Hello."))
     shutil.copy(tmp_path / "voices/ann.json", tmp_path / "voices/bo.json")
-    monkeypatch.setattr("tonearm.models.voice.read_audio", None)
+    monkeypatch.setattr("tonearm.contracts.voice.read_audio", None)
     assert [(v.name, v.seconds, v.text) for v in voices.list()][1] == ("bo", 1.5, "Hello.")

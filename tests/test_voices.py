@@ -14,10 +14,11 @@ from support.tools import shared, voiced
 import tonearm
 from tonearm import Audio, Error, Voice, voices
 from tonearm.audio.decode import read_audio
+from tonearm.catalog.resolve import resolve
 from tonearm.cli import cli
-from tonearm.models.catalog import resolve
-from tonearm.models.speech import Take
-from tonearm.tasks import choice, reference, speech
+from tonearm.contracts.speech import Take
+from tonearm.tasks import choice
+from tonearm.tasks.speech import clone_clip, speaker
 
 RATE = 16_000
 CLIP = Voice.from_clip(Audio(voiced(1), 24000), "Ah, café.")
@@ -122,14 +123,16 @@ def test_a_designed_voice_is_made_once(load, monkeypatch):
     (saved,) = voices.list()
     assert saved.description == "hoarse and slow" and made.audio.duration == 0.64
     with tonearm.load("qwen3-tts", device="cpu") as family:
-        (role,) = family.roles(speech.SpeechRequest(voice="sailor")).values()
+        (role,) = family.roles(speaker.SpeechRequest(voice="sailor")).values()
     assert role.checkpoint.name.endswith("base") and role.request.voice is made
     with pytest.raises(Error, match="give a sentence"):
         voices.design("matrose", "heiser", language="de", speaker=designer)
 
 
 def test_a_clip_with_no_speech_is_refused_before_a_recogniser_loads(tmp_path, monkeypatch):
-    monkeypatch.setattr("tonearm.tasks.cloning.load", lambda *_: pytest.fail("loaded a model"))
+    monkeypatch.setattr(
+        "tonearm.tasks.speech.cloning.load", lambda *_: pytest.fail("loaded a model")
+    )
     hiss = np.random.default_rng(0).normal(0, 0.1, 5 * RATE)
     for samples in (hiss, hiss * 0, 0.3 * np.sin(np.arange(5 * RATE) / 6)):
         Audio(samples.astype("f4"), RATE).save(tmp_path / "clip.wav")
@@ -150,18 +153,18 @@ def test_a_clip_with_no_speech_is_refused_before_a_recogniser_loads(tmp_path, mo
     ],
 )  # fmt: skip
 def test_a_transcript_survives_slips_but_not_missing_words(text, heard, is_same):
-    assert reference._agree(text, heard) == is_same
+    assert clone_clip._agree(text, heard) == is_same
 
 
 def test_a_passage_is_found_among_digits_without_comparing_them_all(monkeypatch):
     def matcher(junk, written, said, **options):
-        assert len(written) <= len(said) + 6 * reference.MOST_MISSING
+        assert len(written) <= len(said) + 6 * clone_clip.MOST_MISSING
         return SequenceMatcher(junk, written, said, **options)
 
-    monkeypatch.setattr(reference, "SequenceMatcher", matcher)
+    monkeypatch.setattr(clone_clip, "SequenceMatcher", matcher)
     passage, digits = "It cost 111 dollars in 1911, and we walked home.", "1" * 99_000
     heard = passage.replace("walked", "worked")
-    assert reference._passage(f"{digits} {passage} {digits}", heard) == passage
+    assert clone_clip._passage(f"{digits} {passage} {digits}", heard) == passage
 
 
 @pytest.fixture(scope="module")
@@ -241,7 +244,7 @@ def test_live_text_and_many_texts_are_cloned_from_one_design(checkpoint, monkeyp
         take.max_frames = 2
         return 2
 
-    for module in (speech, choice):
+    for module in (speaker, choice):
         monkeypatch.setattr(module, "resolve", tiny)
     monkeypatch.setattr(Take, "frame_limit", two_frames)
     with tonearm.load("qwen3-tts", device="cpu") as tts:

@@ -12,14 +12,15 @@ from support.tools import eventually, shared, voiced
 
 import tonearm
 from tonearm import Error
-from tonearm.models.transcription import TranscriptionRequest
+from tonearm.contracts.transcription import TranscriptionRequest
 from tonearm.models.whisper import engine as engine_module
 from tonearm.models.whisper.config import published, read_config
 from tonearm.models.whisper.engine import Order
+from tonearm.models.whisper.word_times import _warp
 from tonearm.tasks import checkpoints
 from tonearm.tasks.bench import bench
-from tonearm.tasks.windows import Sound
-from tonearm.tasks.word_times import WORD, _warp
+from tonearm.transcripts.cues import WORD
+from tonearm.transcripts.recording import Sound
 
 GREEDY = TranscriptionRequest("en", temperatures=(0,))
 SOUND = voiced(3, 16_000)

@@ -5,7 +5,7 @@ import pytest
 from support.tools import shared
 
 import tonearm
-from tonearm.tasks.windows import Sound
+from tonearm.transcripts.recording import Sound
 
 RATE = 16_000
 

@@ -10,8 +10,8 @@ from support.serving import from_pcm, served
 from support.studio import SAID
 
 import tonearm
-from tonearm.models.catalog import DEFAULT_PIPER
-from tonearm.server.threads import Brake
+from tonearm.catalog.published import DEFAULT_PIPER
+from tonearm.server.threads import CancellableProgress
 
 
 @pytest.fixture(scope="package")
@@ -64,7 +64,7 @@ def tab(browser, server):
 @pytest.fixture
 def held(monkeypatch):
     """Jobs wait at their first step of real work, until this is set."""
-    release, tell = threading.Event(), Brake.__call__
+    release, tell = threading.Event(), CancellableProgress.__call__
 
     def wait(self, *told):
         tell(self, *told)
@@ -72,6 +72,6 @@ def held(monkeypatch):
         while is_working and not release.wait(0.01):
             tell(self, *told)
 
-    monkeypatch.setattr(Brake, "__call__", wait)
+    monkeypatch.setattr(CancellableProgress, "__call__", wait)
     yield release
     release.set()

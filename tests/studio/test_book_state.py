@@ -18,7 +18,7 @@ from support.serving import served
 from support.tools import eventually
 
 from tonearm import Audio
-from tonearm.server import shelf
+from tonearm.server.state import book_store
 
 pytestmark = pytest.mark.slow
 model = fixtures.model
@@ -110,7 +110,7 @@ def test_unused_pieces_can_be_cleared(tab):
     tab.button("Clear them").click()
     tab.confirm()
     expect(tab.button("Clear them")).to_have_count(0)
-    assert len(list(shelf.volumes()[0].folder.glob("*/*.wav"))) == 4
+    assert len(list(book_store.stored_books()[0].folder.glob("*/*.wav"))) == 4
 
 
 def test_tabs_follow_each_other_and_a_deletion_can_be_undone(tab):
@@ -128,7 +128,7 @@ def test_tabs_follow_each_other_and_a_deletion_can_be_undone(tab):
     tab.confirm()
     tab.decline_undo()
     expect(other.view).to_contain_text("No book yet")
-    eventually(lambda: not shelf.volumes())
+    eventually(lambda: not book_store.stored_books())
 
 
 def test_a_full_disk_is_named_and_its_error_goes_with_the_next_try(tab, model, monkeypatch):

@@ -12,7 +12,7 @@ from support.tools import voiced
 
 import tonearm
 from tonearm.audio.decode import read_audio
-from tonearm.server import residents
+from tonearm.server.state import loaded_models
 
 pytestmark = pytest.mark.slow
 
@@ -146,9 +146,9 @@ def test_a_song_that_waits_for_its_model_can_be_cancelled_and_outlasts_a_reload(
         may_load.wait()
         return load(*arguments, **options)
 
-    may_load, load = threading.Event(), residents.load
+    may_load, load = threading.Event(), loaded_models.load
     assert server.http.post("/v1/models/music/unload").is_success
-    monkeypatch.setattr(residents, "load", slowly)
+    monkeypatch.setattr(loaded_models, "load", slowly)
     try:
         fill_in(tab)
         tab.button("Compose").click()

@@ -16,8 +16,8 @@ from support.tools import voiced
 
 import tonearm
 from tonearm.errors import ModelError
-from tonearm.server import downloads, residents
-from tonearm.server.board import Board
+from tonearm.server.state import downloads, loaded_models
+from tonearm.server.state.job_queue import JobQueue
 
 pytestmark = pytest.mark.slow
 
@@ -172,7 +172,7 @@ def test_a_large_download_is_asked_about_with_its_size(tab, said, monkeypatch):
 
     loads = []
     monkeypatch.setattr(downloads, "missing_bytes", lambda checkpoint: 3_100_000_000)
-    monkeypatch.setattr(residents, "load", offline)
+    monkeypatch.setattr(loaded_models, "load", offline)
     tab.expect_refusals(400)
     tab.open("transcribe")
     tab.choose_file("talk.wav", as_file(said))
@@ -195,7 +195,7 @@ def test_a_full_disk_on_the_server_is_named_and_the_work_can_be_tried_again(tab,
     tab.open("transcribe")
     tab.choose_file("talk.wav", as_file(said))
     with monkeypatch.context() as patch:
-        patch.setattr(Board, "write", full)
+        patch.setattr(JobQueue, "write", full)
         tab.button("Transcribe").click()
         expect(tab.view.locator(".job.failed")).to_contain_text("disk")
     tab.button("Try again").click()

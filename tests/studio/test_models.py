@@ -12,9 +12,10 @@ from support.hub import publish, stand_in_hub
 from support.serving import served
 from support.tools import eventually
 
-from tonearm.models.catalog import CATALOG, DEFAULT_PIPER, resolve
-from tonearm.server import downloads
-from tonearm.server.directory import Model
+from tonearm.catalog.published import CATALOG, DEFAULT_PIPER
+from tonearm.catalog.resolve import resolve
+from tonearm.server.state import downloads
+from tonearm.server.state.model_names import Model
 
 pytestmark = pytest.mark.slow
 WHISPER, WEIGHTS = "whisper-medium", "model.safetensors"

@@ -13,7 +13,7 @@ from support.tools import eventually, voiced
 import tonearm
 from tonearm.audio.decode import read_audio
 from tonearm.files import data_folder
-from tonearm.server.voices import MAX_SAVED
+from tonearm.server.routes.voices import MAX_SAVED
 
 pytestmark = pytest.mark.slow
 

@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tonearm.models.catalog import DEFAULT_PIPER
+from tonearm.catalog.published import DEFAULT_PIPER
 
 pytestmark = pytest.mark.slow
 

@@ -9,8 +9,8 @@ import av
 import numpy as np
 
 from tonearm import Audio, RunawayError, Segment, Speaker, Transcript, Word
-from tonearm.models.catalog import LoadOptions
-from tonearm.models.speech import Reader
+from tonearm.contracts.checkpoint import LoadOptions
+from tonearm.contracts.speech import PreparedModel
 
 CONTAINER = """<?xml version="1.0"?>
 <container xmlns="urn:oasis:names:tc:opendocument:xmlns:container">
@@ -101,7 +101,7 @@ class StandIn:
         return self.language if request.language == "auto" else request.language
 
     def prepare(self, request, is_live):
-        return Reader(self.rate, 4, False, lambda takes: [self._say(take) for take in takes])
+        return PreparedModel(self.rate, 4, False, lambda takes: [self._say(take) for take in takes])
 
     def _say(self, take):
         text = self.slip(take.piece.text, self.said.count(take.piece.text))

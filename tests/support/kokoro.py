@@ -10,7 +10,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from support.tools import require
-from tonearm.models.published import KOKORO
+from tonearm.catalog.published import KOKORO
 
 
 @cache

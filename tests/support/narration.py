@@ -9,8 +9,8 @@ import tonearm
 from support.books import StandIn
 from support.tools import eventually
 from tonearm.cli.narrate import narrate as command
-from tonearm.models.speech import Reader
-from tonearm.server import residents
+from tonearm.contracts.speech import PreparedModel
+from tonearm.server.state import loaded_models
 
 KEY = "We looked all morning, and the key was under the blue flowerpot."
 BOOK = f"# Rain\n\nIt cost $2 in the end.\n\n{KEY}\n\n# Sun\n\nWe walked home together. [pause 2]"
@@ -54,15 +54,15 @@ def model(monkeypatch, tmp_path):
         return model if "whisper" in name else model.speaker
 
     monkeypatch.setattr(model.speaker, "close", lambda: None)
-    monkeypatch.setattr(residents, "load", load)
-    monkeypatch.setattr(residents, "Speaker", lambda *_: model.speaker)
+    monkeypatch.setattr(loaded_models, "load", load)
+    monkeypatch.setattr(loaded_models, "Speaker", lambda *_: model.speaker)
     return model
 
 
 @contextmanager
 def held_voice(model):
     """Narrations that begin in this block never get a take."""
-    model.prepare = lambda *_, **__: Reader(model.rate, 4, False, lambda _: None)
+    model.prepare = lambda *_, **__: PreparedModel(model.rate, 4, False, lambda _: None)
     yield
     del model.prepare
 

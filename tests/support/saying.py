@@ -1,7 +1,7 @@
 """Text as it would be said."""
 
+from tonearm.text.normalize.sayer import Diction
 from tonearm.text.pieces import SENTENCE_SIZE, Splitter, split
-from tonearm.text.saying import Diction
 
 
 def said(text, language="en", **diction):

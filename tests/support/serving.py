@@ -87,7 +87,7 @@ def served(**settings):
     client = Client(server.url, settings.get("api_key", "unused"))
     client.server = server
     try:
-        while thread.is_alive() and not (server.started and server.service.is_ready):
+        while thread.is_alive() and not (server.started and server.replica.is_ready):
             time.sleep(0.02)  # For as long as it takes, since kernels may have to be compiled.
         assert thread.is_alive()
         yield client
@@ -117,8 +117,8 @@ def command(log, *arguments):
 
 def loaded(client, name):
     """The library's object behind one of the server's models."""
-    service = client.server.service
-    return service.models._residents[service.directory.get(name)].loading.result()
+    service = client.server.replica
+    return service.models._loaded[service.model_names.get(name)].loading.result()
 
 
 def refusal(reply, status=400, param=None):

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from tonearm import Audio, Speaker, Word
-from tonearm.models.catalog import LoadOptions
+from tonearm.contracts.checkpoint import LoadOptions
+from tonearm.contracts.speech import PreparedModel
 from tonearm.models.piper.synthesizer import Synthesizer as Piper
-from tonearm.models.speech import Reader
 
 PIPER = "en_US-ljspeech-medium"
 
@@ -52,7 +52,9 @@ class Tones:
 
     def prepare(self, request, is_live):
         rate = 8000 if request.voice == "low" else self.rate
-        return Reader(rate, 4, False, lambda takes: [self._say(t, request, rate) for t in takes])
+        return PreparedModel(
+            rate, 4, False, lambda takes: [self._say(t, request, rate) for t in takes]
+        )
 
     def _say(self, take, request, rate):
         self.takes.append(take)

@@ -45,7 +45,7 @@ def align(
 ) -> None:
     """Find when each word of TEXT_FILE is said in AUDIO. One of them may be standard input (-)."""
     from tonearm.audio.tracks import parse_number
-    from tonearm.text.reading import read_file
+    from tonearm.text.decode import read_file
     from tonearm.text.words import has_words
 
     if audio == text_file == "-":

@@ -16,7 +16,7 @@ from tonearm.files import user_path, write_errors
 
 if TYPE_CHECKING:
     from tonearm import Audio, Event
-    from tonearm.tasks.talk import Talk
+    from tonearm.tasks.conversation.talk import Talk
 
 HELP = "{} a line or /audio FILE. Ctrl-C interrupts a reply, and Ctrl-D leaves."
 
@@ -50,7 +50,7 @@ def chat(
 ) -> None:
     """Talk with a model, hands-free or by typing. Given TEXT or --audio, reply and leave."""
     from tonearm.audio.play import Loudspeaker
-    from tonearm.tasks.talk import Talk
+    from tonearm.tasks.conversation.talk import Talk
 
     given: list[Any] = [*map(Path, audio), *([] if text is None else [text])]
     is_interactive = not given and sys.stdin.isatty()
@@ -102,7 +102,7 @@ def _prompt(talk: "Talk", listen: bool | None) -> None:
 
 def _piped_lines() -> Iterator[str]:
     """UTF-8 a line at a time, so that a program can converse. Other encodings need all of it."""
-    from tonearm.text.reading import MAX_BYTES, read_text
+    from tonearm.text.decode import MAX_BYTES, read_text
 
     while line := sys.stdin.buffer.readline(MAX_BYTES):
         text = line.decode("utf-8-sig", "replace")

@@ -9,8 +9,8 @@ import tonearm
 from tonearm.cli.console import load_options, model_files, overwrite_option, progress_bars
 
 if TYPE_CHECKING:
-    from tonearm.models.music import Progress
-    from tonearm.tasks.music import Composer
+    from tonearm.contracts.music import Progress
+    from tonearm.tasks.music.composer import Composer
 
 MODEL_OPTIONS = ("model", "planner", "lora", "lora_strength", "device", "weights", "kv_cache")
 SOURCES = ("cover", "repaint", "extend", "extract", "lego", "complete")
@@ -107,7 +107,7 @@ def _interval(context: click.Context, option: click.Parameter, text: str | None)
 def compose(output: str, overwrite: bool, **options: Any) -> None:
     """Make a song from CAPTION, or edit one. Each take's recipe is saved as OUT.json."""
     from tonearm.outputs import Outputs
-    from tonearm.tasks.song import Recipe, claim_song, with_recipes
+    from tonearm.tasks.music.song import Recipe, claim_song, with_recipes
 
     options = {k: v for k, v in options.items() if v is not None and v != ()}
     flags = {name for name in ("inspire", "instrumental", "reformat") if options.pop(name)}
@@ -164,7 +164,7 @@ def _numbered(output: str, takes: int) -> list[str]:
 
 
 def _read_lyrics(options: dict[str, Any]) -> None:
-    from tonearm.text.reading import read_file
+    from tonearm.text.decode import read_file
 
     encoding = options.pop("encoding", None)
     if "lyrics" in options:
@@ -189,7 +189,8 @@ def _refuse_unused_models(options: dict[str, Any], is_again: bool, is_plan: bool
 
 def _composer(options: dict[str, Any], recorded: dict[str, Any]) -> "Composer":
     """Unlike `tonearm.load`, this reads only the parts that the request needs."""
-    from tonearm.models.catalog import LoadOptions, resolve
+    from tonearm.catalog.resolve import resolve
+    from tonearm.contracts.checkpoint import LoadOptions
 
     chosen = {name: options.pop(name, recorded.get(name)) for name in MODEL_OPTIONS}
     if recorded:  # A recipe's plan is done, so its planner need not be here.

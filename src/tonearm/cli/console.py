@@ -14,7 +14,7 @@ from tonearm.errors import Error
 from tonearm.files import user_path
 
 if TYPE_CHECKING:
-    from tonearm.models.catalog import LoadOptions
+    from tonearm.contracts.checkpoint import LoadOptions
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 FILE_METAVARS = ("FILE", "PATH", "AUDIO", "IMAGE", "TAKE")
@@ -67,14 +67,14 @@ def pop_given(options: dict[str, Any], *names: str) -> dict[str, Any]:
 
 
 def pop_load_options(options: dict[str, Any]) -> "LoadOptions":
-    from tonearm.models.catalog import LoadOptions
+    from tonearm.contracts.checkpoint import LoadOptions
 
     return LoadOptions(**pop_given(options, "device", "weights", "kv_cache"))
 
 
 def model_files(model: str | None) -> list[Path]:
     """Of a model that is given by its path. They are inputs too."""
-    from tonearm.models.catalog import resolve
+    from tonearm.catalog.resolve import resolve
 
     return resolve(model).user_files() if model and os.path.lexists(user_path(model)) else []
 

@@ -16,7 +16,7 @@ def models() -> None:
 @models.command("list")
 def list_() -> None:
     """Show the models that have names, and which of them are on this machine."""
-    from tonearm.models.published import CATALOG
+    from tonearm.catalog.published import CATALOG
 
     rows = [("NAME", "SIZE", "ON DISK", "LICENCE", "FOR")]
     rows += [

@@ -17,7 +17,7 @@ from tonearm.cli.speech_options import resolve_options, script_line, speech_opti
 from tonearm.files import user_path
 
 if TYPE_CHECKING:
-    from tonearm.tasks.narration.pace import Progress
+    from tonearm.tasks.narration.progress import Progress
     from tonearm.tasks.narration.report import Report
     from tonearm.tasks.narration.unused import Amount
     from tonearm.text.books.outline import Book
@@ -93,7 +93,7 @@ def narrate(book: str, output: str | None, dry_run: bool, left_out: bool, **opti
 def _read(path: str, encoding: str | None, title: str, author: str, cover: str | None) -> "Book":
     from tonearm.audio.encode import open_picture
     from tonearm.text.books import read_book
-    from tonearm.text.reading import MAX_BYTES
+    from tonearm.text.decode import MAX_BYTES
 
     book = read_book(path, encoding)
     book = replace(book, title=title or book.title, author=author or book.author)

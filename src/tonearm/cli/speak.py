@@ -100,7 +100,7 @@ def _source(text: str | None, file: str | None, encoding: str | None) -> str | N
 
 
 def _read(file: str, encoding: str | None) -> str:
-    from tonearm.text.reading import read_file
+    from tonearm.text.decode import read_file
     from tonearm.text.subtitles import without_cue_syntax
 
     return without_cue_syntax(read_file(file, encoding))

@@ -37,8 +37,8 @@ speech_options = together(
 
 def resolve_options(options: dict[str, Any]) -> None:
     """Turn those that are files or pairs into what the library takes."""
-    from tonearm.text.pronunciations import parse_pairs
-    from tonearm.text.reading import read_file
+    from tonearm.text.decode import read_file
+    from tonearm.text.normalize.pronunciations import parse_pairs
 
     if path := options["pronunciations"]:
         options["pronunciations"] = parse_pairs(read_file(path), path)

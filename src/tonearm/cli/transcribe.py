@@ -53,8 +53,8 @@ def transcribe(
     **options: Any,
 ) -> None:
     """Write down the speech in audio or video files, or in standard input (-)."""
-    from tonearm.models.catalog import resolve
-    from tonearm.models.transcription import COMMON_OPTIONS, TranscriptionRequest
+    from tonearm.catalog.resolve import resolve
+    from tonearm.contracts.transcription import COMMON_OPTIONS, TranscriptionRequest
     from tonearm.tasks.loading import default_whisper
 
     loading, limits = pop_load_options(options), pop_given(options, "width", "lines", "seconds")

@@ -16,7 +16,7 @@ from tonearm.files import check_writable, user_path, write_errors
 from tonearm.outputs import EditedError, KeptError, Outputs, folded, origin_of
 
 if TYPE_CHECKING:
-    from tonearm.tasks.transcript import Transcript
+    from tonearm.transcripts.transcript import Transcript
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ class TranscriptOutputs:
         is_batch: bool = False,
         other_inputs: Iterable[object] = (),
     ) -> None:
-        from tonearm.tasks.transcript import FORMATS, SUBTITLES, Transcript, format_of
+        from tonearm.transcripts.transcript import FORMATS, SUBTITLES, Transcript, format_of
 
         output = None if output == "-" else output
         path = user_path(output or "")

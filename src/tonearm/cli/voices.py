@@ -48,7 +48,7 @@ def add(
     **options: Any,
 ) -> None:
     """Save the voice in a recording or video, or in standard input (-)."""
-    from tonearm.text.reading import read_file
+    from tonearm.text.decode import read_file
 
     if text is not None and text_file is not None:
         raise tonearm.Error("Give either --text or --text-file, not both.")

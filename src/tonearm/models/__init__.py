@@ -1,1 +1,1 @@
-"""The catalog, and a folder for each model family."""
+"""A folder for each model family, and the few parts that several share."""

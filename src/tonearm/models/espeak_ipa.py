@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Callable
 from functools import lru_cache
 
-from tonearm.text.pronunciations import MAX_ENTRIES
+from tonearm.text.normalize.pronunciations import MAX_ENTRIES
 
 # The capitals are Kokoro's diphthongs, which its users also write.
 VOWELS = "aeiouyæøœɐɑɒɔɘəɚɛɜɝɞɤɨɪɯɵɶʉʊʌʏᵻᵿAIOQWY"

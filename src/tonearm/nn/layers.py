@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from tonearm.kernels.ops import Linear, Norm
-from tonearm.weights import keeping
+from tonearm.weights import quantised_cache
 from tonearm.weights.quantised import Matrix, Quantised
 from tonearm.weights.tensors import Weights
 
@@ -30,8 +30,8 @@ def _load_quantised(weights: Weights, depth: int, parts: Mapping[str, int]) -> Q
     shape = sum(parts.values()), depth, weights.bits
     size, file = Quantised.size(*shape), None
     if weights.device.type == "cpu":  # A GPU quantises as fast as it reads.
-        file = keeping.file_for(weights.source, [weights.prefix, *parts.items(), shape])
-    buffer = keeping.mapped(file, size) if file else None
+        file = quantised_cache.file_for(weights.source, [weights.prefix, *parts.items(), shape])
+    buffer = quantised_cache.mapped(file, size) if file else None
     if buffer is not None:
         list(_read(replace(weights, device=torch.device("meta")), depth, parts))  # to check them
         return Quantised.within(buffer, *shape)
@@ -40,7 +40,7 @@ def _load_quantised(weights: Weights, depth: int, parts: Mapping[str, int]) -> Q
     for place, part in _read(weights, depth, parts):
         matrix[place].fill(part)
     if file:
-        keeping.keep(file, buffer)
+        quantised_cache.keep(file, buffer)
     return matrix
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from tonearm.runtime.handle import Job
+from tonearm.runtime.job import Job
 from tonearm.runtime.waits import Work
 
 T = TypeVar("T")

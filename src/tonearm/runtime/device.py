@@ -12,8 +12,8 @@ import torch
 
 from tonearm.cores import usable_bytes, usable_cores
 from tonearm.errors import Error, ModelError
+from tonearm.runtime.cuda_memory import mapped
 from tonearm.runtime.scheduler import Scheduler
-from tonearm.runtime.stretch import mapped
 
 _schedulers: dict[torch.device, Scheduler] = {}
 _lock = threading.Lock()

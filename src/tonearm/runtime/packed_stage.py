@@ -100,7 +100,7 @@ class PackedStage:
             copy = output[: parts[-1].stop].to("cpu", non_blocking=device.type == "cuda")
         return PackedLaunch(launched(device, [copy]), parts)
 
-    def rehearse(self) -> Steps:
+    def capture(self) -> Steps:
         """Capture every size of launch, so that no listener waits for that."""
         if not self.runner.has_fixed_shapes:
             return

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from tonearm.kernels.ops import Cache
 from tonearm.nn.transformer import CONV, State, TransformerConfig
+from tonearm.runtime.cuda_memory import GrowableBuffer, can_grow_in_place
 from tonearm.runtime.device import free_bytes, is_large, memory_errors, too_little_memory
-from tonearm.runtime.stretch import Stretch, can_stretch
 
 PAGE = 64  # positions
 HEADROOM = 1.6e9  # Bytes that growth leaves free for the stages' own activations.
@@ -24,7 +24,7 @@ _pools: dict[torch.device, WeakSet["Pool"]] = {}
 class Bank:
     """Tensors that share a first axis, and which of its rows are free. Row 0 is scratch.
 
-    Where they can stretch, they have all their rows from the start, but memory only for `size`.
+    Where they can grow in place, they have all their rows at once, but memory only for `size`.
     """
 
     def __init__(self, device: torch.device, limit: int) -> None:
@@ -32,17 +32,17 @@ class Bank:
         self.tensors: list[Tensor] = []
         self.free: list[int] = []
         self.size = 0
-        self._stretches: list[Stretch] = []
+        self._buffers: list[GrowableBuffer] = []
 
     def add(self, shape: tuple[int, ...], dtype: torch.dtype, alike: int = 1) -> Tensor:
         """`alike` such tensors will share the device, which bounds the addresses of each."""
-        if can_stretch(self.device):
+        if can_grow_in_place(self.device):
             row = math.prod(shape) * dtype.itemsize
             total = torch.cuda.get_device_properties(self.device).total_memory
             rows = min(self.limit + 1, total // (row * alike))
-            self._stretches.append(Stretch(self.device, row * rows))
-            self._stretches[-1].resize(row)
-            tensor = torch.as_tensor(self._stretches[-1]).view(dtype).view(-1, *shape)
+            self._buffers.append(GrowableBuffer(self.device, row * rows))
+            self._buffers[-1].resize(row)
+            tensor = torch.as_tensor(self._buffers[-1]).view(dtype).view(-1, *shape)
         else:
             tensor = torch.empty(1, *shape, dtype=dtype, device=self.device)
         tensor[0] = 0
@@ -67,8 +67,8 @@ class Bank:
     def _resize(self, size: int) -> None:
         """In place, so that whoever holds a tensor sees the change."""
         for index, tensor in enumerate(self.tensors):
-            if self._stretches:
-                self._stretches[index].resize((size + 1) * tensor[0].nbytes)
+            if self._buffers:
+                self._buffers[index].resize((size + 1) * tensor[0].nbytes)
             elif size:
                 tensor.resize_(size + 1, *tensor.shape[1:])
             else:
@@ -167,7 +167,7 @@ class Pool:
         missing = rows - len(bank.free)
         if missing <= 0:
             return True
-        spare, moves = free_bytes(self._device), not can_stretch(self._device)
+        spare, moves = free_bytes(self._device), not can_grow_in_place(self._device)
         if moves:  # That holds the old copy of one tensor beside the new one.
             spare -= max(tensor.nbytes for tensor in bank.tensors)
         affordable = (spare - self._headroom) / bank.row_bytes

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tonearm.errors import Error
-from tonearm.runtime.handle import Job, Rank
+from tonearm.runtime.job import Job, Rank
 from tonearm.runtime.waits import (
     NEVER,
     Admit,

@@ -102,7 +102,7 @@ class GraphRunner(Runner):
 
 def runner_for(device: torch.device, context_bucket: Callable[[int], int]) -> Runner:
     if device.type == "cpu" and kernels.choice() != "reference":
-        from tonearm.runtime.replay import TapeRunner
+        from tonearm.runtime.cpu_tape import TapeRunner
 
         return TapeRunner(device, context_bucket)
     return (GraphRunner if device.type == "cuda" else Runner)(device, context_bucket)
@@ -164,7 +164,7 @@ class Stage:
             copies = [output[:batch].to("cpu", non_blocking=is_cuda) for output in outputs]
         return launched(self.runner.device, copies)
 
-    def rehearse(self, columns: int, length: int = 1, context: int = 0) -> Steps:
+    def capture(self, columns: int, length: int = 1, context: int = 0) -> Steps:
         """Capture every size of batch with padding rows, so that no listener waits for that."""
         if not self.runner.has_fixed_shapes:
             return

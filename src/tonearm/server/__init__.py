@@ -1,1 +1,1 @@
-"""`tonearm serve`: a file for each protocol, over the models and jobs that they share."""
+"""`tonearm serve`: routes, over the services and state that they share."""

@@ -17,51 +17,49 @@ from starlette.middleware.cors import CORSMiddleware
 import tonearm
 from tonearm import notices
 from tonearm.errors import Error
-from tonearm.server import (
+from tonearm.server.errors import Refusal
+from tonearm.server.http.context import with_request_context
+from tonearm.server.http.invalid import invalid
+from tonearm.server.routes import (
     books,
     captioned_speech,
     chat,
     conversions,
-    encoders,
-    inventory,
-    jobs,
-    live_speech,
-    narrations,
-    operation,
-    page,
-    plans,
+    health,
+    models,
     realtime,
-    scratch,
+    song_plans,
     songs,
     speech,
+    speech_socket,
+    studio,
+    transcript_jobs,
     transcription,
-    transcripts,
     voice_languages,
     voices,
 )
-from tonearm.server.casting import Delivery, check, speak
-from tonearm.server.directory import Model
-from tonearm.server.errors import Refusal
-from tonearm.server.exchange import exchanges
-from tonearm.server.invalid import invalid
-from tonearm.server.service import Service
+from tonearm.server.services import encoders, jobs, narration
+from tonearm.server.services.speech import SpeechFields, check, speak
+from tonearm.server.state import scratch
+from tonearm.server.state.model_names import Model
+from tonearm.server.state.replica import Replica
 from tonearm.server.threads import in_thread
 from tonearm.tasks.choice import uses_cuda
 from tonearm.workers import spare_cores
 
 log = logging.getLogger(__name__)
 PROTOCOLS = (
-    *(speech, live_speech, captioned_speech, voices, transcription, chat, realtime, songs),
-    *(operation, books, transcripts, plans, inventory, voice_languages, conversions, page),
+    *(speech, speech_socket, captioned_speech, voices, transcription, chat, realtime, songs),
+    *(health, books, transcript_jobs, song_plans, models, voice_languages, conversions, studio),
 )
-MAKERS = {kind.KIND: kind.make for kind in (songs, plans, transcripts, narrations)}
+MAKERS = {kind.KIND: kind.make for kind in (songs, song_plans, transcript_jobs, narration)}
 _HTTP_MESSAGES = {
     404: "The server has no such route; /openapi.json lists those that it has.",
     405: "This route does not take that method; /openapi.json lists those that it takes.",
 }
 
 
-def create_app(service: Service) -> FastAPI:
+def create_app(replica: Replica) -> FastAPI:
     app = FastAPI(
         title="tonearm",
         version=tonearm.__version__,
@@ -74,8 +72,8 @@ def create_app(service: Service) -> FastAPI:
         app.include_router(router)
     app.add_exception_handler(HTTPException, _as_refusal)
     app.add_exception_handler(RequestValidationError, _as_refusal)
-    app.add_middleware(exchanges, service)
-    if origins := service.access.origins:
+    app.add_middleware(with_request_context, replica)
+    if origins := replica.access.origins:
         shown = ["x-request-id", "x-ignored-fields", "x-notices", "retry-after", "location"]
         shown += ["x-doubts", "x-doubt-count"]
         anything = dict(allow_methods=["*"], allow_headers=["*"])
@@ -105,46 +103,48 @@ def tune_interpreter() -> None:
 
 
 @asynccontextmanager
-async def running(service: Service) -> AsyncIterator[None]:
+async def running(replica: Replica) -> AsyncIterator[None]:
     await in_thread(scratch.clear_abandoned)
-    works = jobs.work(service, MAKERS), service.models.unload_idle_models()
+    works = jobs.work(replica, MAKERS), replica.models.unload_idle_models()
     tasks = [asyncio.create_task(work) for work in works]
     try:
         # Only a GPU makes speech faster than threads can encode it.
-        with encoders.hired(spare_cores() if uses_cuda(service.settings.device) else 0):
+        with encoders.worker_processes(spare_cores() if uses_cuda(replica.settings.device) else 0):
             yield
     finally:
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks)
-        await service.models.close()
+        await replica.models.close()
 
 
-async def prepare(service: Service) -> None:
+async def prepare(replica: Replica) -> None:
     """Load the operator's models, and compile their kernels before any client waits."""
-    for model in service.directory.named.values():  # First, since a load can undo a warm-up.
-        async with service.models.hold(model):
+    for model in replica.model_names.named.values():  # First, since a load can undo a warm-up.
+        async with replica.models.hold(model):
             pass
-    for name, model in service.directory.named.items():
-        async with service.models.hold(model) as loaded:
+    for name, model in replica.model_names.named.items():
+        async with replica.models.hold(model) as loaded:
             try:
-                await _warm_up(service, model, loaded)
+                await _warm_up(replica, model, loaded)
             except Error as error:
                 log.warning("%s is not warmed up: %s", name, error)
             if "speech" not in model.tasks:
                 continue
             with suppress(Error):  # Some speak only given a reference or a description.
                 frames = None if model.checkpoint.family in ("piper", "kokoro") else 2
-                async for _ in speak(service, Delivery(model=name, max_frames=frames), "It is 1."):
+                async for _ in speak(
+                    replica, SpeechFields(model=name, max_frames=frames), "It is 1."
+                ):
                     pass
-    for name in service.settings.voices:
-        await check(service, Delivery(voice=name))
-    service.is_ready = True
+    for name in replica.settings.voices:
+        await check(replica, SpeechFields(voice=name))
+    replica.is_ready = True
 
 
-async def _warm_up(service: Service, model: Model, loaded: Any) -> None:
+async def _warm_up(replica: Replica, model: Model, loaded: Any) -> None:
     if "speech" in model.tasks:
         await in_thread(loaded.warm_up)
-    elif "music" in model.tasks and uses_cuda(service.settings.device):
+    elif "music" in model.tasks and uses_cuda(replica.settings.device):
         # Or speech would stall while the first song's kernels compile.
         await in_thread(partial(loaded.compose, "A tune.", "La la.", duration=120))

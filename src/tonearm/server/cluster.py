@@ -21,11 +21,11 @@ from prometheus_client import Metric
 from tonearm import notices
 from tonearm.errors import Error
 from tonearm.server.app import create_app, prepare, running, tune_interpreter
-from tonearm.server.board import SILENT_SECONDS, Board
-from tonearm.server.directory import Directory
 from tonearm.server.run import KEEP_ALIVE_SECONDS, allow_open_files, listen, url_of
-from tonearm.server.service import Service
 from tonearm.server.settings import Settings
+from tonearm.server.state.job_queue import SILENT_SECONDS, JobQueue
+from tonearm.server.state.model_names import ModelNames
+from tonearm.server.state.replica import Replica
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -34,18 +34,18 @@ BEAT_SECONDS = 0.5
 
 
 class _Keeper:
-    """The actor: the board, the voice store, and what each replica last said of itself."""
+    """The actor: the job queue, the voice store, and what each replica last said of itself."""
 
-    def __init__(self, settings: Settings, home: str | None) -> None:
-        os.environ.update({"TONEARM_HOME": home} if home else {})
-        self._board, self._is_draining = Board(settings.max_jobs), False
+    def __init__(self, settings: Settings, on_primary: str | None) -> None:
+        os.environ.update({"TONEARM_HOME": on_primary} if on_primary else {})
+        self._job_queue, self._is_draining = JobQueue(settings.max_jobs), False
         self._beats: dict[str, tuple[float, bool, list[Metric]]] = {}
 
-    def call(self, work: Callable[[Board], T]) -> tuple[T | None, Exception | None, list[str]]:
+    def call(self, work: Callable[[JobQueue], T]) -> tuple[T | None, Exception | None, list[str]]:
         """An error is returned, since Ray would wrap one that was raised, and log its words."""
         with notices.collected() as found:
             try:
-                return work(self._board), None, found
+                return work(self._job_queue), None, found
             except Exception as error:
                 return None, error, found
 
@@ -66,14 +66,16 @@ class _Keeper:
     def drain(self) -> bool:
         """Whether all is done."""
         self._is_draining = True
-        return all(is_done for _, is_done, _ in self._beats.values()) and not self._board.is_busy()
+        return (
+            all(is_done for _, is_done, _ in self._beats.values()) and not self._job_queue.is_busy()
+        )
 
     def close(self) -> None:
-        self._board.close()
+        self._job_queue.close()
 
 
 def _replica(settings: Settings, keeper: Any, is_local: bool) -> FastAPI:
-    async def home(work: Callable[[Board], T], /) -> T:
+    async def on_primary(work: Callable[[JobQueue], T], /) -> T:
         result: T
         result, error, found = await keeper.call.remote(work)
         for notice in found:
@@ -83,27 +85,27 @@ def _replica(settings: Settings, keeper: Any, is_local: bool) -> FastAPI:
         return result
 
     async def beat() -> None:
-        name, metrics = f"{socket.gethostname()}:{os.getpid()}", service.metrics
+        name, metrics = f"{socket.gethostname()}:{os.getpid()}", replica.metrics
         while True:
-            is_done = service.draining.is_set() and not service.active.total()
+            is_done = replica.draining.is_set() and not replica.active.total()
             own = list(metrics.registry.collect())
             is_draining, everyones = await keeper.beat.remote(name, is_done, own)
             metrics.shown = SimpleNamespace(collect=everyones.copy)
             if is_draining:
-                service.draining.set()
+                replica.draining.set()
             await asyncio.sleep(BEAT_SECONDS)
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        async with running(service):
-            await prepare(service)
+        async with running(replica):
+            await prepare(replica)
             beating = asyncio.create_task(beat())
             yield
             beating.cancel()
 
     logging.getLogger(NAME).addHandler(logging.StreamHandler())
     logging.getLogger(NAME).setLevel(logging.INFO)
-    app = create_app(service := Service(settings, home))
+    app = create_app(replica := Replica(settings, on_primary))
     app.router.lifespan_context = lifespan
     if is_local:
         _keep_to_loopback()
@@ -127,7 +129,7 @@ def serve(settings: Settings, address: str, replicas: int | None) -> None:
         raise Error("Wyoming is not HTTP, so Ray cannot serve it; run a server of its own for it.")
     if settings.device not in (None, "cpu", "cuda"):
         raise Error("Ray gives each replica its GPU, so the device can be only cpu or cuda.")
-    Directory(settings)  # A wrong name fails here, and not in each replica.
+    ModelNames(settings)  # A wrong name fails here, and not in each replica.
     with closing(listen(settings.host, settings.port)) as listener:
         (host, port), url = listener.getsockname()[:2], url_of("http", listener)
     allow_open_files(settings)

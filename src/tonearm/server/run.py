@@ -12,12 +12,12 @@ import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from tonearm.errors import Error
-from tonearm.server import wyoming
 from tonearm.server.app import create_app, prepare, running, tune_interpreter
-from tonearm.server.board import Board
-from tonearm.server.exchange import BrokenOff
-from tonearm.server.service import Service, at_home
+from tonearm.server.http.context import BrokenOff
+from tonearm.server.routes import wyoming
 from tonearm.server.settings import MAX_MESSAGE, MEGABYTE, STALL_SECONDS, Settings
+from tonearm.server.state.job_queue import JobQueue
+from tonearm.server.state.replica import Replica, on_a_thread
 
 log = logging.getLogger(__name__)
 KEEP_ALIVE_SECONDS = 75  # Longer than clients keep theirs, so that they close first.
@@ -60,15 +60,15 @@ class Server(uvicorn.Server):
     """`run` returns after a signal, or once another thread has set `should_exit`."""
 
     def __init__(self, settings: Settings) -> None:
-        self._board = Board(settings.max_jobs)
-        self.service = Service(settings, at_home(self._board), is_home=True)
+        self._job_queue = JobQueue(settings.max_jobs)
+        self.replica = Replica(settings, on_a_thread(self._job_queue), is_primary=True)
         self.listener = listen(settings.host, settings.port)
         port = settings.wyoming_port
         self.wyoming_listener = None if port is None else listen(settings.host, port)
         self.url = url_of("http", self.listener)
         super().__init__(
             uvicorn.Config(
-                create_app(self.service),
+                create_app(self.replica),
                 http=_Http,
                 lifespan="off",
                 log_config=None,
@@ -85,11 +85,11 @@ class Server(uvicorn.Server):
 
     async def serve(self, sockets: list[socket.socket] | None = None) -> None:
         async with AsyncExitStack() as stack:
-            stack.enter_context(closing(self._board))
-            await stack.enter_async_context(running(self.service))
+            stack.enter_context(closing(self._job_queue))
+            await stack.enter_async_context(running(self.replica))
             log.info("Listening on %s (open it in a browser for the studio)", self.url)
             if listener := self.wyoming_listener:
-                converse = partial(wyoming.converse, self.service)
+                converse = partial(wyoming.converse, self.replica)
                 port = await asyncio.start_server(converse, sock=listener, limit=wyoming.MAX_LINE)
                 stack.callback(port.close)
                 log.info("Wyoming is on %s", url_of("tcp", listener))
@@ -105,9 +105,9 @@ class Server(uvicorn.Server):
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """Keeps listening meanwhile, so that probes see it drain and songs can be fetched."""
-        self.service.draining.set()
+        self.replica.draining.set()
         with suppress(TimeoutError):
-            async with asyncio.timeout(self.service.settings.drain):
+            async with asyncio.timeout(self.replica.settings.drain):
                 if self._is_busy():
                     log.info("Finishing the work in hand; interrupt again to stop at once.")
                 while self._is_busy() and not self.force_exit:
@@ -115,11 +115,11 @@ class Server(uvicorn.Server):
         await super().shutdown(sockets)
 
     def _is_busy(self) -> bool:
-        return bool(self.service.active.total()) or self._board.is_busy()
+        return bool(self.replica.active.total()) or self._job_queue.is_busy()
 
     async def _prepare(self) -> None:
         try:
-            await prepare(self.service)
+            await prepare(self.replica)
         except Exception:
             self.should_exit = True
             raise

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tonearm.errors import Error
-from tonearm.models.options import Limits, number
+from tonearm.options import Limits, number
 
 MEGABYTE = 2**20
 MAX_JSON = 48 * MEGABYTE  # Room for 35 MB of audio in base64.

@@ -16,7 +16,7 @@ T = TypeVar("T")
 WAITERS = ThreadPoolExecutor(8192, "tonearm-request")
 
 
-class Brake:
+class CancellableProgress:
     """A `progress` callback that notes how far the work is, and ends it once `stop` is called."""
 
     def __init__(self) -> None:
@@ -65,10 +65,12 @@ async def detached(work: Callable[[], T]) -> T:
     return await asyncio.wrap_future(future)
 
 
-async def with_brake(work: Callable[..., T], *arguments: Any, **options: Any) -> T:
+async def with_progress(work: Callable[..., T], *arguments: Any, **options: Any) -> T:
     """For a function that takes `progress`."""
-    brake = Brake()
-    return await in_thread(partial(work, *arguments, progress=brake, **options), brake.stop)
+    on_progress = CancellableProgress()
+    return await in_thread(
+        partial(work, *arguments, progress=on_progress, **options), on_progress.stop
+    )
 
 
 async def from_thread(

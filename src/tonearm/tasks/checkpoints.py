@@ -8,13 +8,15 @@ from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Any
 
+from tonearm.catalog.gguf import describe_storage
+from tonearm.catalog.published import DEFAULT_PIPER
+from tonearm.catalog.resolve import resolve
+from tonearm.contracts.checkpoint import Checkpoint, LoadOptions
+from tonearm.contracts.checks import CheckResult
+from tonearm.contracts.voice import VoiceData
 from tonearm.errors import RunawayError
 from tonearm.files import PathLike
-from tonearm.models.catalog import DEFAULT_PIPER, Checkpoint, LoadOptions, resolve
-from tonearm.models.finding import Finding
 from tonearm.models.kokoro import voices
-from tonearm.models.packed import describe_storage
-from tonearm.models.voice import Voice
 from tonearm.tasks.choice import variants_of
 from tonearm.tasks.loading import load, sized
 
@@ -35,7 +37,7 @@ def pull(model: PathLike) -> Path:
     if checkpoint.family == "kokoro":
         voices.fetch_all(checkpoint)
     return checkpoint.fetch() / (
-        checkpoint.packed[0] if checkpoint.packed else checkpoint.subfolder
+        checkpoint.gguf_files[0] if checkpoint.gguf_files else checkpoint.subfolder
     )
 
 
@@ -46,13 +48,13 @@ def inspect(model: PathLike) -> dict[str, str]:
     return facts | describe_storage(checkpoint)
 
 
-def check(model: PathLike, device: str | None = None) -> Iterator[Finding]:
+def check(model: PathLike, device: str | None = None) -> Iterator[CheckResult]:
     """Run a model and compare its results with figures known from its published weights."""
     checkpoint = resolve(sized(model, device))
     family, is_ok = checkpoint.family, True
-    for finding in checkpoint.module("checks").check(checkpoint, LoadOptions(device)):
-        is_ok &= finding.is_ok
-        yield finding
+    for result in checkpoint.module("checks").check(checkpoint, LoadOptions(device)):
+        is_ok &= result.is_ok
+        yield result
     # A model that has already failed is not worth downloading another for.
     if family == "lfm3_audio" or (is_ok and _knows_english(checkpoint)):
         yield _round_trip(model, checkpoint, device)
@@ -64,7 +66,7 @@ def _knows_english(checkpoint: Checkpoint) -> bool:
     return checkpoint.family in (*SPEAKERS, *LISTENERS)
 
 
-def _round_trip(model: PathLike, checkpoint: Checkpoint, device: str | None) -> Finding:
+def _round_trip(model: PathLike, checkpoint: Checkpoint, device: str | None) -> CheckResult:
     """The model speaks or listens, or does both. A small model does any other half."""
     with ExitStack() as stack:
         own = stack.enter_context(load(model, device=device))
@@ -78,10 +80,10 @@ def _round_trip(model: PathLike, checkpoint: Checkpoint, device: str | None) -> 
             audio = speaker.speak(ROUND_TRIP, seed=0, check=False, **_speaking_options(checkpoint))
             heard = either(LISTENERS, "whisper-base").transcribe(audio).text
         except RunawayError as error:
-            return Finding("round trip", False, str(error))
+            return CheckResult("round trip", False, str(error))
     said, written = (re.findall(r"\w+", text.lower()) for text in (ROUND_TRIP, heard))
     is_close = SequenceMatcher(None, said, written).ratio() >= LEAST_LIKENESS
-    return Finding("round trip", is_close, f"heard {heard!r}")
+    return CheckResult("round trip", is_close, f"heard {heard!r}")
 
 
 def _speaking_options(checkpoint: Checkpoint) -> dict[str, Any]:
@@ -90,5 +92,5 @@ def _speaking_options(checkpoint: Checkpoint) -> dict[str, Any]:
     kind = checkpoint.module("config").read_config(checkpoint.open()).kind
     if kind == "base":
         with load(DEFAULT_PIPER) as piper:
-            return {"voice": Voice.from_clip(piper.speak(REFERENCE, seed=0), REFERENCE)}
+            return {"voice": VoiceData.from_clip(piper.speak(REFERENCE, seed=0), REFERENCE)}
     return {"style": "A calm, clear voice."} if kind == "voice_design" else {}

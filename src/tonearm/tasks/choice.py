@@ -1,22 +1,16 @@
-"""Which checkpoint serves a request, when the user named a family or no model at all."""
+"""Which checkpoint serves a request, when the user named a series or no model at all."""
 
 import ctypes
 import sys
 from functools import cache
 
+from tonearm.catalog.published import CATALOG, DEFAULT_PIPER, PIPER_NAME, QWEN_SERIES
+from tonearm.catalog.resolve import resolve
+from tonearm.contracts.checkpoint import Checkpoint, LoadOptions
+from tonearm.contracts.speech import SpeechRequest
+from tonearm.contracts.voice import VoiceData
 from tonearm.files import PathLike
-from tonearm.models.catalog import (
-    CATALOG,
-    DEFAULT_PIPER,
-    PIPER_NAME,
-    QWEN_FAMILIES,
-    Checkpoint,
-    LoadOptions,
-    resolve,
-)
 from tonearm.models.kokoro import voices as kokoro
-from tonearm.models.speech import SpeechRequest
-from tonearm.models.voice import Voice
 from tonearm.text.alphabets import is_latin_script
 
 MATRIX_VALUES = {"qwen3-tts": 1.55e9, "qwen3-tts-0.6b": 0.55e9}
@@ -24,14 +18,14 @@ OTHER_BYTES = 2.5e9  # tables, the codec, a few streams and CUDA itself
 
 
 def variants_of(model: PathLike) -> list[Checkpoint]:
-    """All that a family's requests can need, or none if this is not a family's name."""
-    size = QWEN_FAMILIES.get(model.strip().lower()) if isinstance(model, str) else None
+    """All that a series' requests can need, or none if this is not a series' name."""
+    size = QWEN_SERIES.get(model.strip().lower()) if isinstance(model, str) else None
     return [entry for entry in CATALOG if size and entry.name.startswith(f"qwen3-tts-{size}-")]
 
 
-def variant_for(family: str, request: SpeechRequest) -> Checkpoint:
-    size, kind = QWEN_FAMILIES[family], "customvoice"
-    if isinstance(request.voice, Voice):
+def variant_for(series: str, request: SpeechRequest) -> Checkpoint:
+    size, kind = QWEN_SERIES[series], "customvoice"
+    if isinstance(request.voice, VoiceData):
         kind = "base"
     elif request.style and request.voice is None and size == "1.7b":
         kind = "voicedesign"
@@ -46,9 +40,9 @@ def default_for(request: SpeechRequest, options: LoadOptions, sample: str) -> Ch
     if kokoro.is_named(request.voice) or has_letter:
         return resolve("kokoro")
     if uses_cuda(options.device):
-        for family, count in MATRIX_VALUES.items():
+        for series, count in MATRIX_VALUES.items():
             if _fits_the_gpu(count, options):
-                return variant_for("qwen3-tts" if request.style else family, request)
+                return variant_for("qwen3-tts" if request.style else series, request)
     plain = SpeechRequest(
         language="en" if request.language == "en" else "auto",
         speed=request.speed,

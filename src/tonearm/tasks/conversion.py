@@ -11,11 +11,12 @@ import torch
 from gguf import GGMLQuantizationType, quantize
 from numpy.typing import NDArray
 
+from tonearm.catalog.gguf import PLANNER_FOLDER
+from tonearm.catalog.published import ACE_TEXT, ACE_VAE
+from tonearm.catalog.resolve import resolve, resolve_planner
+from tonearm.contracts.checkpoint import Checkpoint
 from tonearm.errors import Error, unknown
 from tonearm.files import PathLike, check_writable, user_path
-from tonearm.models.catalog import Checkpoint, resolve, resolve_planner
-from tonearm.models.packed import PLANNER_FOLDER
-from tonearm.models.published import ACE_TEXT, ACE_VAE
 from tonearm.outputs import Outputs
 from tonearm.weights.configs import read_file
 from tonearm.weights.gguf.file import BLOCK_TYPES, TYPE_IDS

@@ -8,11 +8,10 @@ from typing import Any
 from rapidfuzz.distance import Levenshtein
 
 from tonearm.errors import Error
-from tonearm.models.options import Limits, number, string
-from tonearm.tasks.cues import one_line
-from tonearm.tasks.transcript import JSON_VERSION, Segment, Transcript, Word
-from tonearm.tasks.word_times import WORD
+from tonearm.options import Limits, number, string
 from tonearm.text.words import letters
+from tonearm.transcripts.cues import WORD, one_line
+from tonearm.transcripts.transcript import JSON_VERSION, Segment, Transcript, Word
 
 MAX_SEGMENT = 10_000  # characters, or words; comparing two texts takes the product of their sizes
 _SECONDS: Limits = (float, 0, 10**6)

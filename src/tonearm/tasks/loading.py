@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from tonearm.catalog.resolve import resolve
+from tonearm.contracts.checkpoint import LoadOptions
 from tonearm.files import PathLike
-from tonearm.models.catalog import LoadOptions, resolve
 from tonearm.tasks.choice import uses_cuda
 
 
@@ -22,7 +23,7 @@ def load(
     """Load a model by catalog name, hub id or path: a `Speaker`, `Transcriber`, `Composer` or
     `Assistant`.
 
-    With a speech family's name or none, each request picks the checkpoint that it needs, which is
+    With a speech series' name or none, each request picks the checkpoint that it needs, which is
     loaded then. `weights` is "fp32", "bf16", "int8" (a CPU's default) or "int4", and `kv_cache` is
     "fp32" or "bf16". `random_weights` builds the full-size model with no download, for timing. At
     most `max_batch` pieces of text, windows of audio or songs run at once. The last three options
@@ -34,23 +35,23 @@ def load(
     )
     checkpoint = None if model is None else resolve(sized(model, device))
     if checkpoint and checkpoint.family == "whisper":
-        from tonearm.tasks.transcription import Transcriber
+        from tonearm.tasks.transcription.transcriber import Transcriber
 
         return Transcriber(checkpoint, options)
     if checkpoint and checkpoint.family == "wav2vec2":
-        from tonearm.tasks.alignment import Aligner
+        from tonearm.tasks.transcription.aligner import Aligner
 
         return Aligner(checkpoint, options)
     if checkpoint and checkpoint.family == "ace_step":
-        from tonearm.tasks.music import Composer
+        from tonearm.tasks.music.composer import Composer
 
         loaded: Any = Composer(checkpoint, options)
     elif model and checkpoint and checkpoint.family == "lfm3_audio":
-        from tonearm.tasks.assistant import Assistant
+        from tonearm.tasks.conversation.assistant import Assistant
 
         loaded = Assistant(model, options)
     else:
-        from tonearm.tasks.speech import Speaker
+        from tonearm.tasks.speech.speaker import Speaker
 
         loaded = Speaker(model, options)
     loaded.load()

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from tonearm.errors import Error
 from tonearm.text.ipa import FENCE, TOKEN
-from tonearm.text.saying import USUAL, Diction, Said, Sayer
+from tonearm.text.normalize.sayer import USUAL, Diction, Said, Sayer
 from tonearm.text.script import NARRATOR, Script
 from tonearm.text.spans import Span, share
 from tonearm.text.ssml import Marked, Part, SsmlReader

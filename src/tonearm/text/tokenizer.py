@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import tokenizers
 
 from tonearm.errors import Error
-from tonearm.place import Place
+from tonearm.folder import Folder
 
 QWEN_SPLIT = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}"
@@ -61,7 +61,7 @@ class _Library:
 class QwenTokenizer(_Library):
     """Byte-level BPE from a folder's vocab.json and merges.txt."""
 
-    def __init__(self, folder: Place) -> None:
+    def __init__(self, folder: Folder) -> None:
         try:
             lines = (folder / "merges.txt").read_bytes().decode("utf-8-sig").splitlines()
             vocabulary = json.loads((folder / "vocab.json").read_bytes())
@@ -76,7 +76,7 @@ class QwenTokenizer(_Library):
 class MarkedTokenizer(_Library):
     """From a tokenizer.json, whose added tokens are set aside as `markers`."""
 
-    def __init__(self, path: Place) -> None:
+    def __init__(self, path: Folder) -> None:
         try:
             spec = json.loads(path.read_bytes())
             self.markers = {token["content"]: token["id"] for token in spec["added_tokens"]}

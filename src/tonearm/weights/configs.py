@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from tonearm.errors import Error
-from tonearm.place import Place
+from tonearm.folder import Folder
 
 C = TypeVar("C")
 INDEX_SUFFIX = ".index.json"
@@ -16,14 +16,14 @@ INDEX_SUFFIX = ".index.json"
 SIZES, LIMITS = (0, 1 << 20), {"layers": (1, 1024), "head_dim": (1, 1024), "window": (0, 1 << 31)}
 
 
-def read_file(path: Place) -> bytes:
+def read_file(path: Folder) -> bytes:
     try:
         return path.read_bytes()
     except OSError as error:
         raise Error(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def read_json(path: Place) -> dict[str, Any]:
+def read_json(path: Folder) -> dict[str, Any]:
     try:
         values = json.loads(read_file(path))
     except (ValueError, RecursionError) as error:
@@ -60,7 +60,7 @@ def checked(config: C) -> C:
 
 
 @contextmanager
-def config_errors(path: Place) -> Iterator[None]:
+def config_errors(path: Folder) -> Iterator[None]:
     """Turn a missing or ill-typed setting into an error that names the checkpoint."""
     try:
         yield

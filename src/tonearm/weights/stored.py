@@ -13,7 +13,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from tonearm.errors import Error
-from tonearm.place import Place
+from tonearm.folder import Folder
 from tonearm.weights.configs import INDEX_SUFFIX, shard_names
 from tonearm.weights.gguf.file import GgufTensor
 from tonearm.weights.gguf.package import Package
@@ -32,7 +32,7 @@ FLOAT_TYPES = {
 class StoredTensors(ABC):
     """`path` is its place in a checkpoint, and `paths` are the files on disk that it reads."""
 
-    def __init__(self, path: Place, paths: list[Path], shapes: dict[str, Shape]) -> None:
+    def __init__(self, path: Folder, paths: list[Path], shapes: dict[str, Shape]) -> None:
         self.path, self.paths, self.shapes, self._unread = path, paths, shapes, set(shapes)
 
     @abstractmethod
@@ -164,13 +164,13 @@ class PackedTensors(StoredTensors):
         return [size for size in stored if size != 1] == [size for size in wanted if size != 1]
 
 
-def open_tensors(path: Place, keep: Keep = lambda _: True) -> StoredTensors:
+def open_tensors(path: Folder, keep: Keep = lambda _: True) -> StoredTensors:
     if isinstance(path, Package):
         return PackedTensors(path, keep)
     assert isinstance(path, Path)
     return TorchFile(path) if path.suffix == ".pt" else SafetensorsFile(path, keep)
 
 
-def open_sources(folder: Place | None, names: Sequence[str]) -> list[Source]:
+def open_sources(folder: Folder | None, names: Sequence[str]) -> list[Source]:
     """A checkpoint's files, or random tensors in their place if there is no folder."""
     return [open_tensors(folder / n) if folder else RandomTensors(torch.bfloat16) for n in names]

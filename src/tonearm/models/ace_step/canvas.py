@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tonearm.audio.clip import Audio, Samples
+from tonearm.contracts.music import SongRequest
+from tonearm.contracts.song_plan import MAX_SECONDS
 from tonearm.errors import Error
 from tonearm.models.ace_step.config import FRAME_SAMPLES, FRAMES_PER_SECOND, RATE
-from tonearm.models.music import SongRequest
-from tonearm.models.plan import MAX_SECONDS
 
 REFERENCE_PIECE = 10 * RATE
 LONGEST_FADE, SHORTEST_FADE = 0.05, 0.01  # seconds

@@ -13,20 +13,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tonearm.contracts.checkpoint import Checkpoint, LoadOptions
+from tonearm.contracts.checks import WHOLE, CheckResult
+from tonearm.contracts.song_plan import MAX_BPM, MIN_BPM, Plan
 from tonearm.kernels import reference
 from tonearm.models.ace_step.config import LATENT, RATE, LanguageConfig
 from tonearm.models.ace_step.constraints import Writer
 from tonearm.models.ace_step.encoders import LanguageModel
 from tonearm.models.ace_step.parts import Parts
+from tonearm.models.ace_step.pipeline import Pipeline
 from tonearm.models.ace_step.planner import Planner
 from tonearm.models.ace_step.rendering import Slices
-from tonearm.models.ace_step.studio import Studio
 from tonearm.models.ace_step.vae import Vae
-from tonearm.models.catalog import Checkpoint, LoadOptions
-from tonearm.models.finding import WHOLE, Finding
-from tonearm.models.plan import MAX_BPM, MIN_BPM, Plan
 from tonearm.runtime.device import choose_device
-from tonearm.runtime.residency import Part, count_values
+from tonearm.runtime.offload import Part, count_values
 from tonearm.runtime.sampling import Sampling
 from tonearm.runtime.waits import Work
 from tonearm.weights.stored import open_tensors
@@ -66,31 +66,33 @@ def inspect(checkpoint: Checkpoint) -> dict[str, str]:
     return facts | WHOLE
 
 
-def check(checkpoint: Checkpoint, options: LoadOptions) -> Iterator[Finding]:
+def check(checkpoint: Checkpoint, options: LoadOptions) -> Iterator[CheckResult]:
     if choose_device(options.device).type == "cpu":  # The figures are not of its default 8 bits.
         options = replace(options, weights="bf16")
-    with closing(Studio(checkpoint, options)) as studio:
+    with closing(Pipeline(checkpoint, options)) as studio:
         studio.load()
         yield from _figures(studio)
         yield _tempo(studio)
         yield _tone(studio)
 
 
-def _figures(studio: Studio) -> Iterator[Finding]:
+def _figures(studio: Pipeline) -> Iterator[CheckResult]:
     parts, ops = studio.parts, studio.ops
 
-    def compare(name: str, part: Part[Any], run: Callable[[Any], Tensor], golden: Any) -> Finding:
+    def compare(
+        name: str, part: Part[Any], run: Callable[[Any], Tensor], golden: Any
+    ) -> CheckResult:
         def step(model: Any) -> Slices[list[float]]:
             yield 0
             return run(model).flatten()[:4].tolist()
 
         (values,) = studio.in_turn(name, part, [step])
         ours, theirs = np.array([p for p in zip(values, golden, strict=True) if p[1] is not None]).T
-        return Finding.compare(name, ours, theirs, TOLERANCE * abs(theirs).max())
+        return CheckResult.compare(name, ours, theirs, TOLERANCE * abs(theirs).max())
 
     ids = parts.prompts.tokenizer.encode("# Instruction")
     token, code = [FIRST_TOKEN], torch.tensor([FIRST_CODE], device=studio.device)
-    yield Finding.compare("token ids", ids, [FIRST_TOKEN, 29051], 0)
+    yield CheckResult.compare("token ids", ids, [FIRST_TOKEN, 29051], 0)
     yield compare("lyric embedding", parts.text, lambda m: m.embed(token), SHARED["lyric_embed"])
     yield compare("text encoder", parts.text, lambda m: m.encode(ops, token), SHARED["text_hidden"])
     hints = SHARED["detok_output"]
@@ -100,7 +102,7 @@ def _figures(studio: Studio) -> Iterator[Finding]:
         yield compare("time embedding", parts.dit, lambda m: m.time(ops, 1)[1], golden)
 
 
-def _tempo(studio: Studio) -> Finding:
+def _tempo(studio: Pipeline) -> CheckResult:
     """The rules make a valid plan of any logits, so this asks for a tempo without them."""
     rules = studio.parts.rules
     writer = Writer(rules, rules.prompts.song(Plan("A slow waltz for solo piano.")))
@@ -112,10 +114,10 @@ def _tempo(studio: Studio) -> Finding:
 
     (text,) = studio.run("planner", studio.parts.planner, [write], None)
     is_tempo = text.isdecimal() and MIN_BPM <= int(text) <= MAX_BPM
-    return Finding("planner", is_tempo, f"wrote a tempo of {text!r}")
+    return CheckResult("planner", is_tempo, f"wrote a tempo of {text!r}")
 
 
-def _tone(studio: Studio) -> Finding:
+def _tone(studio: Pipeline) -> CheckResult:
     """One second, so that each bin of its spectrum is one hertz."""
     tone = 0.3 * torch.sin(2 * torch.pi * PITCH * torch.arange(RATE) / RATE)
 
@@ -125,4 +127,4 @@ def _tone(studio: Studio) -> Finding:
 
     (samples,) = studio.in_turn("VAE", studio.parts.vae, [through])
     pitch = int(torch.fft.rfft(samples[:, 0]).abs().argmax())
-    return Finding("VAE", abs(pitch / PITCH - 1) < 0.03, f"gave {PITCH} Hz back as {pitch} Hz")
+    return CheckResult("VAE", abs(pitch / PITCH - 1) < 0.03, f"gave {PITCH} Hz back as {pitch} Hz")

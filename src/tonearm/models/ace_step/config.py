@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
+from tonearm.contracts.song_plan import CODE_COUNT
 from tonearm.errors import Error
-from tonearm.models.plan import CODE_COUNT
+from tonearm.folder import Folder
 from tonearm.nn.transformer import Names, TransformerConfig
-from tonearm.place import Place
 from tonearm.weights.configs import checked, config_errors, read_json
 
 RATE, FRAME_SAMPLES = 48_000, 1920
@@ -23,7 +23,7 @@ class LanguageConfig:
     vocabulary: int
 
     @staticmethod
-    def read(folder: Place) -> "LanguageConfig":
+    def read(folder: Folder) -> "LanguageConfig":
         values = read_json(folder / "config.json")
         with config_errors(folder):
             transformer = TransformerConfig.from_hub(values, head_norms=True)
@@ -57,7 +57,7 @@ class RendererConfig:
         return RendererConfig(replace(encoder, **changes), encoder, is_turbo, is_xl)
 
     @staticmethod
-    def read(folder: Place) -> "RendererConfig":
+    def read(folder: Folder) -> "RendererConfig":
         values = read_json(folder / "config.json")
         with config_errors(folder):
             if values.get("is_lego_sft") or math.prod(values["fsq_input_levels"]) != CODE_COUNT:
@@ -91,7 +91,7 @@ class VaeConfig:
     strides: tuple[int, ...] = (2, 4, 4, 6, 10)
 
     @staticmethod
-    def read(folder: Place) -> "VaeConfig":
+    def read(folder: Folder) -> "VaeConfig":
         values = read_json(folder / "config.json")
         with config_errors(folder):
             if math.prod(values["downsampling_ratios"]) != FRAME_SAMPLES:

@@ -10,8 +10,15 @@ from functools import cache
 from typing import Any, TypeVar
 
 from tonearm import notices
+from tonearm.contracts.song_plan import (
+    KEYS,
+    LANGUAGES,
+    MAX_BPM,
+    MIN_BPM,
+    MIN_SECONDS,
+    TIME_SIGNATURES,
+)
 from tonearm.models.ace_step.prompts import FIELDS, Prompts
-from tonearm.models.plan import KEYS, LANGUAGES, MAX_BPM, MIN_BPM, MIN_SECONDS, TIME_SIGNATURES
 
 T = TypeVar("T")
 MAX_GENRE_TOKENS = 32

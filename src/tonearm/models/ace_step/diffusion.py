@@ -8,10 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from tonearm.contracts.music import SongRequest
 from tonearm.kernels.ops import Ops
 from tonearm.models.ace_step.config import FRAMES_PER_SECOND
 from tonearm.models.ace_step.dit import DiT
-from tonearm.models.music import SongRequest
 
 APG_MOMENTUM, APG_NORM = -0.75, 2.5
 ADG_ANGLE = 3.14 / 6

@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from tonearm.contracts.song_plan import MAX_SECONDS
 from tonearm.kernels.ops import Linear, Ops
 from tonearm.models.ace_step.config import FRAMES_PER_SECOND, LATENT, RendererConfig
-from tonearm.models.plan import MAX_SECONDS
 from tonearm.nn.layers import load_linear, load_norm
 from tonearm.nn.transformer import Memory, Transformer
 from tonearm.weights.tensors import Weights

@@ -6,8 +6,13 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from tonearm.catalog.published import CATALOG
+from tonearm.catalog.resolve import resolve_planner
+from tonearm.contracts.checkpoint import Checkpoint, LoadOptions
+from tonearm.contracts.song_plan import MAX_SECONDS
 from tonearm.errors import Error
 from tonearm.files import user_path
+from tonearm.folder import Folder
 from tonearm.kernels.ops import Ops
 from tonearm.models.ace_step.config import (
     FRAMES_PER_SECOND,
@@ -24,10 +29,7 @@ from tonearm.models.ace_step.encoders import Conditioner, LanguageModel
 from tonearm.models.ace_step.planner import Planner
 from tonearm.models.ace_step.prompts import MAX_CAPTION_TOKENS, Prompts
 from tonearm.models.ace_step.vae import Vae
-from tonearm.models.catalog import CATALOG, Checkpoint, LoadOptions, resolve_planner
-from tonearm.models.plan import MAX_SECONDS
-from tonearm.place import Place
-from tonearm.runtime.residency import Part
+from tonearm.runtime.offload import Part
 from tonearm.text.tokenizer import QwenTokenizer, StandInTokenizer
 from tonearm.weights.lora import Adapted, Adapter
 from tonearm.weights.stored import PackedTensors, open_tensors
@@ -148,7 +150,7 @@ class Parts:
         return Vae(weights, VaeConfig() if self._is_random else VaeConfig.read(_folder(self._vae)))
 
 
-def _folder(checkpoint: Checkpoint) -> Place:
+def _folder(checkpoint: Checkpoint) -> Folder:
     return checkpoint.open() / checkpoint.subfolder
 
 

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tonearm.contracts.music import MAX_CODES, MAX_PROMPT_TOKENS, MAX_WRITTEN_TOKENS
+from tonearm.contracts.song_plan import CODE_COUNT
 from tonearm.errors import Error, ModelError
 from tonearm.kernels.ops import NO_TOKEN, Draw, Linear, Ops, Span
 from tonearm.models.ace_step.config import LanguageConfig
 from tonearm.models.ace_step.constraints import Question, Writing
 from tonearm.models.ace_step.encoders import LanguageModel
-from tonearm.models.music import MAX_CODES, MAX_PROMPT_TOKENS, MAX_WRITTEN_TOKENS
-from tonearm.models.plan import CODE_COUNT
 from tonearm.runtime.pool import PAGE, Pool
 from tonearm.runtime.sampling import Sampling
 from tonearm.runtime.stage import SPAN_COLUMNS, Outputs, Stage, power_of_two, runner_for, span_row

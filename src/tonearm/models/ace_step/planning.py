@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 from tonearm import notices
+from tonearm.contracts.music import SongRequest
+from tonearm.contracts.song_plan import CODES_PER_SECOND, MAX_SECONDS, Plan
 from tonearm.errors import Error
 from tonearm.models.ace_step import prompts
 from tonearm.models.ace_step.constraints import MAX_GENRE_TOKENS, Rules, Writer, Writing
 from tonearm.models.ace_step.planner import Planner
-from tonearm.models.music import SongRequest
-from tonearm.models.plan import CODES_PER_SECOND, MAX_SECONDS, Plan
 from tonearm.runtime.sampling import Sampling
 from tonearm.runtime.waits import Work
 from tonearm.text.words import without_control_tokens

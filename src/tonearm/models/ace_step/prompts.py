@@ -5,9 +5,9 @@ from typing import Any
 
 import yaml
 
+from tonearm.contracts.music import SongRequest
+from tonearm.contracts.song_plan import Plan
 from tonearm.errors import Error
-from tonearm.models.music import SongRequest
-from tonearm.models.plan import Plan
 from tonearm.text.tokenizer import Tokenizer
 
 MAX_CAPTION_TOKENS, MAX_LYRIC_TOKENS = 256, 2048  # with the text around them

@@ -8,6 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tonearm.audio.clip import Audio, Samples
+from tonearm.contracts.music import SongRequest
+from tonearm.contracts.song_plan import Plan
 from tonearm.errors import ModelError
 from tonearm.kernels.ops import Ops
 from tonearm.models.ace_step import prompts
@@ -18,8 +20,6 @@ from tonearm.models.ace_step.dit import DiT
 from tonearm.models.ace_step.encoders import CODE_FRAMES, Conditioner, LanguageModel
 from tonearm.models.ace_step.parts import Parts
 from tonearm.models.ace_step.vae import Vae
-from tonearm.models.music import SongRequest
-from tonearm.models.plan import Plan
 
 T = TypeVar("T")
 Slices = Generator[float, None, T]  # Yields the share that is done, between slices.

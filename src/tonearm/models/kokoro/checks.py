@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from tonearm.models.catalog import Checkpoint, LoadOptions
-from tonearm.models.finding import WHOLE, Finding
+from tonearm.contracts.checkpoint import Checkpoint, LoadOptions
+from tonearm.contracts.checks import WHOLE, CheckResult
 from tonearm.models.kokoro import voices
 from tonearm.models.kokoro.network import Network, open_graph
 from tonearm.models.kokoro.source import RATE
@@ -33,11 +33,11 @@ def inspect(checkpoint: Checkpoint) -> dict[str, str]:
     }
 
 
-def check(checkpoint: Checkpoint, options: LoadOptions) -> Iterator[Finding]:
+def check(checkpoint: Checkpoint, options: LoadOptions) -> Iterator[CheckResult]:
     _, styles = voices.load(checkpoint, "af_heart")
     with closing(Synthesizer(checkpoint, replace(options, weights="fp32"))) as model:
         work = model.load().say(HELLO, styles[len(HELLO) - 1], seed=0)
         [(samples, durations)] = model.jobs.run([work])
-    yield Finding.compare("durations", durations, DURATIONS, tolerance=0)
+    yield CheckResult.compare("durations", durations, DURATIONS, tolerance=0)
     powers = np.square(samples).reshape(8, -1).mean(1)
-    yield Finding.compare("loudness", 10 * np.log10(powers + 1e-5), LEVELS, tolerance=1.5)
+    yield CheckResult.compare("loudness", 10 * np.log10(powers + 1e-5), LEVELS, tolerance=1.5)

@@ -55,10 +55,10 @@ class Engine:
         finally:
             self.pool.release(slot)
 
-    def rehearse(self) -> Steps:
+    def capture(self) -> Steps:
         self.pool.make_ready(0)
-        yield from self._decode.rehearse()
-        yield from self._encode.rehearse()
+        yield from self._decode.capture()
+        yield from self._encode.capture()
         yield from self.say([1], np.ones(STYLE_WIDTH, np.float32), 0)
 
     def _encoded(self, packing: Packing, headers: Tensor, ids: Tensor) -> Sliced[Tensor]:

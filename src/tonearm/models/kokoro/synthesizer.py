@@ -10,11 +10,12 @@ from tonearm import kernels
 from tonearm.audio.clip import Audio, Samples
 from tonearm.audio.loudness import evened, sounding
 from tonearm.audio.words import Word
+from tonearm.contracts.checkpoint import Checkpoint, LoadOptions
+from tonearm.contracts.speech import PreparedModel, SpeechRequest, Take
 from tonearm.cores import return_free_memory
 from tonearm.errors import Error
-from tonearm.models.catalog import Checkpoint, LoadOptions
+from tonearm.models.device_model import DeviceModel
 from tonearm.models.fixed_voices import finite, refuse_unsupported, require_phonemiser
-from tonearm.models.hosted import Hosted
 from tonearm.models.kokoro import voices
 from tonearm.models.kokoro.clauses import opening_parts
 from tonearm.models.kokoro.decoder import FRAME
@@ -24,7 +25,6 @@ from tonearm.models.kokoro.network import Network, RandomWeights, open_graph
 from tonearm.models.kokoro.source import RATE
 from tonearm.models.kokoro.spelling import Sentence, Speller
 from tonearm.models.kokoro.voices import Blend
-from tonearm.models.speech import Reader, SpeechRequest, Take
 from tonearm.runtime.aside import aside
 from tonearm.runtime.waits import Idle, Ints, Steps
 from tonearm.text.pieces import SENTENCE_SIZE
@@ -35,7 +35,7 @@ FIRST_SOUND = 0.06  # Seconds before the opening zero ends, at which the first w
 _STAND_IN_STYLES = np.full((voices.MAX_PHONEMES, voices.STYLE_WIDTH), 0.1, np.float32)
 
 
-class Synthesizer(Hosted[Engine]):
+class Synthesizer(DeviceModel[Engine]):
     language, piece_size = "auto", SENTENCE_SIZE  # It was trained on single sentences.
     reads_phonemes = reads_voice_files = times_words = True
     # A seed changes only the faint noise in the voice's source.
@@ -63,7 +63,7 @@ class Synthesizer(Hosted[Engine]):
     def phonemes(self, request: SpeechRequest, text: str) -> str:
         return self._speller(self._blend(request).accent).phonemes(text)
 
-    def prepare(self, request: SpeechRequest, is_live: bool) -> Reader:
+    def prepare(self, request: SpeechRequest, is_live: bool) -> PreparedModel:
         if self.is_random:
             accent, styles = self._blend(request).accent, _STAND_IN_STYLES
         else:
@@ -71,11 +71,11 @@ class Synthesizer(Hosted[Engine]):
         wave = self._max_batch * 3 // 4  # One request leaves slots for others.
         wave = wave if self.load().is_batched else min(wave, UNBATCHED_WAVE)
         start = partial(self._start, request, self._speller(accent), styles)
-        return Reader(RATE, max(1, wave), False, start)
+        return PreparedModel(RATE, max(1, wave), False, start)
 
     def warm_up(self) -> None:
         self._speller("a").spell("Hello.")
-        self.jobs.run([self.load().rehearse()])
+        self.jobs.run([self.load().capture()])
 
     def _blend(self, request: SpeechRequest) -> Blend:
         return voices.choose(self._checkpoint, _name(request), request.language)

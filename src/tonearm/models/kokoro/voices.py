@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from tonearm.audio.clip import Samples
+from tonearm.contracts.checkpoint import Checkpoint
 from tonearm.errors import Error, unknown
 from tonearm.files import data_folder
-from tonearm.models.catalog import Checkpoint
 
 MAX_PHONEMES, STYLE_WIDTH = 510, 256  # A voice has a style for each length of sentence.
 # espeak-ng's name for each. Japanese and Chinese voices need other phonemisers, and are left out.

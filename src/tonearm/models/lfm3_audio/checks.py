@@ -9,8 +9,8 @@ from dataclasses import astuple
 
 import torch
 
-from tonearm.models.catalog import Checkpoint, LoadOptions
-from tonearm.models.finding import WHOLE, Finding
+from tonearm.contracts.checkpoint import Checkpoint, LoadOptions
+from tonearm.contracts.checks import WHOLE, CheckResult
 from tonearm.models.lfm3_audio.config import read_config
 from tonearm.models.lfm3_audio.context import Context
 from tonearm.models.lfm3_audio.engine import Reply
@@ -46,15 +46,15 @@ def inspect(checkpoint: Checkpoint) -> dict[str, str]:
     }
 
 
-def check(checkpoint: Checkpoint, options: LoadOptions) -> Iterator[Finding]:
+def check(checkpoint: Checkpoint, options: LoadOptions) -> Iterator[CheckResult]:
     with closing(Synthesizer(checkpoint, options)) as model:
         engine, greedy = model.load(), Sampling(0)
         writer, reply = engine.prompts, Reply(greedy, greedy, SEED, max_tokens=0, max_frames=1)
-        yield Finding.compare("marker ids", astuple(writer.markers), astuple(Markers()), 0)
+        yield CheckResult.compare("marker ids", astuple(writer.markers), astuple(Markers()), 0)
         opening, turn = writer.reading(VOICE, TEXT)
-        yield Finding.compare("prompt ids", writer.slots(opening, turn)[:, 0], PROMPT, 0)
+        yield CheckResult.compare("prompt ids", writer.slots(opening, turn)[:, 0], PROMPT, 0)
         context = Context(len(opening) + len(turn) + 1)
         model.jobs.run([engine.run(context, opening, turn, {}, reply)])
         equal = sum(a == b for a, b in zip(reply.slots[0][0, 1:], FIRST_FRAME, strict=False))
         detail = f"{equal} of {len(FIRST_FRAME)} are equal, and {LEAST_EQUAL} must be"
-        yield Finding("greedy codes", bool(equal >= LEAST_EQUAL), detail)
+        yield CheckResult("greedy codes", bool(equal >= LEAST_EQUAL), detail)

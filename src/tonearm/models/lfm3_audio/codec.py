@@ -8,10 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from tonearm.contracts.speech import MAX_FRAMES
 from tonearm.kernels import reference
 from tonearm.kernels.ops import Ops, Span
 from tonearm.models.lfm3_audio.config import FRAME_SAMPLES, Config
-from tonearm.models.speech import MAX_FRAMES
 from tonearm.nn.conv import load_conv
 from tonearm.nn.layers import load_linear, load_norm
 from tonearm.nn.transformer import State, Transformer, whole_span

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
+from tonearm.folder import Folder
 from tonearm.nn.transformer import CONV, FULL, WINDOWED, Names, TransformerConfig
-from tonearm.place import Place
 from tonearm.runtime.sampling import Sampling
 from tonearm.weights.configs import checked, config_errors, read_json
 
@@ -102,7 +102,7 @@ PUBLISHED = Config(
 )
 
 
-def read_config(folder: Place) -> Config:
+def read_config(folder: Folder) -> Config:
     top, generation, codec = (read_json(folder / name) for name in CONFIG_FILES)
     with config_errors(folder):
         encoder = _read_stack(top["encoder"]["lfm"])

@@ -10,15 +10,15 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tonearm.audio.clip import Audio, Samples
+from tonearm.contracts.chat import ChatRequest, Event
 from tonearm.errors import Error
-from tonearm.models.chat import ChatRequest, Event
 from tonearm.models.lfm3_audio.config import FRAME_SAMPLES, RATE
 from tonearm.models.lfm3_audio.context import Context
 from tonearm.models.lfm3_audio.engine import Reply
 from tonearm.models.lfm3_audio.features import Clip
 from tonearm.models.lfm3_audio.prompts import INTERLEAVE, Prompts
 from tonearm.models.lfm3_audio.synthesizer import Synthesizer
-from tonearm.runtime.handle import Job
+from tonearm.runtime.job import Job
 from tonearm.runtime.waits import Ints
 
 MAX_TOKENS, MAX_FRAMES = 512, 2048  # In a reply. A token takes about 3.4 frames to say.

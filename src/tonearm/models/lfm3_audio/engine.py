@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from tonearm.audio.clip import Audio
+from tonearm.contracts.chat import MAX_CONTEXT, ChatRequest
 from tonearm.errors import Error, ModelError
 from tonearm.kernels.ops import LONG_CONTEXT, NO_TOKEN, Draw, Ops
-from tonearm.models.chat import MAX_CONTEXT, ChatRequest
 from tonearm.models.lfm3_audio import modes
 from tonearm.models.lfm3_audio.config import FRAME_SAMPLES, RATE, Config
 from tonearm.models.lfm3_audio.context import Context, Places
@@ -131,18 +131,18 @@ class Engine:
             self._frames.leave(slot)
             self.places.leave(context)
 
-    def rehearse(self) -> Steps:
+    def capture(self) -> Steps:
         self.pool.make_ready(ChatRequest.context)
         for length in sorted({_padded(count, HEAR_SLICE) for count in range(HEAR_SLICE)}):
-            yield from self._hear.rehearse(_hearing_columns(length), length)
+            yield from self._hear.capture(_hearing_columns(length), length)
         for context in (0, LONG_CONTEXT):
             for length in powers_of_two(LEAST_SLICE, READ_SLICE):
-                yield from self._read.rehearse(length * self.stages.log.shape[2], length, context)
+                yield from self._read.capture(length * self.stages.log.shape[2], length, context)
             for stage, rows in ((self._token, self._token_row), (self._frame, self._frame_row)):
-                yield from stage.rehearse(rows.shape[1] - SPAN_COLUMNS, context=context)
+                yield from stage.capture(rows.shape[1] - SPAN_COLUMNS, context=context)
         for length in powers_of_two(1, MAX_CHUNK):
-            yield from self._decode.rehearse(1, length)
-        yield from self._report.rehearse(1, TOKENS_AT_ONCE)
+            yield from self._decode.capture(1, length)
+        yield from self._report.capture(1, TOKENS_AT_ONCE)
 
     def _feed(
         self, slot: int, prompt: Ints, start: int, end: int, clips: Mapping[int, Clip]

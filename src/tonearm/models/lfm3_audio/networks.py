@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from tonearm.contracts.chat import MAX_CONTEXT
 from tonearm.kernels.ops import Linear, Ops, Span
-from tonearm.models.chat import MAX_CONTEXT
 from tonearm.models.lfm3_audio.codec import Decoder, Encoder
 from tonearm.models.lfm3_audio.config import Config
 from tonearm.models.lfm3_audio.features import ENCODER_POSITIONS, MELS, STRIDE

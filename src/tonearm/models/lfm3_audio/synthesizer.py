@@ -9,9 +9,12 @@ import torch
 
 from tonearm import kernels
 from tonearm.audio.clip import Audio
+from tonearm.catalog.published import CATALOG
+from tonearm.contracts.checkpoint import Checkpoint, LoadOptions
+from tonearm.contracts.speech import SAMPLING, PreparedModel, SpeechRequest, Take
+from tonearm.contracts.voice import VoiceData
 from tonearm.errors import Error, ModelError, unknown
-from tonearm.models.catalog import CATALOG, Checkpoint, LoadOptions
-from tonearm.models.hosted import Hosted
+from tonearm.models.device_model import DeviceModel
 from tonearm.models.lfm3_audio.codec import MAX_ENCODED_FRAMES
 from tonearm.models.lfm3_audio.config import (
     CONFIG_FILES,
@@ -24,10 +27,8 @@ from tonearm.models.lfm3_audio.context import Context
 from tonearm.models.lfm3_audio.engine import Engine, Reply
 from tonearm.models.lfm3_audio.networks import WEIGHT_FILES, Networks
 from tonearm.models.lfm3_audio.prompts import ACCENTS, LANGUAGES, VOICES, Markers, Prompts
-from tonearm.models.speech import SAMPLING, Reader, SpeechRequest, Take
-from tonearm.models.voice import Voice
 from tonearm.runtime.device import memory_errors
-from tonearm.runtime.handle import Job
+from tonearm.runtime.job import Job
 from tonearm.runtime.waits import Ints, Steps
 from tonearm.text.tokenizer import MarkedTokenizer, StandInTokenizer
 from tonearm.weights.stored import open_sources
@@ -35,7 +36,7 @@ from tonearm.weights.stored import open_sources
 NAME = "LFM3-Audio"
 
 
-class Synthesizer(Hosted[Engine]):
+class Synthesizer(DeviceModel[Engine]):
     piece_size = 150  # So that pieces come to about 200 characters, which it says best.
     language, speaks_markers = "auto", True
     takes_differ = may_skip_words = True
@@ -74,19 +75,21 @@ class Synthesizer(Hosted[Engine]):
                 self.jobs.submit([(Job(lambda: None), steps(self._engine))])
 
     def warm_up(self) -> None:
-        self.jobs.run([self.load().rehearse()])
+        self.jobs.run([self.load().capture()])
 
     def check(self, request: SpeechRequest) -> str:
-        if isinstance(request.voice, Voice):
+        if isinstance(request.voice, VoiceData):
             raise Error(f"{NAME} cannot clone a voice; choose qwen3-tts.")
         request.refuse(NAME, "style", "feed", *(f"predictor_{name}" for name in SAMPLING))
         language = VOICES[_voice(request)]
         # An English voice is what text in no stated language gets, so it tells nothing.
         return request.language if language == "en" else language
 
-    def prepare(self, request: SpeechRequest, is_live: bool) -> Reader:
+    def prepare(self, request: SpeechRequest, is_live: bool) -> PreparedModel:
         self.load()
-        return Reader(RATE, max(1, self.max_batch * 3 // 4), False, partial(self._start, request))
+        return PreparedModel(
+            RATE, max(1, self.max_batch * 3 // 4), False, partial(self._start, request)
+        )
 
     def encode(self, audio: Audio) -> Ints:
         samples = audio.resample(RATE).samples

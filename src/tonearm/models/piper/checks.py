@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tonearm.models.catalog import Checkpoint, LoadOptions
-from tonearm.models.finding import Finding
+from tonearm.contracts.checkpoint import Checkpoint, LoadOptions
+from tonearm.contracts.checks import CheckResult
 from tonearm.models.piper.loading import open_session
 from tonearm.models.piper.session import open_graph
 from tonearm.models.piper.synthesizer import Synthesizer
@@ -23,7 +23,7 @@ def inspect(checkpoint: Checkpoint) -> dict[str, str]:
     }
 
 
-def check(checkpoint: Checkpoint, options: LoadOptions) -> Iterator[Finding]:
+def check(checkpoint: Checkpoint, options: LoadOptions) -> Iterator[CheckResult]:
     """With its noise off, the rewritten graph must give what the published one gives."""
     config, path = Synthesizer(checkpoint, options).config, checkpoint.fetch() / checkpoint.files[1]
     ids = np.arange(60, dtype=np.int64)[None] % config.num_symbols
@@ -32,4 +32,6 @@ def check(checkpoint: Checkpoint, options: LoadOptions) -> Iterator[Finding]:
         inputs["sid"] = np.array([0])
     ours = open_session(path).run(inputs | {"noise": np.ones(1, np.float32)})
     published = open_graph(path, threads=1)
-    yield Finding.compare("waveform", ours, published.run(None, inputs)[0].ravel(), tolerance=1e-3)
+    yield CheckResult.compare(
+        "waveform", ours, published.run(None, inputs)[0].ravel(), tolerance=1e-3
+    )

@@ -10,7 +10,7 @@ import onnxruntime
 from tonearm.audio.clip import Samples
 from tonearm.cores import usable_cores
 from tonearm.models.piper.workers import Workers
-from tonearm.runtime.handle import Job
+from tonearm.runtime.job import Job
 
 SLICE_SIZE = 384  # columns, about half a second: a slice's tensors stay in the CPU's cache.
 

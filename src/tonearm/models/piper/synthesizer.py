@@ -12,15 +12,15 @@ import onnxruntime
 from tonearm import notices
 from tonearm.audio.clip import Audio, Samples
 from tonearm.audio.loudness import evened
+from tonearm.contracts.checkpoint import Checkpoint, LoadOptions
+from tonearm.contracts.speech import PreparedModel, SpeechRequest, Take
 from tonearm.cores import returning_memory
 from tonearm.errors import Error, unknown
-from tonearm.models.catalog import Checkpoint, LoadOptions
 from tonearm.models.fixed_voices import finite, refuse_unsupported, require_phonemiser
 from tonearm.models.piper.loading import open_session
 from tonearm.models.piper.session import Session
 from tonearm.models.piper.spelling import Speller, repunctuated
 from tonearm.models.piper.workers import Workers
-from tonearm.models.speech import Reader, SpeechRequest, Take
 from tonearm.text.languages import language_code
 from tonearm.text.pieces import SENTENCE_SIZE
 from tonearm.weights.configs import config_errors, read_json
@@ -91,9 +91,9 @@ class Synthesizer:
     def phonemes(self, request: SpeechRequest, text: str) -> str:
         return "".join(self._speller.spell(text))
 
-    def prepare(self, request: SpeechRequest, is_live: bool) -> Reader:
+    def prepare(self, request: SpeechRequest, is_live: bool) -> PreparedModel:
         self.load()
-        return Reader(self.rate, WAVE_SIZE, False, partial(self._start, request))
+        return PreparedModel(self.rate, WAVE_SIZE, False, partial(self._start, request))
 
     def close(self) -> None:
         with self._lock:

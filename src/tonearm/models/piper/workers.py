@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
 from tonearm.errors import Error
-from tonearm.runtime.handle import Job
+from tonearm.runtime.job import Job
 
 T = TypeVar("T")
 

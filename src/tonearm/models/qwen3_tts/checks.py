@@ -13,12 +13,12 @@ import numpy as np
 import torch
 
 from tonearm.audio.clip import Audio
-from tonearm.models.catalog import Checkpoint, LoadOptions
-from tonearm.models.finding import WHOLE, Finding
+from tonearm.contracts.checkpoint import Checkpoint, LoadOptions
+from tonearm.contracts.checks import WHOLE, CheckResult
+from tonearm.contracts.speech import SpeechRequest, Take
 from tonearm.models.qwen3_tts.config import read_config
 from tonearm.models.qwen3_tts.networks import WEIGHT_FILES, Networks
 from tonearm.models.qwen3_tts.synthesizer import Synthesizer
-from tonearm.models.speech import SpeechRequest, Take
 from tonearm.text.pieces import Piece
 from tonearm.text.tokenizer import QwenTokenizer
 from tonearm.weights.stored import open_sources
@@ -86,15 +86,15 @@ def inspect(checkpoint: Checkpoint) -> dict[str, str]:
     }
 
 
-def check(checkpoint: Checkpoint, options: LoadOptions) -> Iterator[Finding]:
+def check(checkpoint: Checkpoint, options: LoadOptions) -> Iterator[CheckResult]:
     """Runs in fp32, the only precision in which greedy codes can be expected to be equal."""
     with closing(Synthesizer(checkpoint, replace(options, weights="fp32"))) as synthesizer:
         engine = synthesizer.load()
         config, talker = engine.config, engine.networks.talker
         ids = QwenTokenizer(checkpoint.open()).encode("Hello world")
-        yield Finding.compare("token ids", ids, [9707, 1879], 0)
+        yield CheckResult.compare("token ids", ids, [9707, 1879], 0)
         samples, _ = synthesizer.decode(np.array(CODEC_CODES, np.int32))
-        yield Finding.compare("codec waveform", samples[CODEC_PICKS], CODEC_SAMPLES, 1e-3)
+        yield CheckResult.compare("codec waveform", samples[CODEC_PICKS], CODEC_SAMPLES, 1e-3)
 
         if not (golden := GOLDEN.get((config.size, config.kind))):
             return
@@ -102,10 +102,10 @@ def check(checkpoint: Checkpoint, options: LoadOptions) -> Iterator[Finding]:
             rows = [config.ids.text_pad], [[len(talker.code_table) - 1]]
             text, no_codes = (torch.tensor(row, device=synthesizer.device) for row in rows)
             embedding = talker.embed(engine.stages.ops, text, no_codes)[0, :4].cpu()
-            yield Finding.compare("text embedding", embedding, golden.text_pad, 1e-4)
+            yield CheckResult.compare("text embedding", embedding, golden.text_pad, 1e-4)
         codes = _speak(synthesizer, golden).codes
         assert codes is not None
-        yield Finding.compare("greedy codes", codes, golden.frames, 0)
+        yield CheckResult.compare("greedy codes", codes, golden.frames, 0)
 
 
 def _speak(synthesizer: Synthesizer, golden: Golden) -> Audio:

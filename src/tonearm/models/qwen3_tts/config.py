@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tonearm.errors import Error
+from tonearm.folder import Folder
 from tonearm.nn.transformer import Names, TransformerConfig
-from tonearm.place import Place
 from tonearm.runtime.sampling import Sampling
 from tonearm.weights.configs import checked, config_errors, read_json
 
@@ -117,7 +117,7 @@ def published(size: str, kind: str) -> Config:
     )
 
 
-def read_config(folder: Place) -> Config:
+def read_config(folder: Folder) -> Config:
     top, generation, codec = (read_json(folder / name) for name in CONFIG_FILES)
     with config_errors(folder):
         if top["tts_model_type"] not in KINDS or "12hz" not in top["tokenizer_type"]:

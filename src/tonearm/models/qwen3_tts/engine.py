@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from tonearm.audio.clip import Audio, Samples
+from tonearm.contracts.speech import Take
 from tonearm.errors import Error, ModelError
 from tonearm.kernels.ops import LONG_CONTEXT, NO_TOKEN, Draw, Ops
 from tonearm.models.qwen3_tts.config import Config
@@ -23,7 +24,6 @@ from tonearm.models.qwen3_tts.stages import (
     TEXT_ID,
     Stages,
 )
-from tonearm.models.speech import Take
 from tonearm.runtime.device import is_large
 from tonearm.runtime.pool import Pool
 from tonearm.runtime.sampling import Sampling
@@ -119,15 +119,15 @@ class Engine:
         finally:
             self.pool.release(slot)
 
-    def rehearse(self) -> Steps:
+    def capture(self) -> Steps:
         self.pool.make_ready(USUAL_POSITIONS)
         for length in powers_of_two(1, MAX_CHUNK):
-            yield from self._decode.rehearse(1, length)
+            yield from self._decode.capture(1, length)
         for length in powers_of_two(LEAST_SLICE, PREFILL_SLICE):
-            yield from self._prefill.rehearse(length * (CODES + self.config.codebooks), length)
-        yield from self._first_frame.rehearse(FRAME_COLUMNS)
+            yield from self._prefill.capture(length * (CODES + self.config.codebooks), length)
+        yield from self._first_frame.capture(FRAME_COLUMNS)
         for context in (0, LONG_CONTEXT):
-            yield from self._next_frame.rehearse(FRAME_COLUMNS, context=context)
+            yield from self._next_frame.capture(FRAME_COLUMNS, context=context)
 
     def _read(self, piece: Piece) -> tuple[list[int], bool]:
         is_complete = piece.is_complete  # Before the text, which may be growing.
@@ -138,7 +138,7 @@ class Engine:
     def _begin(self, slot: int, take: Take, script: Script, rows: Ints) -> Steps:
         """Prefill the prompt. In a crowd, launches are shared as far as can be."""
         is_crowded = self.pool.in_use > CROWD
-        if (embedding := script.prompt.casting.embedding) is not None:
+        if (embedding := script.prompt.speaker_prompt.embedding) is not None:
             self.stages.speakers[slot].copy_(torch.from_numpy(embedding), non_blocking=True)
         if script.codec_state:
             torch._foreach_copy_([t[slot] for t in self.stages.codec_state], script.codec_state)
@@ -168,7 +168,7 @@ class Engine:
 
     def _deliver(self, slot: int, take: Take, script: Script, room: int) -> Steps:
         """Feed text to the frame loop as it comes, and decode and emit what the loop makes."""
-        frames, reference = self._frames, len(script.prompt.casting.codes)
+        frames, reference = self._frames, len(script.prompt.speaker_prompt.codes)
         sent, is_complete = 0, False
         # With hundreds of streams a frame takes long, and a larger first chunk rides out a stall.
         opening = min(self.pool.in_use // STREAMS_A_FRAME, MAX_OPENING) * take.piece.is_complete

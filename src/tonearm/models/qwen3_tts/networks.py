@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import torch
 
+from tonearm.contracts.speech import MAX_FRAMES
 from tonearm.models.qwen3_tts.codec import Decoder
 from tonearm.models.qwen3_tts.codec_encoder import Encoder
 from tonearm.models.qwen3_tts.config import Config
 from tonearm.models.qwen3_tts.speaker_encoder import SpeakerEncoder
 from tonearm.models.qwen3_tts.talker import Predictor, Talker
-from tonearm.models.speech import MAX_FRAMES
 from tonearm.weights.tensors import Source, Weights
 
 MAX_PROMPT = 4096  # rows

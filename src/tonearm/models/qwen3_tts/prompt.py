@@ -18,7 +18,7 @@ TEXT, SPEAKER, CODES = 0, 1, 2
 
 
 @dataclass(frozen=True)
-class Casting:
+class SpeakerPrompt:
     """Who speaks, and how."""
 
     language: int | None = None
@@ -37,31 +37,36 @@ class Prompt:
     """
 
     def __init__(
-        self, config: Config, tokenizer: Tokenizer, casting: Casting, is_streamed: bool
+        self, config: Config, tokenizer: Tokenizer, speaker_prompt: SpeakerPrompt, is_streamed: bool
     ) -> None:
-        self.casting, self.is_streamed = casting, is_streamed
+        self.speaker_prompt, self.is_streamed = speaker_prompt, is_streamed
         self._ids, self._codebooks = config.ids, config.codebooks
         *offsets, self._no_code = code_offsets(config)
         ids, encode = config.ids, tokenizer.encode
 
         roles = [ids.im_start, *encode("assistant\n")]
-        if casting.style:
-            roles[:0] = [ids.im_start, *encode(f"user\n{casting.style}"), ids.im_end, *encode("\n")]
+        if speaker_prompt.style:
+            roles[:0] = [
+                ids.im_start,
+                *encode(f"user\n{speaker_prompt.style}"),
+                ids.im_end,
+                *encode("\n"),
+            ]
         tags = [ids.no_think, ids.think_bos, ids.think_eos]
-        if casting.language is not None:
-            tags = [ids.think, ids.think_bos, casting.language, ids.think_eos]
+        if speaker_prompt.language is not None:
+            tags = [ids.think, ids.think_bos, speaker_prompt.language, ids.think_eos]
         head = [self._rows(roles), self._rows([ids.text_pad] * len(tags), tags)]
-        if casting.speaker is not None:
-            head.append(self._rows([ids.text_pad], casting.speaker))
-        elif casting.embedding is not None:
+        if speaker_prompt.speaker is not None:
+            head.append(self._rows([ids.text_pad], speaker_prompt.speaker))
+        elif speaker_prompt.embedding is not None:
             head.append(self._rows([ids.text_pad]))
             head[-1][:, SPEAKER] = 1
         self._head = np.concatenate([*head, self._rows([ids.text_bos], ids.pad)])
 
-        self._transcript = encode(casting.transcript)
-        self._sounds = self._rows([ids.text_pad] * (1 + len(casting.codes)))
+        self._transcript = encode(speaker_prompt.transcript)
+        self._sounds = self._rows([ids.text_pad] * (1 + len(speaker_prompt.codes)))
         self._sounds[0, CODES] = ids.bos
-        self._sounds[1:, CODES:] = casting.codes + np.array(offsets)
+        self._sounds[1:, CODES:] = speaker_prompt.codes + np.array(offsets)
 
     def most_rows(self, text_ids: int) -> int:
         """The rows of the whole feed. The streamed one has fewer, and queues the other ids."""

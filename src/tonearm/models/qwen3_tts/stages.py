@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor
 
+from tonearm.contracts.speech import MAX_FRAMES
 from tonearm.kernels.ops import NO_TOKEN, Draw, Ops, Span
 from tonearm.models.qwen3_tts.config import Config
 from tonearm.models.qwen3_tts.networks import Networks
 from tonearm.models.qwen3_tts.prompt import CODES, SPEAKER, TEXT
 from tonearm.models.qwen3_tts.talker import code_offsets
-from tonearm.models.speech import MAX_FRAMES
 from tonearm.nn.conv import Tails
 from tonearm.runtime.pool import Pool, slot_tensors
 from tonearm.runtime.stage import Outputs

@@ -11,15 +11,16 @@ from torch import Tensor
 
 from tonearm import kernels
 from tonearm.audio.clip import Samples
+from tonearm.catalog.published import CATALOG
+from tonearm.contracts.checkpoint import Checkpoint, LoadOptions
+from tonearm.contracts.speech import PreparedModel, SpeechRequest, Take
+from tonearm.contracts.voice import MAX_SECONDS, MIN_SECONDS, VoiceData
 from tonearm.errors import Error, unknown
-from tonearm.models.catalog import CATALOG, Checkpoint, LoadOptions
-from tonearm.models.hosted import Hosted
+from tonearm.models.device_model import DeviceModel
 from tonearm.models.qwen3_tts.config import CONFIG_FILES, KINDS, Config, published, read_config
 from tonearm.models.qwen3_tts.engine import Engine, Script
 from tonearm.models.qwen3_tts.networks import MAX_PROMPT, WEIGHT_FILES, Networks
-from tonearm.models.qwen3_tts.prompt import Casting, Prompt
-from tonearm.models.speech import Reader, SpeechRequest, Take
-from tonearm.models.voice import MAX_SECONDS, MIN_SECONDS, Voice
+from tonearm.models.qwen3_tts.prompt import Prompt, SpeakerPrompt
 from tonearm.runtime.device import memory_errors
 from tonearm.runtime.sampling import Sampling
 from tonearm.runtime.waits import Ints
@@ -31,10 +32,10 @@ from tonearm.weights.stored import open_sources
 NATIVE_SPEAKERS = {"zh": "vivian", "ja": "ono_anna", "ko": "sohee"}
 DEFAULT_SPEAKER = "ryan"
 
-Heard = tuple[Casting, list[Tensor] | None]
+Heard = tuple[SpeakerPrompt, list[Tensor] | None]
 
 
-class Synthesizer(Hosted[Engine]):
+class Synthesizer(DeviceModel[Engine]):
     piece_size = 250  # About 17 seconds. The model's pace drifts in much longer takes.
     language, speaks_markers = "auto", False
     takes_differ = may_skip_words = True
@@ -49,7 +50,7 @@ class Synthesizer(Hosted[Engine]):
             self.config = published(size.replace("b", "").replace(".", "b"), kinds[kind])
         else:
             self.config = read_config(checkpoint.open(CONFIG_FILES))
-        self._voices: WeakKeyDictionary[Voice, Heard] = WeakKeyDictionary()
+        self._voices: WeakKeyDictionary[VoiceData, Heard] = WeakKeyDictionary()
         self._prompts: dict[tuple[int, int | None, bool], Prompt] = {}
         self._voice_lock = threading.Lock()
 
@@ -73,7 +74,7 @@ class Synthesizer(Hosted[Engine]):
             raise unknown("language", request.language, ["auto", *languages])
         if config.kind == "base" or (config.kind, config.size) == ("custom_voice", "0b6"):
             request.refuse(config.title, "style")
-        if isinstance(voice, Voice):
+        if isinstance(voice, VoiceData):
             _check_clone(voice, config)
         elif config.kind == "base":
             raise Error(f"{config.title} only clones voices, so it needs a reference to clone.")
@@ -85,52 +86,52 @@ class Synthesizer(Hosted[Engine]):
             raise unknown("voice", voice, config.speakers)
         return request.language
 
-    def prepare(self, request: SpeechRequest, is_live: bool) -> Reader:
+    def prepare(self, request: SpeechRequest, is_live: bool) -> PreparedModel:
         engine = self.load()
-        casting, codec_state = self._cast(request)
+        speaker_prompt, codec_state = self._cast(request)
         is_streamed = request.feed == "streamed" or (is_live and request.feed is None)
-        prompt = self._prompt(engine, casting, is_streamed)
+        prompt = self._prompt(engine, speaker_prompt, is_streamed)
         # No id is shorter than a byte, so this bounds every piece.
         if prompt.most_rows(MAX_SIZE) > MAX_PROMPT:
             raise Error("The style or the voice's reference leaves no room for text; shorten it.")
         script = Script(prompt, *_sampling(request, self.config), codec_state)
         wave = max(1, self._max_batch * 3 // 4)  # One request leaves slots for others.
-        return Reader(self.config.rate, wave, is_streamed, partial(self._start, script))
+        return PreparedModel(self.config.rate, wave, is_streamed, partial(self._start, script))
 
     def _start(self, script: Script, takes: Sequence[Take]) -> None:
         engine = self.load()
         self.jobs.submit([(take, engine.speak(take, script)) for take in takes])
 
     def warm_up(self) -> None:
-        self.jobs.run([self.load().rehearse()])
+        self.jobs.run([self.load().capture()])
 
     def close(self) -> None:
         self._voices.clear()
         super().close()
 
-    def _prompt(self, engine: Engine, casting: Casting, is_streamed: bool) -> Prompt:
+    def _prompt(self, engine: Engine, speaker_prompt: SpeakerPrompt, is_streamed: bool) -> Prompt:
         """Those of the built-in voices are few, so they are kept."""
-        make = partial(Prompt, self.config, engine.tokenizer, casting, is_streamed)
-        if casting.speaker is None or casting.style:
+        make = partial(Prompt, self.config, engine.tokenizer, speaker_prompt, is_streamed)
+        if speaker_prompt.speaker is None or speaker_prompt.style:
             return make()
-        key = casting.speaker, casting.language, is_streamed
+        key = speaker_prompt.speaker, speaker_prompt.language, is_streamed
         return self._prompts.get(key) or self._prompts.setdefault(key, make())
 
     def _cast(self, request: SpeechRequest) -> Heard:
         config, voice = self.config, request.voice
         language = config.languages.get(NAMES.get(request.language, ""))
-        if isinstance(voice, Voice):
-            casting, codec_state = self._voices.get(voice) or self._hear(voice)
-            return replace(casting, language=language), codec_state
+        if isinstance(voice, VoiceData):
+            speaker_prompt, codec_state = self._voices.get(voice) or self._hear(voice)
+            return replace(speaker_prompt, language=language), codec_state
         if not config.speakers:
-            return Casting(language, request.style), None
+            return SpeakerPrompt(language, request.style), None
         wishes = voice, NATIVE_SPEAKERS.get(request.language), DEFAULT_SPEAKER, *config.speakers
         name = next(wish.lower() for wish in wishes if wish and wish.lower() in config.speakers)
         if request.language in ("auto", "zh"):
             language = config.dialects.get(name, language)
-        return Casting(language, request.style, config.speakers[name]), None
+        return SpeakerPrompt(language, request.style, config.speakers[name]), None
 
-    def _hear(self, voice: Voice) -> Heard:
+    def _hear(self, voice: VoiceData) -> Heard:
         """Derive a voice's codes, embedding and codec state, once."""
         networks = self.load().networks
         assert networks.encoder and networks.speaker_encoder
@@ -138,19 +139,21 @@ class Synthesizer(Hosted[Engine]):
             if voice in self._voices:
                 return self._voices[voice]
             samples = voice.audio.resample(self.config.rate).samples if voice.audio else None
-            casting, codec_state = Casting(embedding=voice.embedding), None
+            speaker_prompt, codec_state = SpeakerPrompt(embedding=voice.embedding), None
             if voice.text:
                 codes = voice.codes
                 if codes is None:
                     codes = networks.encoder(self._upload(samples)).int().cpu().numpy()
                 decoded, codec_state = self.decode(codes)
                 samples = decoded if samples is None else samples
-                casting = replace(casting, transcript=" ".join(voice.text.split()), codes=codes)
+                speaker_prompt = replace(
+                    speaker_prompt, transcript=" ".join(voice.text.split()), codes=codes
+                )
             if voice.embedding is None:
                 embedding = networks.speaker_encoder(self._upload(samples)).cpu().numpy()
-                casting = replace(casting, embedding=embedding)
-            self._voices[voice] = casting, codec_state
-            return casting, codec_state
+                speaker_prompt = replace(speaker_prompt, embedding=embedding)
+            self._voices[voice] = speaker_prompt, codec_state
+            return speaker_prompt, codec_state
 
     def _upload(self, samples: Samples | None) -> Tensor:
         return torch.tensor(samples, device=self.device)
@@ -159,7 +162,7 @@ class Synthesizer(Hosted[Engine]):
         return self.jobs.run([self.load().hear(codes)])[0]
 
 
-def _check_clone(voice: Voice, config: Config) -> None:
+def _check_clone(voice: VoiceData, config: Config) -> None:
     if config.kind != "base":
         raise Error(f"{config.title} cannot clone a voice; choose a Base checkpoint.")
     if voice.embedding is not None and len(voice.embedding) != config.talker.width:

@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from tonearm.models.catalog import Checkpoint, LoadOptions
-from tonearm.models.finding import WHOLE, Finding
-from tonearm.models.wav2vec2.listener import Listener
+from tonearm.contracts.checkpoint import Checkpoint, LoadOptions
+from tonearm.contracts.checks import WHOLE, CheckResult
+from tonearm.models.wav2vec2.aligner import AcousticModel
 from tonearm.models.wav2vec2.network import RATE, Network
 
 # What transformers gives for the buzz below from wav2vec2-base-960h: labels 4 to 9, on average.
@@ -25,9 +25,9 @@ def inspect(checkpoint: Checkpoint) -> dict[str, str]:
     }
 
 
-def check(checkpoint: Checkpoint, options: LoadOptions) -> Iterator[Finding]:
+def check(checkpoint: Checkpoint, options: LoadOptions) -> Iterator[CheckResult]:
     turns = 2 * np.pi * np.arange(RATE // 2) / RATE
     buzz = np.sign(np.sin(120 * turns + 0.1)) * np.sin(700 * turns) * np.sin(turns)
-    with closing(Listener(checkpoint, replace(options, weights="fp32"))) as listener:
+    with closing(AcousticModel(checkpoint, replace(options, weights="fp32"))) as listener:
         ours = listener.run(buzz.astype(np.float32)).mean(0)[4:10]
-    yield Finding.compare("letter probabilities", ours, LOG_PROBABILITIES, tolerance=0.05)
+    yield CheckResult.compare("letter probabilities", ours, LOG_PROBABILITIES, tolerance=0.05)

@@ -9,11 +9,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tonearm.errors import Error
+from tonearm.folder import Folder
 from tonearm.kernels.ops import Linear, Ops
 from tonearm.nn.conv import load_conv
 from tonearm.nn.layers import load_linear, load_norm
 from tonearm.nn.transformer import FULL, Names, Transformer, TransformerConfig
-from tonearm.place import Place
 from tonearm.runtime.waits import Call, Work
 from tonearm.weights.configs import config_errors, read_json
 from tonearm.weights.stored import open_tensors
@@ -49,7 +49,7 @@ class _Flattened(View):
 
 
 class Network:
-    def __init__(self, folder: Place, device: torch.device, dtype: torch.dtype, bits: int) -> None:
+    def __init__(self, folder: Folder, device: torch.device, dtype: torch.dtype, bits: int) -> None:
         # A bias on the keys adds the same to all of a query's scores, so it changes nothing.
         unused = "k_proj.bias", "masked_spec_embed"
         source = open_tensors(folder / "model.safetensors", lambda n: not n.endswith(unused))

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import torch
 
-from tonearm.models.catalog import Checkpoint, LoadOptions
-from tonearm.models.finding import WHOLE, Finding
+from tonearm.contracts.checkpoint import Checkpoint, LoadOptions
+from tonearm.contracts.checks import WHOLE, CheckResult
 from tonearm.models.whisper.config import read_config
 from tonearm.models.whisper.networks import Networks
 from tonearm.models.whisper.recognizer import WEIGHT_FILES
@@ -28,7 +28,7 @@ def inspect(checkpoint: Checkpoint) -> dict[str, str]:
     }
 
 
-def check(checkpoint: Checkpoint, options: LoadOptions) -> Iterator[Finding]:
+def check(checkpoint: Checkpoint, options: LoadOptions) -> Iterator[CheckResult]:
     """The weights themselves are checked by a round trip, from speech back to text."""
     folder = checkpoint.open()
     config, markers = read_config(folder), MarkedTokenizer(folder / "tokenizer.json").markers
@@ -37,4 +37,4 @@ def check(checkpoint: Checkpoint, options: LoadOptions) -> Iterator[Finding]:
     expected |= dict(endoftext=ids.end, startoftranscript=ids.start, startofprev=ids.previous)
     expected |= dict(translate=ids.translate, transcribe=ids.transcribe, notimestamps=ids.no_times)
     found = [markers.get(f"<|{name}|>", -1) for name in expected]
-    yield Finding.compare("marker ids", found, list(expected.values()), 0)
+    yield CheckResult.compare("marker ids", found, list(expected.values()), 0)

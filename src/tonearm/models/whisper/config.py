@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from tonearm.errors import Error
+from tonearm.folder import Folder
 from tonearm.models.whisper.languages import NAMES
 from tonearm.nn.transformer import FULL, Names, TransformerConfig
-from tonearm.place import Place
 from tonearm.weights.configs import config_errors, read_json
 
 RATE, HOP, FFT = 16_000, 160, 400
@@ -76,7 +76,7 @@ class Config:
         return self.is_multilingual and self.decoder.layers >= self.encoder.layers
 
 
-def read_config(folder: Place) -> Config:
+def read_config(folder: Folder) -> Config:
     model, generation = (read_json(folder / f"{n}.json") for n in ("config", "generation_config"))
     with config_errors(folder):
         config = _parse(model, generation)

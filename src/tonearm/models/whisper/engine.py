@@ -9,9 +9,9 @@ import torch
 from numpy.typing import NDArray
 
 from tonearm.audio.clip import Samples
+from tonearm.contracts.transcription import MAX_BEAMS, TranscriptionRequest
 from tonearm.errors import ModelError
 from tonearm.kernels.ops import Draw, Ops
-from tonearm.models.transcription import MAX_BEAMS, TranscriptionRequest
 from tonearm.models.whisper.beams import Beams
 from tonearm.models.whisper.config import POSITION_SAMPLES, RATE, TEXT_POSITIONS, Config
 from tonearm.models.whisper.networks import Networks

@@ -3,15 +3,16 @@
 from dataclasses import replace
 
 from tonearm import kernels
+from tonearm.catalog.published import CATALOG
+from tonearm.contracts.checkpoint import Checkpoint, LoadOptions
+from tonearm.contracts.transcription import BRIEF_SECONDS, TranscriptionRequest
 from tonearm.errors import Error, unknown
-from tonearm.models.catalog import CATALOG, Checkpoint, LoadOptions
-from tonearm.models.hosted import Hosted
-from tonearm.models.options import refuse
-from tonearm.models.transcription import BRIEF_SECONDS, TranscriptionRequest
+from tonearm.models.device_model import DeviceModel
 from tonearm.models.whisper.config import BRIEF_POSITIONS, POSITIONS, RATE, published, read_config
 from tonearm.models.whisper.engine import Engine, Hearing, Order
 from tonearm.models.whisper.languages import whisper_code
 from tonearm.models.whisper.networks import Networks
+from tonearm.options import refuse
 from tonearm.runtime.waits import Work
 from tonearm.text.tokenizer import MarkedTokenizer, StandInTokenizer, Tokenizer
 from tonearm.weights.stored import open_sources
@@ -20,7 +21,7 @@ from tonearm.weights.tensors import Weights
 WEIGHT_FILES = ("model.safetensors",)
 
 
-class Recognizer(Hosted[dict[int, Engine]]):
+class Recognizer(DeviceModel[dict[int, Engine]]):
     """It has an engine for each length of window, over the same weights."""
 
     def __init__(self, checkpoint: Checkpoint, options: LoadOptions) -> None:

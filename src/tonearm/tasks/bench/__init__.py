@@ -7,8 +7,9 @@ from contextlib import suppress
 from importlib import metadata
 from typing import Any
 
-from tonearm.models.catalog import DEFAULT_PIPER, resolve
-from tonearm.models.options import given
+from tonearm.catalog.published import DEFAULT_PIPER
+from tonearm.catalog.resolve import resolve
+from tonearm.options import given
 from tonearm.tasks.bench import conversation, music, speech, transcription
 from tonearm.tasks.choice import uses_cuda
 from tonearm.tasks.loading import load, sized

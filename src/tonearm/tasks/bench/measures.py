@@ -29,7 +29,7 @@ def peak_gigabytes(gpu: str | None) -> float:
     if gpu:
         import torch
 
-        from tonearm.runtime.stretch import mapped
+        from tonearm.runtime.cuda_memory import mapped
 
         return (torch.cuda.max_memory_reserved(gpu) + mapped.total()) / 1e9
     if sys.platform == "win32":

@@ -4,7 +4,7 @@ import time
 from typing import Any
 
 from tonearm.tasks.bench.measures import Figures, medians, peak_gigabytes, words
-from tonearm.tasks.music import Composer
+from tonearm.tasks.music.composer import Composer
 
 CAPTION_WORDS, LINE_WORDS, SECONDS_A_LINE = 40, 7, 5
 METADATA = {"bpm": 96, "key": "D minor", "time_signature": 4}

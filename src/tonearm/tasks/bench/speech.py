@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from tonearm.audio.clip import Audio
+from tonearm.contracts.voice import VoiceData
 from tonearm.errors import Error
-from tonearm.models.voice import Voice
 from tonearm.tasks.bench.measures import Figures, medians, peak_gigabytes, words
-from tonearm.tasks.speech import Speaker
+from tonearm.tasks.speech.speaker import Speaker
 
 WORDS = 30
 SILENT_SECONDS = 0.08  # Real weights open with a frame of silence.
@@ -64,9 +64,9 @@ def _text() -> str:
     return f"{words(WORDS)}."
 
 
-def _stand_in_voice() -> Voice:
+def _stand_in_voice() -> VoiceData:
     noise = np.random.default_rng(0).uniform(-0.3, 0.3, 10 * 24000).astype(np.float32)
-    return Voice.from_clip(Audio(noise, 24000), _text())
+    return VoiceData.from_clip(Audio(noise, 24000), _text())
 
 
 def _arrivals(tts: Speaker, options: dict[str, Any]) -> list[tuple[float, float]]:

@@ -11,29 +11,30 @@ from typing import Any
 from tonearm import notices
 from tonearm.audio.clip import Audio
 from tonearm.audio.encode import open_picture
+from tonearm.catalog.resolve import resolve
+from tonearm.contracts.checkpoint import LoadOptions
+from tonearm.contracts.speech import PreparedModel, SpeechRequest
+from tonearm.contracts.voice import VoiceData
 from tonearm.errors import Error
 from tonearm.files import PathLike, write_atomically, write_errors
-from tonearm.models.catalog import LoadOptions, resolve
-from tonearm.models.options import number
-from tonearm.models.speech import Reader, SpeechRequest
-from tonearm.models.voice import Voice
+from tonearm.options import number
 from tonearm.outputs import Outputs
-from tonearm.runtime.handle import in_background
+from tonearm.runtime.job import in_background
+from tonearm.tasks.checking.checker import Checker
 from tonearm.tasks.loading import load
-from tonearm.tasks.narration.binding import Binder
-from tonearm.tasks.narration.checking import Checker
+from tonearm.tasks.narration.encoding import BookEncoder
 from tonearm.tasks.narration.output import Output
-from tonearm.tasks.narration.pace import Pace, Progress
-from tonearm.tasks.narration.plan import Chapters, Line, lines_of, plan, sample_line, stamp
-from tonearm.tasks.narration.recording import TICK_SECONDS, Recorder, Work
+from tonearm.tasks.narration.plan import BookPiece, Chapters, lines_of, plan, sample_line, stamp
+from tonearm.tasks.narration.progress import Pace, Progress
+from tonearm.tasks.narration.recorder import TICK_SECONDS, Recorder, Work
 from tonearm.tasks.narration.report import ChapterReport, PieceReport, Report
 from tonearm.tasks.narration.store import VERSION, DamagedError, Record, Store
 from tonearm.tasks.narration.subtitles import Subtitles
 from tonearm.tasks.narration.timeline import Timeline
 from tonearm.tasks.narration.unused import Amount, Unused, note_keys
-from tonearm.tasks.roles import Role, ensemble, shared_language
-from tonearm.tasks.speech import Speaker
-from tonearm.tasks.takes import ATTEMPTS
+from tonearm.tasks.speech.batching import ATTEMPTS
+from tonearm.tasks.speech.roles import Role, ensemble, shared_language
+from tonearm.tasks.speech.speaker import Speaker
 from tonearm.text.books import read_book
 from tonearm.text.books.outline import Book
 from tonearm.text.script import NARRATOR
@@ -210,13 +211,13 @@ class Narration:
     def _chapters(self, apart: Container[int] = ()) -> Chapters:
         """As planned, but with its own key for each line that has a take of its own or is to."""
 
-        def keyed(line: Line) -> Line:
+        def keyed(line: BookPiece) -> BookPiece:
             is_apart = line.own_key in self._store.journal or line.number in apart
             return replace(line, key=line.own_key) if is_apart else line
 
         return [(title, list(map(keyed, lines))) for title, lines in self._plan]
 
-    def _lines(self, pieces: Iterable[int]) -> list[Line]:
+    def _lines(self, pieces: Iterable[int]) -> list[BookPiece]:
         lines = lines_of(self._chapters())
         return [lines[number("piece", piece, (int, 1, len(lines))) - 1] for piece in pieces]
 
@@ -238,22 +239,22 @@ class Narration:
             checker = self._checker(stack) if works and self._check else None
             reader = self._reader(works, checker) if works else None
             timeline = self._timeline(chapters, self._store.records, reader)
-            binder = Binder(self.book, timeline, self._output, self._store)
-            stack.enter_context(closing(binder))
+            encoder = BookEncoder(self.book, timeline, self._output, self._store)
+            stack.enter_context(closing(encoder))
             pace = Pace(lines, works)
             if reader:
                 recorder = self._recorder(reader, checker)
                 for finished in stack.enter_context(closing(recorder.record(works.values()))):
                     run.made, run.remade = made + recorder.made, remade + recorder.remade
                     pace.add(finished)
-                    binder.advance(pace.unmade)
-                    tell(pace.progress(binder.share))
-            while binder.share < 1:
-                binder.advance((), TICK_SECONDS)
-                tell(pace.progress(binder.share))
-            binder.finish(outputs)
+                    encoder.advance(pace.unmade)
+                    tell(pace.progress(encoder.share))
+            while encoder.share < 1:
+                encoder.advance((), TICK_SECONDS)
+                tell(pace.progress(encoder.share))
+            encoder.finish(outputs)
 
-    def _works(self, lines: list[Line], rejected: dict[str, Record]) -> dict[str, Work]:
+    def _works(self, lines: list[BookPiece], rejected: dict[str, Record]) -> dict[str, Work]:
         """By key, so that words which come twice are made once."""
         records, works = self._store.records, dict[str, Work]()
         if self._narrator.is_designed and self._sample().key not in records:  # A new voice.
@@ -274,12 +275,12 @@ class Narration:
             recogniser = stack.enter_context(load(recogniser, device=device))
         return Checker(recogniser, shared_language(self._roles))
 
-    def _recorder(self, reader: Reader, checker: Checker | None) -> Recorder:
+    def _recorder(self, reader: PreparedModel, checker: Checker | None) -> Recorder:
         takes_differ = any(role.has_other_takes for role in self._roles.values())
         request = self._narrator.request
         return Recorder(reader, request, self._store, checker, self._takes, takes_differ)
 
-    def _reader(self, works: dict[str, Work], checker: Checker | None) -> Reader:
+    def _reader(self, works: dict[str, Work], checker: Checker | None) -> PreparedModel:
         readers = {}
         for speaker in dict.fromkeys(work.line.piece.speaker for work in works.values()):
             role = self._roles[speaker]
@@ -289,10 +290,10 @@ class Narration:
             readers[speaker] = role.synthesizer.prepare(role.request, is_live=False)
         return ensemble(readers)
 
-    def _sample(self) -> Line:
+    def _sample(self) -> BookPiece:
         return sample_line(self._narrator, lines_of(self._plan))
 
-    def _design(self, checker: Checker | None) -> Voice:
+    def _design(self, checker: Checker | None) -> VoiceData:
         """A described voice says one sample, which is kept with the pieces and cloned for all."""
         role, sample = self._narrator, self._sample()
         if sample.key not in self._store.records:
@@ -301,10 +302,10 @@ class Narration:
         record = self._store.records[sample.key]
         if record.fault:
             notices.tell(f"The designed voice's sample {record.fault}; another seed may do better.")
-        return Voice(audio=self._store.audio(record), text=record.text)
+        return VoiceData(audio=self._store.audio(record), text=record.text)
 
     def _timeline(
-        self, chapters: Chapters, records: Mapping[str, Record], reader: Reader | None = None
+        self, chapters: Chapters, records: Mapping[str, Record], reader: PreparedModel | None = None
     ) -> Timeline:
         rates = [records[line.key].rate for line in lines_of(chapters) if line.key in records]
         rate = self._output.rate_for(max([*rates, reader.rate if reader else 0]))
@@ -346,7 +347,10 @@ def _with_usable_cover(book: Book) -> Book:
 
 
 def _piece_report(
-    line: Line, roles: Mapping[str, Role], record: Record | None, span: tuple[float, float] | None
+    line: BookPiece,
+    roles: Mapping[str, Role],
+    record: Record | None,
+    span: tuple[float, float] | None,
 ) -> PieceReport:
     piece = line.piece
     planned = PieceReport(line.number, piece.text, piece.written, piece.speaker, piece.pause)

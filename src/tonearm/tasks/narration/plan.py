@@ -10,18 +10,18 @@ from pathlib import Path
 
 import numpy as np
 
+from tonearm.contracts.checkpoint import Checkpoint
+from tonearm.contracts.voice import VoiceData
 from tonearm.errors import Error
-from tonearm.models.catalog import Checkpoint
 from tonearm.models.kokoro import voices as kokoro
-from tonearm.models.voice import Voice
-from tonearm.tasks.designed_voice import SAMPLE_SIZE
-from tonearm.tasks.roles import Role, diction_of
+from tonearm.tasks.speech.designed_voice import SAMPLE_SIZE
+from tonearm.tasks.speech.roles import Role, diction_of
 from tonearm.text.alphabets import LATIN_LANGUAGES, romanised
 from tonearm.text.books.outline import CHAPTER, PART, Book, Chapter
 from tonearm.text.ipa import TOKEN
-from tonearm.text.numbers import ROMAN, roman_value
+from tonearm.text.normalize.numbers import ROMAN, roman_value
+from tonearm.text.normalize.sayer import Diction
 from tonearm.text.pieces import SENTENCE_PAUSE, Piece, Splitter, split
-from tonearm.text.saying import Diction
 from tonearm.text.script import NARRATOR, Script
 
 # Pauses in seconds. Takes are trimmed, so these are longer than those between a model's own.
@@ -29,14 +29,14 @@ SENTENCE, PARAGRAPH, HEADING, SCENE = 0.3, 0.7, 1.2, 1.8
 
 
 @dataclass(frozen=True)
-class Line:
+class BookPiece:
     number: int  # from 1, through the whole book
     piece: Piece
     key: str  # Lines with the same words and voice share it, and so share one take.
     own_key: str = ""  # For a take of its own, once it is redone while others share its key.
 
 
-Chapters = list[tuple[str, list[Line]]]  # each one's title and lines
+Chapters = list[tuple[str, list[BookPiece]]]  # each one's title and lines
 
 
 def plan(book: Book, roles: Mapping[str, Role]) -> Chapters:
@@ -46,14 +46,14 @@ def plan(book: Book, roles: Mapping[str, Role]) -> Chapters:
         try:
             pieces = _pieces(chapter, roles)
             for piece in pieces:
-                _rehearse(roles[piece.speaker], piece)
+                _validate(roles[piece.speaker], piece)
         except Error as error:
             raise Error(f"In the chapter {chapter.title!r}: {error}") from error
         lines = []
         for number, piece in enumerate(pieces, count + 1):
             key = digest(identities[piece.speaker], piece.text)
             occurrences[key] += 1
-            lines.append(Line(number, piece, key, f"{key}x{occurrences[key]}"))
+            lines.append(BookPiece(number, piece, key, f"{key}x{occurrences[key]}"))
         count += len(lines)
         chapters += [(chapter.title, lines)] if lines else []
     if not chapters:
@@ -61,15 +61,15 @@ def plan(book: Book, roles: Mapping[str, Role]) -> Chapters:
     return chapters
 
 
-def lines_of(chapters: Chapters) -> list[Line]:
+def lines_of(chapters: Chapters) -> list[BookPiece]:
     return [line for _, lines in chapters for line in lines]
 
 
-def sample_line(role: Role, lines: Sequence[Line]) -> Line:
+def sample_line(role: Role, lines: Sequence[BookPiece]) -> BookPiece:
     """For a designed voice to say. Its key leaves the text out, so that edits keep the voice."""
     text = " ".join(line.piece.text for line in lines[:SAMPLE_SIZE])
     piece = split(text, SAMPLE_SIZE, "auto", Diction(normalize=False))[0]
-    return Line(1, piece, digest(identity(role)))
+    return BookPiece(1, piece, digest(identity(role)))
 
 
 def digest(*parts: object) -> str:
@@ -83,7 +83,7 @@ def identity(role: Role) -> str:
     if checkpoint.folder:  # Its files can change under the same name.
         model += _states(checkpoint.folder / name for name in checkpoint.files)
     settings = {
-        option.name: _contents(value) if isinstance(value, Voice) else value
+        option.name: _contents(value) if isinstance(value, VoiceData) else value
         for option in fields(request)
         if option.compare and (value := getattr(request, option.name)) is not None
     }
@@ -115,13 +115,13 @@ def _states(paths: Iterable[Path]) -> list[tuple[int, int]]:
     return [(path.stat().st_size, path.stat().st_mtime_ns) for path in paths if path.exists()]
 
 
-def _contents(voice: Voice) -> list[object]:
+def _contents(voice: VoiceData) -> list[object]:
     arrays = voice.audio and voice.audio.samples, voice.codes, voice.embedding
     sums = [hashlib.sha256(np.asarray(a).tobytes()).hexdigest() for a in arrays if a is not None]
     return [voice.text, voice.audio and voice.audio.rate, sums]
 
 
-def _rehearse(role: Role, piece: Piece) -> None:
+def _validate(role: Role, piece: Piece) -> None:
     """What speaking it would refuse or tell, since a dry run and a resumed one may never do so."""
     role.check_phonemes(piece)
     if role.synthesizer.reads_phonemes and role.language in LATIN_LANGUAGES:

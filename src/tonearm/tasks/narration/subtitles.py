@@ -8,7 +8,7 @@ from tonearm.files import PathLike, write_errors
 from tonearm.outputs import Outputs
 from tonearm.tasks.narration.output import SUBTITLE_FORMATS, Output
 from tonearm.tasks.narration.report import ChapterReport, Report
-from tonearm.tasks.transcript import Segment, Transcript
+from tonearm.transcripts.transcript import Segment, Transcript
 
 
 class Subtitles:

@@ -10,7 +10,7 @@ from tonearm.audio.clip import Samples
 from tonearm.audio.encode import AAC_FRAME
 from tonearm.audio.loudness import levelled
 from tonearm.audio.tempo import Tempo
-from tonearm.tasks.narration.plan import Chapters, Line
+from tonearm.tasks.narration.plan import BookPiece, Chapters
 from tonearm.tasks.narration.store import Record, Store
 
 SECTION_SIZE = 3600  # bytes of text, about four minutes
@@ -23,7 +23,7 @@ LEAD, TAIL = 0.75, 2.0  # seconds of silence around a chapter
 class Section:
     """A few minutes of a chapter, which can be levelled and encoded apart from the rest."""
 
-    lines: Sequence[Line]
+    lines: Sequence[BookPiece]
     is_first: bool
     is_last: bool
 
@@ -58,7 +58,7 @@ class Layout:
             yield np.zeros(min(self.rate, count - start), np.float32)
 
 
-def _sections(lines: Sequence[Line]) -> list[Section]:
+def _sections(lines: Sequence[BookPiece]) -> list[Section]:
     cuts, size = [0], 0
     for index, line in enumerate(lines):
         if size > SECTION_SIZE * (1 if line.piece.pause else 2):

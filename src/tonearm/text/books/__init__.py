@@ -16,7 +16,7 @@ from tonearm.text.books.markdown import read_markdown
 from tonearm.text.books.omissions import leave_out_furniture
 from tonearm.text.books.outline import Book
 from tonearm.text.books.page import Page
-from tonearm.text.reading import read_text
+from tonearm.text.decode import read_text
 from tonearm.text.subtitles import cue_texts, running_text
 
 _OTHER_FORMATS = {

@@ -23,7 +23,7 @@ from tonearm.text.books import html_tree
 from tonearm.text.books.contents import Entry, nav_entries, ncx_entries, open_chapters
 from tonearm.text.books.draft import Draft, Opening, Passage, Reason, Run
 from tonearm.text.books.page import Page, Section
-from tonearm.text.reading import MAX_BYTES, read_text
+from tonearm.text.decode import MAX_BYTES, read_text
 
 MAX_EXPANDED, MAX_MEMBERS = 100_000_000, 50_000  # Bytes count only in the members that are read.
 CONTAINER = "meta-inf/container.xml"

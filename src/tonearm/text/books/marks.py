@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from tonearm.text.books.draft import Passage, Reason
-from tonearm.text.signs import QUANTITY
+from tonearm.text.normalize.signs import QUANTITY
 
 LOOKBACK = 30  # characters before a mark that bear on it
 _PLAIN, _RAISED = "0123456789+-−–=()ni", "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁻⁻⁼⁽⁾ⁿⁱ"

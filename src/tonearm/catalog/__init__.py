@@ -1,0 +1,1 @@
+"""Which models there are, and finding the one that a name or a path means."""

@@ -1,0 +1,1 @@
+"""What a task asks of a model, and what a family provides. Nothing here imports torch."""

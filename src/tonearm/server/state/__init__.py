@@ -1,0 +1,1 @@
+"""What the server holds between requests: models, jobs, books and limits."""

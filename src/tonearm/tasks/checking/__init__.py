@@ -1,0 +1,1 @@
+"""Judging whether a take says its text, for books and for whole speech."""

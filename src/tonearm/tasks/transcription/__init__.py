@@ -1,0 +1,1 @@
+"""Transcribing a recording, and aligning it with a known text."""

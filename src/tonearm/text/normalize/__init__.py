@@ -1,0 +1,1 @@
+"""Text normalisation: from words as they are written to words as they are said."""

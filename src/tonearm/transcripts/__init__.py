@@ -1,0 +1,1 @@
+"""Words with times, whichever model found them: transcripts, subtitles, and their recordings."""

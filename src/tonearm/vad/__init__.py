@@ -1,0 +1,1 @@
+"""Voice activity detection: finding where someone speaks."""

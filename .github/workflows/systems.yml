@@ -21,5 +21,5 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: pip install --no-cache-dir --only-binary ":all:" . openai pytest pytest-timeout
-      - run: pytest tests/test_kernels.py -k cpu
-      - run: pytest tests/test_files.py tests/test_install.py tests/test_docs.py
+      - run: pytest tests/kernels/test_kernels.py -k cpu
+      - run: pytest tests/basics/test_files.py tests/project/test_install.py tests/project/test_docs.py

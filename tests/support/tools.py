@@ -14,6 +14,7 @@ import pytest
 import torch
 
 ROOT = Path(__file__).parents[2]
+STORED = ROOT / "tests/stored"  # what 0.1.0 wrote in each format
 ORACLE = Path(sys.prefix) / "oracle"
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")

@@ -12,7 +12,11 @@ from support.tools import ROOT
 
 import tonearm
 
-ORDER = ["cli", "server", "tasks", "models", "runtime", "nn", "kernels", "weights", "audio", "text"]
+ORDER = [
+    *("cli", "server", "tasks", "models", "catalog", "contracts", "transcripts", "vad"),
+    *("runtime", "nn", "kernels", "weights", "audio", "text"),
+]
+SERVER_ORDER = ["cluster", "run", "app", "routes", "services", "http", "state"]
 SOURCE = Path(tonearm.__file__).parent
 # Numba and PyTorch fix their versions, so bounds of our own could only conflict.
 BROUGHT = {"llvmlite", "triton"}
@@ -38,6 +42,20 @@ def test_imports_point_down():
             assert not members("tonearm", path) & set(ORDER[:rank]), path
     for path in SOURCE.glob("[!_]*.py"):
         assert not members("tonearm", path) & set(ORDER), path
+
+
+def test_the_servers_imports_point_down():
+    for rank, name in enumerate(SERVER_ORDER):
+        for path in (*SOURCE.glob(f"server/{name}.py"), *SOURCE.glob(f"server/{name}/**/*.py")):
+            assert not members("tonearm.server", path) & set(SERVER_ORDER[:rank]), path
+    for path in SOURCE.glob("server/*.py"):
+        assert path.stem in SERVER_ORDER or not members("tonearm.server", path) & set(SERVER_ORDER)
+
+
+def test_no_route_imports_another():
+    for path in (routes := SOURCE / "server/routes").rglob("*.py"):
+        own = path.relative_to(routes).parts[0].removesuffix(".py")
+        assert members("tonearm.server.routes", path) <= {own}, path
 
 
 def test_families_are_independent():

@@ -3,14 +3,13 @@
 import errno
 import os
 import shutil
-from pathlib import Path
 
 import pytest
 from support import narration as fixtures
 from support.books import epub_members, zipped
 from support.narration import KEY, ended, held_voice, narrated, upload
 from support.serving import refusal, served
-from support.tools import eventually
+from support.tools import STORED, eventually
 
 from tonearm.server.state import book_store
 
@@ -135,7 +134,7 @@ def test_unused_pieces_are_counted_and_pruned_only_from_a_finished_book(server, 
 
 
 def test_a_book_of_the_first_release_keeps_its_labelled_audio_under_a_new_voice(server, model):
-    shutil.copytree(Path(__file__).with_name("stored") / "books", book_store._root())
+    shutil.copytree(STORED / "books", book_store._root())
     path = f"/v1/books/{book_store.stored_books()[0].id}"
     old = server.http.get(path).json()
     with held_voice(model):

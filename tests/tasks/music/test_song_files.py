@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from support.tools import STORED
 
 from tonearm import Error, Plan, notices
 from tonearm.cli import cli
 
 PLAN = Plan("waltz", "La la", 84, 10, "F# minor", 3, "fr", codes=range(50))
-STORED = Path(__file__).with_name("stored")
 
 
 @pytest.fixture(autouse=True)

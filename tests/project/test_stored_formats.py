@@ -8,14 +8,13 @@ import json
 import os
 import shutil
 from datetime import UTC
-from pathlib import Path
 
 import numpy as np
 import pytest
 from playwright.sync_api import expect
 from support.browser import Tab, chromium
 from support.serving import served
-from support.tools import voiced
+from support.tools import STORED, voiced
 
 import tonearm
 from tonearm.catalog.resolve import resolve
@@ -28,7 +27,6 @@ from tonearm.weights import hub
 from tonearm.weights.configs import read_json
 from tonearm.weights.stored import open_tensors
 
-STORED = Path(__file__).with_name("stored")
 BOOK_ID = "book_77d74d4722869ae88938ac1d"
 PLAN = tonearm.Plan(
     "Slow folk, with a fiddle",

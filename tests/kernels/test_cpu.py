@@ -80,7 +80,7 @@ def test_a_replay_does_what_a_call_would(reads_on_the_host):
 def test_kernels_for_narrower_vectors(name, features):
     """The second has the 128 bits and the portable integer products that NEON gets."""
     environment = os.environ | {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features}
-    files = "tests/test_kernels.py", "tests/test_packed_kernels.py"
+    files = "tests/kernels/test_kernels.py", "tests/kernels/test_packed_kernels.py"
     command = [sys.executable, "-m", "pytest", "-q", *files, "-k", "cpu"]
     run = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout[-3000:]

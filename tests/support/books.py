@@ -88,6 +88,7 @@ class StandIn:
     said: list = field(default_factory=list)
     heard: int = 0
     piece_size, language, speaks_markers, voices = 12, "en", False, ()
+    voice_source = "preset"
     takes_differ = may_skip_words = True
     reads_voice_files = reads_phonemes = times_words = False
     name, languages, rate = "stand-in", ("en",), 16_000

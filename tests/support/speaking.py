@@ -40,6 +40,7 @@ class Tones:
     rate: int = 16_000
     takes: list = field(default_factory=list)
     piece_size, language, voices = 12, "en", ()
+    voice_source = "preset"
     speaks_markers = takes_differ = may_skip_words = reads_voice_files = reads_phonemes = False
     times_words = True
 

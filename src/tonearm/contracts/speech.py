@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from itertools import groupby
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from tonearm import options
 from tonearm.audio.clip import Audio
@@ -24,6 +24,8 @@ FASTEST = 28  # letters a second. Real readers have a median of 12, and the quic
 MAX_STYLE = 2000  # characters
 MAX_CAST = 100  # speakers
 FEEDS = ("whole", "streamed")
+# Where a checkpoint gets its voice: it has its own, makes one up from a style, or clones one.
+VoiceSource = Literal["preset", "description", "reference"]
 SAMPLING = tuple(options.SAMPLING)
 
 _LIMITS: dict[str, options.Limits] = {
@@ -180,6 +182,7 @@ class Synthesizer(Protocol):
     piece_size: int  # bytes of text that the model says best in one go
     language: str  # The one that it speaks, or "auto".
     speaks_markers: bool  # Whether text that looks like a control token is said or refused.
+    voice_source: VoiceSource
     takes_differ: bool  # Whether another seed reads a piece differently.
     may_skip_words: bool  # It decides when to stop, rather than giving every phoneme its time.
     reads_voice_files: bool  # Whether `prepare` reads a built-in voice from disk.

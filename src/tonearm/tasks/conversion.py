@@ -18,6 +18,7 @@ from tonearm.contracts.checkpoint import Checkpoint
 from tonearm.errors import Error, unknown
 from tonearm.files import PathLike, check_writable, user_path
 from tonearm.outputs import Outputs
+from tonearm.tasks.loading import sized
 from tonearm.weights.configs import read_file
 from tonearm.weights.gguf.file import BLOCK_TYPES, TYPE_IDS
 from tonearm.weights.gguf.writer import Entry, encode_package
@@ -64,7 +65,7 @@ def convert(
     if path.suffix.lower() != ".gguf":
         raise Error(f"Cannot write {output}: end its name in .gguf.")
     check_writable(output)  # before any download
-    checkpoint = _with_planner(resolve(model), planner)
+    checkpoint = _with_planner(resolve(sized(model, None)), planner)
     parts = (checkpoint, *checkpoint.needs)
     outputs = Outputs(file for part in parts for file in part.paths_in(part.fetch()))
     outputs.typed(output)

@@ -11,7 +11,7 @@ from tonearm.audio.clip import Audio, Samples
 from tonearm.audio.loudness import evened, sounding
 from tonearm.audio.words import Word
 from tonearm.contracts.checkpoint import Checkpoint, LoadOptions
-from tonearm.contracts.speech import PreparedModel, SpeechRequest, Take
+from tonearm.contracts.speech import PreparedModel, SpeechRequest, Take, VoiceSource
 from tonearm.cores import return_free_memory
 from tonearm.errors import Error
 from tonearm.models.device_model import DeviceModel
@@ -37,6 +37,7 @@ _STAND_IN_STYLES = np.full((voices.MAX_PHONEMES, voices.STYLE_WIDTH), 0.1, np.fl
 
 class Synthesizer(DeviceModel[Engine]):
     language, piece_size = "auto", SENTENCE_SIZE  # It was trained on single sentences.
+    voice_source: VoiceSource = "preset"
     reads_phonemes = reads_voice_files = times_words = True
     # A seed changes only the faint noise in the voice's source.
     takes_differ = may_skip_words = speaks_markers = False

@@ -11,7 +11,7 @@ from tonearm import kernels
 from tonearm.audio.clip import Audio
 from tonearm.catalog.published import CATALOG
 from tonearm.contracts.checkpoint import Checkpoint, LoadOptions
-from tonearm.contracts.speech import SAMPLING, PreparedModel, SpeechRequest, Take
+from tonearm.contracts.speech import SAMPLING, PreparedModel, SpeechRequest, Take, VoiceSource
 from tonearm.contracts.voice import VoiceData
 from tonearm.errors import Error, ModelError, unknown
 from tonearm.models.device_model import DeviceModel
@@ -39,6 +39,7 @@ NAME = "LFM3-Audio"
 class Synthesizer(DeviceModel[Engine]):
     piece_size = 150  # So that pieces come to about 200 characters, which it says best.
     language, speaks_markers = "auto", True
+    voice_source: VoiceSource = "preset"
     takes_differ = may_skip_words = True
     reads_voice_files = reads_phonemes = times_words = False
     voices = tuple(VOICES)

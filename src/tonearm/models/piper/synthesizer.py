@@ -13,7 +13,7 @@ from tonearm import notices
 from tonearm.audio.clip import Audio, Samples
 from tonearm.audio.loudness import evened
 from tonearm.contracts.checkpoint import Checkpoint, LoadOptions
-from tonearm.contracts.speech import PreparedModel, SpeechRequest, Take
+from tonearm.contracts.speech import PreparedModel, SpeechRequest, Take, VoiceSource
 from tonearm.cores import returning_memory
 from tonearm.errors import Error, unknown
 from tonearm.models.fixed_voices import finite, refuse_unsupported, require_phonemiser
@@ -39,6 +39,7 @@ BABBLE_RATIO = 1.25  # of a slow take's length to that of a sound one
 class Synthesizer:
     piece_size = SENTENCE_SIZE  # The voices were trained on single sentences.
     speaks_markers = False  # So that the default model refuses the same text on every machine.
+    voice_source: VoiceSource = "preset"
     takes_differ = True
     may_skip_words = reads_voice_files = times_words = False
 

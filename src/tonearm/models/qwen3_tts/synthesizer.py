@@ -13,7 +13,7 @@ from tonearm import kernels
 from tonearm.audio.clip import Samples
 from tonearm.catalog.published import CATALOG
 from tonearm.contracts.checkpoint import Checkpoint, LoadOptions
-from tonearm.contracts.speech import PreparedModel, SpeechRequest, Take
+from tonearm.contracts.speech import PreparedModel, SpeechRequest, Take, VoiceSource
 from tonearm.contracts.voice import MAX_SECONDS, MIN_SECONDS, VoiceData
 from tonearm.errors import Error, unknown
 from tonearm.models.device_model import DeviceModel
@@ -33,6 +33,11 @@ NATIVE_SPEAKERS = {"zh": "vivian", "ja": "ono_anna", "ko": "sohee"}
 DEFAULT_SPEAKER = "ryan"
 
 Heard = tuple[SpeakerPrompt, list[Tensor] | None]
+VOICE_SOURCES: dict[str, VoiceSource] = {
+    "custom_voice": "preset",
+    "voice_design": "description",
+    "base": "reference",
+}
 
 
 class Synthesizer(DeviceModel[Engine]):
@@ -50,6 +55,7 @@ class Synthesizer(DeviceModel[Engine]):
             self.config = published(size.replace("b", "").replace(".", "b"), kinds[kind])
         else:
             self.config = read_config(checkpoint.open(CONFIG_FILES))
+        self.voice_source = VOICE_SOURCES[self.config.kind]
         self._voices: WeakKeyDictionary[VoiceData, Heard] = WeakKeyDictionary()
         self._prompts: dict[tuple[int, int | None, bool], Prompt] = {}
         self._voice_lock = threading.Lock()

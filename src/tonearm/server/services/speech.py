@@ -5,16 +5,15 @@ from collections.abc import AsyncGenerator, AsyncIterable
 from contextlib import aclosing
 from dataclasses import fields, replace
 from functools import partial
-from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import model_validator
 
 from tonearm import notices
 from tonearm.audio.clip import Audio
-from tonearm.catalog.published import DEFAULT_PIPER, PIPER_NAME
+from tonearm.catalog.published import DEFAULT_PIPER, PIPER_NAME, QWEN_SERIES
 from tonearm.contracts.checkpoint import LoadOptions
-from tonearm.contracts.speech import SpeechRequest
+from tonearm.contracts.speech import SpeechRequest, VoiceSource
 from tonearm.contracts.voice import VoiceData
 from tonearm.errors import Error
 from tonearm.models.kokoro import voices as kokoro
@@ -138,11 +137,11 @@ async def choose(replica: Replica, fields: SpeechFields, sample: str) -> tuple[M
     wanted = SpeechRequest(
         None if stock else voice, request.language, request.style if is_designed else None
     )
-    model = _model(replica, fields.model, wanted, sample, _is_man(stock))
+    model = await _model(replica, fields.model, wanted, sample, _is_man(stock))
     is_unnamed = replica.model_names.is_stock(fields.model, "speech")
     if is_unnamed:
         model = replace(model, is_unasked=not replica.model_names.is_default_speaker(model))
-    if fields.task_type == "VoiceDesign" and not _is_kind(model, "design"):
+    if fields.task_type == "VoiceDesign" and await _voice_source(replica, model) != "description":
         raise Refusal(f"{model.name} cannot design a voice; choose qwen3-tts.", param="model")
     language = kokoro.LANGUAGES.get(request.language, request.language)
     if language != request.language and model.checkpoint.family != "kokoro":
@@ -160,8 +159,8 @@ async def choose(replica: Replica, fields: SpeechFields, sample: str) -> tuple[M
         return next((wish for wish in wishes if wish in voices), None)
 
     if request.cast:
-        choose = {who: await _named(replica, str(name)) for who, name in request.cast.items()}
-        options["cast"] = {who: await own(voice) for who, voice in choose.items()}
+        cast = {who: await _named(replica, str(name)) for who, name in request.cast.items()}
+        options["cast"] = {who: await own(voice) for who, voice in cast.items()}
     options |= {"voice": await own(voice), "pronunciations": request.pronunciations}
     # OpenAI's clients send instructions as a matter of course, whatever model will answer.
     is_optional = request.style and is_unnamed and not _is_piper(voice)
@@ -218,7 +217,7 @@ async def _clone(replica: Replica, fields: SpeechFields) -> VoiceData:
         return await store.from_clip(replica, clip, fields.ref_text, fields.x_vector_only_mode)
 
 
-def _model(
+async def _model(
     replica: Replica, name: str | None, request: SpeechRequest, sample: str, is_man: bool
 ) -> Model:
     """The choice is the library's, by voice, language and design alone: no other setting may
@@ -226,7 +225,7 @@ def _model(
     """
     model_names, voice = replica.model_names, request.voice
     if model_names.is_stock(name, "speech"):
-        name = str(voice) if _is_piper(voice) else _named_default(replica, request)
+        name = str(voice) if _is_piper(voice) else await _named_default(replica, request)
     if name is None:
         checkpoint = choice.default_for(request, LoadOptions(replica.settings.device), sample)
         name = PIPER_MAN if is_man and checkpoint.name == DEFAULT_PIPER else checkpoint.name
@@ -239,25 +238,22 @@ def _model(
     return model_names.find(name, "speech")
 
 
-def _named_default(replica: Replica, request: SpeechRequest) -> str | None:
+async def _named_default(replica: Replica, request: SpeechRequest) -> str | None:
     """The first of the operator's speech models that is the kind of model needed."""
     model_names, names = replica.model_names, replica.model_names.defaults("speech")
-
-    def is_kind(name: str, kind: str) -> bool:
-        return _is_kind(model_names.get(name), kind)
-
-    if isinstance(request.voice, VoiceData):
-        return next((n for n in names if model_names.series(n) or is_kind(n, "base")), None)
     if kokoro.is_named(request.voice):
         return next((n for n in names if model_names.get(n).checkpoint.family == "kokoro"), None)
-    is_designed = request.voice is None and bool(request.style)
-    ranked = sorted(names, key=lambda n: (is_kind(n, "base"), is_kind(n, "design") != is_designed))
-    return next(iter(ranked), None)
+    sources = {name: await _voice_source(replica, model_names.get(name)) for name in names}
+    if isinstance(request.voice, VoiceData):
+        return next((n for n in names if model_names.series(n) or sources[n] == "reference"), None)
+    wanted = "description" if request.voice is None and request.style else "preset"
+    return min(names, key=lambda n: (sources[n] == "reference", sources[n] != wanted), default=None)
 
 
-def _is_kind(model: Model, kind: str) -> bool:
-    """Qwen3-TTS checkpoints say what they are in their names."""
-    return kind in Path(model.checkpoint.name).name.lower()
+async def _voice_source(replica: Replica, model: Model) -> VoiceSource:
+    """A series is asked about the one of its checkpoints that was chosen."""
+    own = Model.of(model.checkpoint) if model.source in QWEN_SERIES else model
+    return (await replica.models.blank(own)).voice_source
 
 
 def _is_piper(voice: str | VoiceData | None) -> bool:

@@ -26,7 +26,7 @@ class Role:
     @property
     def is_designed(self) -> bool:
         """Whether the model makes up another voice for each piece."""
-        return self.checkpoint.name.lower().endswith("voicedesign")
+        return self.synthesizer.voice_source == "description"
 
     @property
     def is_built_in(self) -> bool:

@@ -17,7 +17,7 @@ from tonearm.audio.words import Doubt, Word, retimed
 from tonearm.catalog.published import QWEN_SERIES
 from tonearm.catalog.resolve import resolve
 from tonearm.contracts.checkpoint import Checkpoint, LoadOptions
-from tonearm.contracts.speech import SpeechRequest, Synthesizer
+from tonearm.contracts.speech import SpeechRequest, Synthesizer, VoiceSource
 from tonearm.errors import Error, check_usable
 from tonearm.files import PathLike
 from tonearm.options import refuse
@@ -86,6 +86,11 @@ class Speaker(Closable):
     def language(self) -> str:
         """The one that that checkpoint speaks, or "auto" if it speaks several."""
         return self._synthesizer(self._checkpoint_for(SpeechRequest())).language
+
+    @property
+    def voice_source(self) -> VoiceSource:
+        """Whether that checkpoint has "preset" voices, or needs a "description" or "reference"."""
+        return self._synthesizer(self._checkpoint_for(SpeechRequest())).voice_source
 
     @property
     def is_one_checkpoint(self) -> bool:

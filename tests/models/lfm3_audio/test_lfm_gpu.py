@@ -19,7 +19,7 @@ pytestmark = [needs_gpu, pytest.mark.slow]
 
 TOKENS, FRAMES = 20, 50
 SIZES = {"max_tokens": TOKENS, "max_frames": FRAMES, "seed": 1}
-SAID = tonearm.Audio(voiced(24), 24000)  # 300 slots, so past every window
+SAID = tonearm.Audio(voiced(24), 24000)  # 300 entries, so past every window
 
 
 class Forcing:

@@ -72,7 +72,7 @@ def test_every_transition(assistant, start, tokens, ends, expected, is_streamed)
     reply.emit = lambda _, audio: chunks.append(len(audio.samples) if audio else 0)
     work = engine.run(Context(200), writer.opening(None), writer.turn("Hi", *start), {}, reply)
     assistant._model.jobs.run([work])
-    assert outline(np.concatenate(reply.slots)) == expected
+    assert outline(np.concatenate(reply.entries)) == expected
     assert not reply.was_cut and sum(chunks) == 1920 * reply.frames
 
 

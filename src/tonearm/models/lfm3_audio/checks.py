@@ -52,9 +52,9 @@ def check(checkpoint: Checkpoint, options: LoadOptions) -> Iterator[CheckResult]
         writer, reply = engine.prompts, Reply(greedy, greedy, SEED, max_tokens=0, max_frames=1)
         yield CheckResult.compare("marker ids", astuple(writer.markers), astuple(Markers()), 0)
         opening, turn = writer.reading(VOICE, TEXT)
-        yield CheckResult.compare("prompt ids", writer.slots(opening, turn)[:, 0], PROMPT, 0)
+        yield CheckResult.compare("prompt ids", writer.entries(opening, turn)[:, 0], PROMPT, 0)
         context = Context(len(opening) + len(turn) + 1)
         model.jobs.run([engine.run(context, opening, turn, {}, reply)])
-        equal = sum(a == b for a, b in zip(reply.slots[0][0, 1:], FIRST_FRAME, strict=False))
+        equal = sum(a == b for a, b in zip(reply.entries[0][0, 1:], FIRST_FRAME, strict=False))
         detail = f"{equal} of {len(FIRST_FRAME)} are equal, and {LEAST_EQUAL} must be"
         yield CheckResult("greedy codes", bool(equal >= LEAST_EQUAL), detail)

@@ -12,7 +12,7 @@ from tonearm.runtime.waits import Ints
 
 @dataclass(eq=False)
 class Context:
-    size: int  # slots of room
+    size: int  # entries of room
     is_kept: bool = False  # Whether it keeps its place after a reply, while there is room.
     is_pinned: bool = False  # Whether it must, because its audio encoder is in mid-stream.
     slot: int | None = None
@@ -34,12 +34,12 @@ class Places:
 
     def acquire(self, lengths: Sequence[int]) -> list[int] | None:
         self.sweep()
-        while (slots := self._pool.acquire(lengths)) is None:
+        while (entries := self._pool.acquire(lengths)) is None:
             loser = next((context for context in self.idle if not context.is_pinned), None)
             if loser is None:
                 break
             self._release(loser)
-        return slots
+        return entries
 
     def sweep(self) -> None:
         """Free the places of conversations that have ended."""

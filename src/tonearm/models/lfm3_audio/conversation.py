@@ -1,4 +1,4 @@
-"""A conversation: its history as slots, and one reply at a time, which can be interrupted."""
+"""A conversation: its history as entries, and one reply at a time, which can be interrupted."""
 
 import itertools
 import secrets
@@ -23,7 +23,7 @@ from tonearm.runtime.waits import Ints
 
 MAX_TOKENS, MAX_FRAMES = 512, 2048  # In a reply. A token takes about 3.4 frames to say.
 USUAL_TOKENS, USUAL_FRAMES = 86, 290  # For random weights, which never end: a real reply's sizes.
-CLOSING = 4  # Slots that can be added to end a reply.
+CLOSING = 4  # Entries that can be added to end a reply.
 Replying = Job[tuple[Ints, Audio | None]]
 
 
@@ -31,18 +31,18 @@ Replying = Job[tuple[Ints, Audio | None]]
 class Turn:
     prompt: Ints
     clips: dict[int, Clip]
-    marks: int  # How many of the prompt's last slots open the reply.
+    marks: int  # How many of the prompt's last entries open the reply.
     reply: list[Ints] = field(default_factory=list)  # as far as the caller has received it
     is_interrupted: bool = False
 
-    def slots(self, writer: Prompts) -> Ints:
+    def entries(self, writer: Prompts) -> Ints:
         """Exactly as they were generated, and closed if the reply was cut off."""
-        slots, marks = np.concatenate([self.prompt, *self.reply]), writer.markers
-        if slots[-1, 0] == marks.im_end:
-            return writer.slots(slots, "\n")
-        sounds = slots[np.isin(slots[:, 0], [marks.frame, marks.mixed_start]), :]
+        entries, marks = np.concatenate([self.prompt, *self.reply]), writer.markers
+        if entries[-1, 0] == marks.im_end:
+            return writer.entries(entries, "\n")
+        sounds = entries[np.isin(entries[:, 0], [marks.frame, marks.mixed_start]), :]
         is_open = len(sounds) > 0 and not np.array_equal(sounds[-1:], writer.end_of_audio)
-        return writer.slots(slots, *[writer.end_of_audio] * is_open, marks.im_end, "\n")
+        return writer.entries(entries, *[writer.end_of_audio] * is_open, marks.im_end, "\n")
 
 
 class Conversation:
@@ -87,7 +87,7 @@ class Conversation:
 
     def add(self, said: Sequence[str | Samples], reply: str | Ints) -> None:
         turn = self._turn(said, [])
-        turn.reply = [self._writer.slots(reply)]
+        turn.reply = [self._writer.entries(reply)]
         with self._lock:
             self._check_open()
             self.interrupt(None)
@@ -102,7 +102,7 @@ class Conversation:
 
     def length(self) -> int:
         with self._lock:
-            return len(self._opening) + sum(len(turn.slots(self._writer)) for turn in self._turns)
+            return len(self._opening) + sum(len(turn.entries(self._writer)) for turn in self._turns)
 
     def _turn(self, said: Sequence[str | Samples], start: list[int]) -> Turn:
         writer, clips, parts = self._writer, {}, list[str | Ints]()
@@ -115,10 +115,10 @@ class Conversation:
                 parts[-1] += f"\n{part}"
             else:
                 parts.append(part)
-        prompt = writer.turn(writer.slots("", *parts), *start)
+        prompt = writer.turn(writer.entries("", *parts), *start)
         if len(prompt) > self._room:
             raise Error(
-                f"The turn takes {len(prompt)} slots, but the context has room for {self._room}."
+                f"The turn takes {len(prompt)} entries, but the context has room for {self._room}."
             )
         return Turn(prompt, clips, len(start))
 
@@ -131,12 +131,12 @@ class Conversation:
             turn = self._turns[-1]
             turn.is_interrupted = True
             if heard is not None and turn.reply:
-                slots = np.concatenate(turn.reply)
-                is_sound = slots[:, 0] == self._writer.markers.frame
-                is_sound &= (slots != self._writer.end_of_audio).any(1)
+                entries = np.concatenate(turn.reply)
+                is_sound = entries[:, 0] == self._writer.markers.frame
+                is_sound &= (entries != self._writer.end_of_audio).any(1)
                 places, frames = np.flatnonzero(is_sound), int(heard * RATE / FRAME_SAMPLES + 1e-6)
                 if frames < len(places):
-                    turn.reply = [slots[: places[frames - 1] + 1 if frames else 0]]
+                    turn.reply = [entries[: places[frames - 1] + 1 if frames else 0]]
 
     def _reply(self, turn: Turn) -> Generator[Event, None, None]:
         changed = threading.Event()
@@ -167,7 +167,7 @@ class Conversation:
 
     def _fitting(self, turn: Turn) -> list[Turn]:
         """The turns to keep. Dropping any means reading the rest again, so half must go."""
-        sizes = [len(other.slots(self._writer)) for other in self._turns]
+        sizes = [len(other.entries(self._writer)) for other in self._turns]
         room = self._room - len(turn.prompt)
         if sum(sizes) <= room:
             return self._turns
@@ -182,11 +182,13 @@ class Conversation:
             (self._seed + (self._count << 32)) % 2**64,
             self._max_tokens,
             self._max_frames,
-            lambda slots, sound: job.emit((slots, sound), sound.duration if sound else 0),
+            lambda entries, sound: job.emit((entries, sound), sound.duration if sound else 0),
             is_streamed=True,
             bans=() if request.speech else (marks.audio_start, marks.mixed_start),
         )
-        history = self._writer.slots(self._opening, *(other.slots(self._writer) for other in turns))
+        history = self._writer.entries(
+            self._opening, *(other.entries(self._writer) for other in turns)
+        )
         clips = {number: clip for other in (*turns, turn) for number, clip in other.clips.items()}
         work = engine.run(self.context, history, turn.prompt, clips, reply)
         self._model.jobs.submit([(job, work)])

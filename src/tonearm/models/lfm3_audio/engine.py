@@ -40,26 +40,26 @@ from tonearm.runtime.stage import (
 )
 from tonearm.runtime.waits import Admit, Call, Ints, Loop, Reach, Steps, Work
 
-LEAST_SLICE = 16  # slots
+LEAST_SLICE = 16  # entries
 TOKENS_AT_ONCE = 8  # in a streamed reply
 OVERSHOOT = 2  # Positions that a step after the end of a run may name.
 
 
 @dataclass(eq=False)
 class Reply:
-    """What to generate, and how far that has got. `emit` gets new slots and their audio."""
+    """What to generate, and how far that has got. `emit` gets new entries and their audio."""
 
     text: Sampling
     audio: Sampling
     seed: int
     max_tokens: int
     max_frames: int
-    emit: Callable[[Ints, Audio | None], None] = lambda slots, audio: None
+    emit: Callable[[Ints, Audio | None], None] = lambda entries, audio: None
     is_streamed: bool = False
     bans: tuple[int, ...] = ()
     stops: tuple[int, ...] = ()  # Tokens that end it, besides those of the modes.
     ends_with_audio: bool = False
-    slots: list[Ints] = field(default_factory=list)
+    entries: list[Ints] = field(default_factory=list)
     tokens: int = 0
     frames: int = 0  # that are sound
     ends: int = 0  # frames that are the end of audio
@@ -124,7 +124,7 @@ class Engine:
             yield from self._place(slot, prompt[-1:], clips)
             self._put(slot, len(prompt) - 1, prompt[-1])
             yield from self._generate(slot, len(prompt), int(prompt[-1, 0]), reply)
-            context.fed = np.concatenate([prompt, *reply.slots])[:-1]
+            context.fed = np.concatenate([prompt, *reply.entries])[:-1]
             return reply
         finally:
             self._tokens.leave(slot)
@@ -156,7 +156,7 @@ class Engine:
             )
 
     def _place(self, slot: int, part: Ints, clips: Mapping[int, Clip]) -> Steps:
-        """Put the embeddings of these slots' audio where the next stage looks for them."""
+        """Put the embeddings of these entries' audio where the next stage looks for them."""
         is_audio = part[:, 0] == self._markers.audio
         numbers = [int(number) for number in np.unique(part[is_audio, 1])]
         for number in numbers:
@@ -187,18 +187,18 @@ class Engine:
         self.stages.log[slot, position % LOG].copy_(torch.from_numpy(row), non_blocking=True)
 
     def _generate(self, slot: int, start: int, last_token: int, reply: Reply) -> Steps:
-        """`start` is the position of the reply's first slot."""
+        """`start` is the position of the reply's first entry."""
         machine = Machine(self.config, self._markers, last_token)
         self.stages.seen_tokens[slot].zero_()
         self.stages.seen_codes[slot].zero_()
         while machine.mode != Mode.DONE and not (reply.ends and reply.ends_with_audio):
-            position = start + sum(map(len, reply.slots))
+            position = start + sum(map(len, reply.entries))
             frames, tokens = reply.max_frames - reply.frames, reply.max_tokens - reply.tokens
             left = frames if machine.is_audio else tokens
             if count := int(min(left, machine.left)):
                 yield from self._run(slot, position, count, machine, reply)
             elif machine.mode == Mode.MIX_TEXT:  # The text is over, but its speech is not.
-                reply.was_cut, ending = True, self.prompts.slots(self._markers.text_end)
+                reply.was_cut, ending = True, self.prompts.entries(self._markers.text_end)
                 yield Call(self._read, self._again(slot, position, reply), LEAST_SLICE)
                 self._put(slot, position, ending[0])
                 self._accept(ending, None, machine, reply)
@@ -209,12 +209,12 @@ class Engine:
         self._flush(reply)
 
     def _again(self, slot: int, position: int, reply: Reply) -> Ints:
-        """A row that feeds the reply's last slot, which would otherwise be a step's input."""
-        last = reply.slots[-1][-1:]
+        """A row that feeds the reply's last entry, which would otherwise be a step's input."""
+        last = reply.entries[-1][-1:]
         return span_row(slot, position - 1, 1, last, LEAST_SLICE * last.size)
 
     def _run(self, slot: int, position: int, count: int, machine: Machine, reply: Reply) -> Steps:
-        """Up to `count` slots of one mode. The loop runs on while finished ones are fetched."""
+        """Up to `count` entries of one mode. The loop runs on while finished ones are fetched."""
         mode, is_audio, done = machine.mode, machine.is_audio, 0
         loop = self._frames if is_audio else self._tokens
         (self._begin_frames if is_audio else self._begin_tokens)(slot, position, machine, reply)
@@ -227,24 +227,24 @@ class Engine:
                 yield Reach(loop, slot, goal, min(count, done + LOG // 2))
             ready = min(int(loop.steps[slot]), goal) - done
             row = np.array([slot, reply.decoded * is_audio, ready, position + done], np.int32)
-            slots, *samples = yield Call(self._decode if is_audio else self._report, row, length)
-            slots = self._up_to_exit(slots[:ready], machine, reply)
+            entries, *samples = yield Call(self._decode if is_audio else self._report, row, length)
+            entries = self._up_to_exit(entries[:ready], machine, reply)
             self._accept(
-                slots, self._cut(slots, samples[0], reply) if is_audio else None, machine, reply
+                entries, self._cut(entries, samples[0], reply) if is_audio else None, machine, reply
             )
-            done += len(slots)
+            done += len(entries)
         loop.leave(slot)
 
-    def _up_to_exit(self, slots: Ints, machine: Machine, reply: Reply) -> Ints:
-        is_exit = np.isin(slots[:, 0], [*machine.exits, *reply.stops])
-        is_exit |= slots[:, 1] == self.config.end_code
-        slots = slots[: is_exit.argmax() + 1 if is_exit.any() else None].copy()
-        if (slots[:, 0] == NO_TOKEN).any():
+    def _up_to_exit(self, entries: Ints, machine: Machine, reply: Reply) -> Ints:
+        is_exit = np.isin(entries[:, 0], [*machine.exits, *reply.stops])
+        is_exit |= entries[:, 1] == self.config.end_code
+        entries = entries[: is_exit.argmax() + 1 if is_exit.any() else None].copy()
+        if (entries[:, 0] == NO_TOKEN).any():
             raise _broken()
-        return slots
+        return entries
 
-    def _cut(self, slots: Ints, samples: np.ndarray, reply: Reply) -> Audio | None:
-        codes, edge = slots[slots[:, 1] != self.config.end_code, 1:], self.networks.decoder.edge
+    def _cut(self, entries: Ints, samples: np.ndarray, reply: Reply) -> Audio | None:
+        codes, edge = entries[entries[:, 1] != self.config.end_code, 1:], self.networks.decoder.edge
         if not len(codes):
             return None
         end = len(codes) * FRAME_SAMPLES
@@ -255,25 +255,25 @@ class Engine:
         reply.decoded += len(codes)
         return audio
 
-    def _accept(self, slots: Ints, audio: Audio | None, machine: Machine, reply: Reply) -> None:
-        is_end = slots[-1, 1] == self.config.end_code
+    def _accept(self, entries: Ints, audio: Audio | None, machine: Machine, reply: Reply) -> None:
+        is_end = entries[-1, 1] == self.config.end_code
         if machine.is_audio:
-            reply.frames += len(slots) - int(is_end)
+            reply.frames += len(entries) - int(is_end)
             reply.ends += int(is_end)
         else:
-            reply.tokens += len(slots)
-        for token, code in slots[:, :2].tolist():
+            reply.tokens += len(entries)
+        for token, code in entries[:, :2].tolist():
             machine.advance(token, code == self.config.end_code)
-        if slots[-1, 0] in reply.stops:
+        if entries[-1, 0] in reply.stops:
             machine.mode = Mode.DONE
-        reply.slots.append(slots)
-        reply.emit(slots, audio)
+        reply.entries.append(entries)
+        reply.emit(entries, audio)
         if is_end:
             self._flush(reply)
 
     def _flush(self, reply: Reply) -> None:
         if reply.rest:
-            reply.emit(reply.slots[-1][:0], reply.rest)
+            reply.emit(reply.entries[-1][:0], reply.rest)
         reply.rest, reply.decoded = None, 0
 
     def _begin_tokens(self, slot: int, position: int, machine: Machine, reply: Reply) -> None:

@@ -1,4 +1,4 @@
-"""Which kind of slot comes next in a reply, and the order in which a frame's codes are drawn."""
+"""Which kind of entry comes next in a reply, and the order in which a frame's codes are drawn."""
 
 import math
 from enum import Enum, auto
@@ -24,7 +24,7 @@ class Mode(Enum):
 
 
 class Machine:
-    """A mode lasts until one of its `exits`, or for as many slots as are `left` in its block."""
+    """A mode lasts until one of its `exits`, or for as many entries as are `left` in its block."""
 
     def __init__(self, config: Config, markers: Markers, last_token: int) -> None:
         self._config, self._tokens = config, 0

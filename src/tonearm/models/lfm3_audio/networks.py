@@ -51,9 +51,9 @@ class Backbone:
         )
         self.offsets = (torch.arange(config.codebooks) * config.codebook_size).to(weights.device)
 
-    def embed(self, slots: Tensor, frame_token: int) -> Tensor:
-        """A slot is a token and then a frame's codes, which count only if the token says so."""
-        tokens, codes = slots[..., 0], slots[..., 1:].clamp(min=0)
+    def embed(self, entries: Tensor, frame_token: int) -> Tensor:
+        """An entry is a token and then a frame's codes, which count only if the token says so."""
+        tokens, codes = entries[..., 0], entries[..., 1:].clamp(min=0)
         frames = self.frames[codes + self.offsets].sum(-2)
         words = look_up(self.head.weight, tokens.clamp(min=0), frames.dtype)
         return torch.where(tokens[..., None] == frame_token, frames, words)

@@ -1,6 +1,6 @@
-"""Markers, voices, and prompts as slots.
+"""Markers, voices, and prompts as entries.
 
-A slot is a row of a token and 12 more numbers: a frame's codes if the token is `frame`, or a
+An entry is a row of a token and 12 more numbers: a frame's codes if the token is `frame`, or a
 clip's number and an index into it if the token is `audio`.
 """
 
@@ -72,9 +72,9 @@ class Prompts:
             [[markers.frame, *[config.end_code] * config.codebooks]], np.int32
         )
 
-    def slots(self, *parts: int | str | Ints) -> Ints:
-        """From markers, text that stays text, and slots that are made already."""
-        return np.concatenate([self._slots(part) for part in parts])
+    def entries(self, *parts: int | str | Ints) -> Ints:
+        """From markers, text that stays text, and entries that are made already."""
+        return np.concatenate([self._entries(part) for part in parts])
 
     def clip(self, number: int, tokens: int) -> Ints:
         rows = self._tokens([self.markers.audio] * tokens)
@@ -84,13 +84,13 @@ class Prompts:
     def opening(self, system: str | None) -> Ints:
         marks = self.markers
         turn: tuple[int | str, ...] = (marks.im_start, f"system\n{system}", marks.im_end, "\n")
-        return self.slots(marks.start, *(turn if system else ()))
+        return self.entries(marks.start, *(turn if system else ()))
 
     def turn(self, said: str | Ints, *reply_start: int) -> Ints:
         """A user's turn, up to where the reply is generated."""
         marks = self.markers
         user = [f"user\n{said}"] if isinstance(said, str) else ["user\n", said]
-        return self.slots(marks.im_start, *user, marks.im_end, "\n", self.assistant(*reply_start))
+        return self.entries(marks.im_start, *user, marks.im_end, "\n", self.assistant(*reply_start))
 
     def reading(self, voice: str, text: str) -> tuple[Ints, Ints]:
         """The opening and the turn that have a text read aloud."""
@@ -99,9 +99,9 @@ class Prompts:
         return self.opening(system), self.turn(text, self.markers.audio_start)
 
     def assistant(self, *reply_start: int) -> Ints:
-        return self.slots(self.markers.im_start, "assistant\n", *reply_start)
+        return self.entries(self.markers.im_start, "assistant\n", *reply_start)
 
-    def _slots(self, part: int | str | Ints) -> Ints:
+    def _entries(self, part: int | str | Ints) -> Ints:
         if isinstance(part, np.ndarray):
             return part
         return self._tokens(self.tokenizer.encode(part) if isinstance(part, str) else [part])

@@ -58,7 +58,7 @@ class _Listener:
     def __init__(self, model: Synthesizer) -> None:
         self._model, self._clips, self._count = model, LiveClips(CHUNK), 0
         writer = model.load().prompts
-        self._history = self._opening = writer.slots(
+        self._history = self._opening = writer.entries(
             writer.opening(prompts.LIVE), writer.assistant()
         )
         room = (
@@ -97,7 +97,7 @@ class _Listener:
         work = engine.run(self.context, self._history, new, self._heard, reply)
         self._model.jobs.run([work], size=len(own) / RATE)
         said = [token for token in _tokens(reply) if token != marks.text_end]
-        self._history = writer.slots(self._history, new, *said, marks.text_end)
+        self._history = writer.entries(self._history, new, *said, marks.text_end)
 
         self._tokens += said
         text = writer.tokenizer.decode(self._tokens)
@@ -116,4 +116,4 @@ def _text_reply(engine: Engine, limit: int, penalty: float = 1) -> Reply:
 
 
 def _tokens(reply: Reply) -> list[int]:
-    return [int(token) for slots in reply.slots for token in slots[:, 0]]
+    return [int(token) for entries in reply.entries for token in entries[:, 0]]

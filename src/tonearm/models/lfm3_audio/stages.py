@@ -1,6 +1,6 @@
 """What runs on the device: hearing, reading, a token, a frame and the codec, with their state.
 
-Each stream has a log: a ring of slots by position. A step reads its input there and writes what
+Each stream has a log: a ring of entries by position. A step reads its input there and writes what
 it draws after it. Results reach the host a step late, and conv layers cannot take a step back,
 so a step whose input ended the run changes no state and only copies that input onward.
 """
@@ -16,8 +16,8 @@ from tonearm.models.lfm3_audio.prompts import Markers
 from tonearm.runtime.pool import Pool, slot_tensors
 from tonearm.runtime.stage import Outputs
 
-LOG = 256  # slots
-READ_SLICE, HEAR_SLICE = 256, 96  # slots
+LOG = 256  # entries
+READ_SLICE, HEAR_SLICE = 256, 96  # entries
 MAX_CHUNK = 16  # frames or tokens that go to the host at once
 MAX_IDS = 8
 # A step's data starts with whether it is the first of its run. A token's goes on with the ids
@@ -52,7 +52,7 @@ class Stages:
         return []
 
     def read(self, span: Span, data: Tensor) -> Outputs:
-        """Feed known slots. One for audio takes the row of `heard` at its place."""
+        """Feed known entries. One for audio takes the row of `heard` at its place."""
         self._forward(data.unflatten(1, (-1, self.log.shape[2]))[:, : span.length], span)
         return []
 
@@ -88,23 +88,25 @@ class Stages:
         return [self._keep(span, last, drawn, is_over)[:, 1] == end]
 
     def report(self, span: Span, data: Tensor) -> Outputs:
-        """The slots of the log from the position that `data` names."""
+        """The entries of the log from the position that `data` names."""
         positions = data + torch.arange(span.length, device=data.device)
         return [self.log[span.slots[:, None], positions % LOG]]
 
     def decode(self, span: Span, data: Tensor) -> Outputs:
-        """Those slots, and the samples of the frames before the end of audio."""
-        (slots,), steps = self.report(span, data), self.config.codec.steps
-        is_sound = (slots[..., 1] != self.config.end_code).int().cumprod(1)
+        """Those entries, and the samples of the frames before the end of audio."""
+        (entries,), steps = self.report(span, data), self.config.codec.steps
+        is_sound = (entries[..., 1] != self.config.end_code).int().cumprod(1)
         counts = span.counts.minimum(is_sound.sum(1, dtype=torch.int32))
         rows = torch.stack([span.slots, span.starts * steps, counts * steps], 1)
         inner = Span(rows, span.length * steps, span.context * steps)
-        samples = self.networks.decoder(self.ops, slots[..., 1:], inner, self.codec, self.overlaps)
-        return [slots, samples]
+        samples = self.networks.decoder(
+            self.ops, entries[..., 1:], inner, self.codec, self.overlaps
+        )
+        return [entries, samples]
 
-    def _forward(self, slots: Tensor, span: Span) -> Tensor:
-        backbone, is_audio = self.networks.backbone, slots[..., :1] == self.markers.audio
-        x = backbone.embed(slots * ~is_audio, self.markers.frame)
+    def _forward(self, entries: Tensor, span: Span) -> Tensor:
+        backbone, is_audio = self.networks.backbone, entries[..., :1] == self.markers.audio
+        x = backbone.embed(entries * ~is_audio, self.markers.frame)
         x = torch.where(is_audio, self.heard[span.slots, : span.length], x)
         return backbone.transformer(self.ops, x, span, self.backbone)
 

@@ -122,7 +122,7 @@ def _voice(request: SpeechRequest) -> str:
 
 
 def _speak(engine: Engine, request: SpeechRequest, take: Take) -> Steps:
-    def emit(slots: Ints, audio: Audio | None) -> None:
+    def emit(entries: Ints, audio: Audio | None) -> None:
         if audio:
             take.emit(audio, audio.duration)
 

@@ -33,8 +33,8 @@ def prompts(monkeypatch):
     seen, start = [], Conversation._start
 
     def watch(self, job, turns, turn):
-        slots = [earlier.slots(self._writer) for earlier in turns]
-        seen.append((self, np.concatenate([self._opening, *slots, turn.prompt])))
+        entries = [earlier.entries(self._writer) for earlier in turns]
+        seen.append((self, np.concatenate([self._opening, *entries, turn.prompt])))
         return start(self, job, turns, turn)
 
     monkeypatch.setattr(Conversation, "_start", watch)
@@ -134,8 +134,8 @@ def test_a_reply_in_text_reads_a_history_in_text(server, prompts):
     messages = [user("Hello."), {"role": "assistant", "content": "Good day."}, user("Bye.")]
     reply = server.openai.chat.completions.create(model="talker", messages=messages, max_tokens=5)
     assert reply.choices[0].message.content and reply.choices[0].message.audio is None
-    conversation, slots = prompts[0]
-    assert "Good day." in conversation._writer.tokenizer.decode(slots[:, 0].tolist())
+    conversation, entries = prompts[0]
+    assert "Good day." in conversation._writer.tokenizer.decode(entries[:, 0].tolist())
 
 
 @pytest.mark.parametrize(
@@ -188,9 +188,9 @@ def respond(connection, **response):
 
 
 def frames_in(prompt):
-    conversation, slots = prompt
-    is_frame = slots[:, 0] == conversation._writer.markers.frame
-    return int((is_frame & (slots != conversation._writer.end_of_audio).any(1)).sum())
+    conversation, entries = prompt
+    is_frame = entries[:, 0] == conversation._writer.markers.frame
+    return int((is_frame & (entries != conversation._writer.end_of_audio).any(1)).sum())
 
 
 def test_a_response_has_openais_events_in_order(talk):

@@ -67,7 +67,7 @@ def test_a_short_job_waits_for_neither_another_kind_nor_long_ones(release, monke
     monkeypatch.setitem(app.MAKERS, "narration", endless)
     with served(device="cpu") as server:
         for _ in range(3):
-            server.server._board.submit("narration", None)
+            server.server._job_queue.submit("narration", None)
         long = [submit(server, 40) for _ in range(3)]
         eventually(lambda: server.metric("tonearm_active", kind="jobs") == 4)
         assert ended(server, submit(server, 1))["status"] == "completed"

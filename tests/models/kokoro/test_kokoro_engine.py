@@ -7,6 +7,7 @@ import torch
 from support.tools import engine_of, needs_gpu, relative_error
 
 import tonearm
+from tonearm.contracts.speech import Take
 from tonearm.models.kokoro.clauses import OPENING, opening_parts
 from tonearm.models.kokoro.network import open_graph
 from tonearm.models.kokoro.spelling import Sentence
@@ -48,7 +49,8 @@ def test_a_sentence_in_a_batch_equals_the_same_sentence_alone(kokoro, batches, m
 
 @needs_gpu
 @pytest.mark.parametrize("weights", ["bf16", "int8"])
-def test_large_batches_change_no_bit_on_a_gpu(weights, batches):
+def test_large_batches_change_no_bit_on_a_gpu(weights, batches, monkeypatch):
+    monkeypatch.setattr(Take, "can_wait", False)  # Otherwise the host's pace sets the batches.
     words = WORDS.split() * 3
     texts = [" ".join(words[: 1 + count % 44]) + "." for count in range(0, 900, 7)]
     with tonearm.load("kokoro", random_weights=True, weights=weights) as tts:

@@ -222,7 +222,7 @@ def test_a_designed_voices_sample_is_not_rewritten_twice(offline_hub, monkeypatc
     said, speak = [], Engine.speak
 
     def noting(engine, take, script):
-        said.append((take.piece.text, script.prompt.casting.transcript))
+        said.append((take.piece.text, script.prompt.speaker_prompt.transcript))
         take.max_frames = 8
         return speak(engine, take, script)
 

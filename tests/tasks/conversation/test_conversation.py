@@ -30,9 +30,9 @@ SIZES = {"max_tokens": 9, "max_frames": 20, "seed": 3}
 AUDIO, MIXED, TEXT_END, DONE = MARKS.audio_start, MARKS.mixed_start, MARKS.text_end, MARKS.im_end
 
 
-def outline(slots):
+def outline(entries):
     """Such as "6t 12f 1E": runs of tokens, frames and ends of audio."""
-    kinds = ["E" if row[1] == END else "tf"[int(row[0] == MARKS.frame)] for row in slots]
+    kinds = ["E" if row[1] == END else "tf"[int(row[0] == MARKS.frame)] for row in entries]
     return " ".join(f"{len(list(run))}{kind}" for kind, run in groupby(kinds))
 
 
@@ -42,7 +42,7 @@ def sound(events):
 
 def history(chat):
     conversation = chat._conversation
-    return [turn.slots(conversation._writer).tolist() for turn in conversation._turns]
+    return [turn.entries(conversation._writer).tolist() for turn in conversation._turns]
 
 
 def forget_cache(chat):
@@ -100,10 +100,10 @@ def test_prompts_are_what_the_checkpoints_chat_template_writes(assistant):
     chat.add(["Hi.", "Well?"], "Hello!")
     list(chat.send([tonearm.Audio(voiced(0.16), 24000), "What is that?"]))
     held = chat._conversation
-    slots = np.concatenate([held._opening, history(chat)[0], held._turns[1].prompt])
+    entries = np.concatenate([held._opening, history(chat)[0], held._turns[1].prompt])
     written = (
         NAMES[token - 256] if token >= 256 else held._writer.tokenizer.decode([token])
-        for token in slots[:, 0].tolist()
+        for token in entries[:, 0].tolist()
     )
     assert "".join(written) == (
         "<|startoftext|><|im_start|>system\n"
@@ -235,8 +235,8 @@ def test_markers_in_text_stay_text(assistant):
     list(plain.send("x")), list(hostile.send(marked))
 
     def markers(chat):
-        slots = np.concatenate([chat._conversation._opening, chat._conversation._turns[0].prompt])
-        return [token for token in slots[:, 0] if token >= 256]
+        entries = np.concatenate([chat._conversation._opening, chat._conversation._turns[0].prompt])
+        return [token for token in entries[:, 0] if token >= 256]
 
     assert markers(hostile) == markers(plain)
     assert len(assistant.speak(marked, max_frames=2).codes) == 2

@@ -24,12 +24,12 @@ _OPENER = re.compile(
     "|to|of|in|on|at|by|for|from|with|into|my|your|his|our|their)",
     re.IGNORECASE,
 )
-_OPENERS = "(\\[¿¡“«„（「『《"
-_MARKS = rf"(?:[^\w\s{_OPENERS}]|ー)*"
+_OPENING_MARKS = "(\\[¿¡“«„（「『《"
+_MARKS = rf"(?:[^\w\s{_OPENING_MARKS}]|ー)*"
 # A word with its punctuation and the space before it. Unspaced scripts part at each character.
 WORD = re.compile(
     rf"(?:[^\w]|_)*(?:[{UNSPACED}]{_MARKS}|[^\s{UNSPACED}]+(?:(?=[{UNSPACED}]){_MARKS})?)"
-    rf"(?:\s+[^\w\s{_OPENERS}]+(?!\S))*"
+    rf"(?:\s+[^\w\s{_OPENING_MARKS}]+(?!\S))*"
 )
 
 

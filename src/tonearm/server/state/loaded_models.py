@@ -166,7 +166,7 @@ class LoadedModels:
         def fetch_and_load() -> Any:
             options = self._options(model)
             if model.source in QWEN_SERIES and not options["random_weights"]:
-                model.checkpoint.fetch()  # A family would wait for its first request.
+                model.checkpoint.fetch()  # A series would wait for its first request.
             return load(model.source, **options)
 
         try:

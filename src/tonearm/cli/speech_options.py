@@ -7,6 +7,7 @@ import click
 import tonearm
 from tonearm.cli.console import together
 from tonearm.errors import Error
+from tonearm.text.ipa import FENCE
 
 speech_options = together(
     click.option("--encoding", help="The text's encoding.  [default: detected]"),
@@ -60,4 +61,5 @@ def resolve_options(options: dict[str, Any]) -> None:
 
 def script_line(piece: Any, has_cast: bool) -> str:
     pause = f"[pause {piece.pause:g}s] " if piece.pause else ""
-    return f"{piece.speaker.title()}: {pause}{piece.text}" if has_cast else pause + piece.text
+    text = pause + piece.text.replace(FENCE, "")
+    return f"{piece.speaker.title()}: {text}" if has_cast else text

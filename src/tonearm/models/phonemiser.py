@@ -127,7 +127,7 @@ def _keep_the_last_voice() -> None:
 
 def refuse_lacking(model: str, given: str, phonemes: str, known: Collection[str]) -> None:
     """For IPA that a user has `given`, whose `phonemes` in the model's spelling must be known."""
-    if not phonemes:
+    if not phonemes.strip("ˈˌː "):
         raise Error(f"The pronunciation /{given}/ has no sounds.")
     for symbol in phonemes:
         if symbol not in known:

@@ -12,7 +12,10 @@ _workers = ThreadPoolExecutor(2, "tonearm-aside")
 
 
 def aside(job: Job[Any], function: Callable[[], T]) -> Work[T]:
-    future = _workers.submit(function)
+    try:
+        future = _workers.submit(function)
+    except RuntimeError:  # Executors stop when the main thread returns, while others may go on.
+        return function()
     future.add_done_callback(lambda _: job.wake())
     while not future.done():
         yield None

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from tonearm.errors import Error
@@ -29,6 +30,8 @@ DIMS, DATA_TYPE, NAME, RAW_DATA = 1, 2, 8, 9
 FLOAT = 1  # a data type
 VARINT, DELIMITED = 0, 2  # protobuf's wire types
 FIXED_SIZES = {1: 8, 5: 4}  # bytes, by the other wire types
+LARGEST = 1000  # No trained weight comes near this.
+PAGE = 512  # Values; a lost 4 KB covers so many, however they are aligned.
 GATES = [0, 2, 3, 1]  # ONNX's are input, output, forget and cell. PyTorch has output last.
 
 
@@ -68,8 +71,8 @@ class OnnxFile(StoredTensors):
     def tensor(self, name: str) -> Tensor:
         stored = self._tensors[name]
         values = np.fromfile(self.paths[0], "<f4", math.prod(stored.shape), offset=stored.offset)
-        if not np.isfinite(values).all():
-            raise Error(f"{self.path} is damaged: {name} has values that are not finite.")
+        if _is_damaged(values):
+            raise Error(f"{self.path} is damaged, in the tensor {name}; download it again.")
         if stored.is_transposed:
             values = values.reshape(stored.shape[::-1]).T
         elif stored.has_gates:
@@ -78,6 +81,13 @@ class OnnxFile(StoredTensors):
 
     def dtype(self, name: str) -> torch.dtype:
         return torch.float32
+
+
+def _is_damaged(values: NDArray[np.float32]) -> bool:
+    """The format has no checksum. But stray bytes make huge floats, and a lost page is zeros."""
+    pages = values[: len(values) // PAGE * PAGE].reshape(-1, PAGE)
+    is_in_range = values.min(initial=0) > -LARGEST and values.max(initial=0) < LARGEST
+    return not (is_in_range and pages.any(axis=1).all())
 
 
 def _read_graph(data: mmap.mmap) -> tuple[list[_Node], dict[str, _Stored]]:

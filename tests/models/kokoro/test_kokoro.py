@@ -1,6 +1,7 @@
 """Kokoro on its real weights, with Whisper as the listener."""
 
 import re
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -112,11 +113,22 @@ def test_the_published_model_passes_its_check(folder):
     assert "none left over" in checkpoints.inspect(folder)["tensors"]
 
 
-def test_a_truncated_model_is_named_before_any_work(folder, tmp_path):
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (None, "is truncated or is not an ONNX model"),
+        (bytes(4096), "is damaged, in the tensor"),
+        (b"\xf7" * 8, "is damaged, in the tensor"),
+    ],
+    ids=["cut", "a lost page", "stray bytes"],
+)
+def test_a_damaged_model_is_named_before_any_work(folder, tmp_path, damage, message):
     for name in ("config.json", "tokenizer.json", "voices"):
         (tmp_path / name).symlink_to(folder / name)
-    (tmp_path / "onnx").mkdir()
-    with (folder / "onnx/model.onnx").open("rb") as whole:
-        (tmp_path / "onnx/model.onnx").write_bytes(whole.read(10**7))
-    with pytest.raises(tonearm.Error, match=r"model\.onnx is truncated or is not an ONNX model"):
+    (path := tmp_path / "onnx/model.onnx").parent.mkdir()
+    with shutil.copyfile(folder / "onnx/model.onnx", path).open("r+b") as file:
+        file.seek(path.stat().st_size // 2)
+        file.write(damage) if damage else file.truncate()
+    with pytest.raises(tonearm.Error, match=rf"model\.onnx {message}"):
         tonearm.load(tmp_path)
+    path.unlink()

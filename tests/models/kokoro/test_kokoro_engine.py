@@ -1,5 +1,7 @@
 """Kokoro's engine at full size on random weights, which need no download."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import onnx
 import pytest
@@ -11,7 +13,8 @@ from tonearm.contracts.speech import Take
 from tonearm.models.kokoro.clauses import OPENING, opening_parts
 from tonearm.models.kokoro.network import open_graph
 from tonearm.models.kokoro.spelling import Sentence
-from tonearm.runtime.packed_stage import PackedStage, size_bucket
+from tonearm.runtime import aside
+from tonearm.runtime.packed_stage import PackedStage, finished, size_bucket
 from tonearm.runtime.stage import Runner
 
 WORDS = "we rowed out past the old pier and waited there for the fog to lift"
@@ -109,6 +112,19 @@ def test_a_stream_opens_with_a_short_clause(phonemes, slow, quick):
             assert parts[0].phonemes.endswith(last_word) and len(parts[0].ids) < OPENING
         else:
             assert len(parts) == 1
+
+
+def test_a_stream_is_not_cut_within_a_written_word():
+    number = " ".join(["ˈun miʎˈɔn doθθjˈɛntos"] * 3)
+    words = [("1200200200", 0, len(number)), ("personas", len(number) + 1, len(number) + 10)]
+    sentence = sentence_of(f"{number} peɾsˈonas")._replace(words=words)
+    assert opening_parts(sentence, is_slow=True) == [sentence]
+
+
+def test_a_sentence_is_finished_after_the_executors_have_stopped(monkeypatch):
+    monkeypatch.setattr(aside, "_workers", stopped := ThreadPoolExecutor(1))
+    stopped.shutdown()
+    assert finished(aside.aside(None, lambda: "done")) == "done"
 
 
 def test_options_that_cannot_apply_are_refused():

@@ -127,6 +127,8 @@ def test_ipa_is_respelt_and_a_sound_that_is_lacking_is_refused(american):
     assert american.phonemes(text) == "ðə wˈɪʤɪt, ði ˈAkɔɹn."
     with pytest.raises(tonearm.Error, match=r"Kokoro has no phoneme 'ʘ' .* /ʘa/ needs"):
         american.spell(ipa.tokens("ʘa"))
+    with pytest.raises(tonearm.Error, match="has no sounds"):
+        american.spell(ipa.tokens("ˈ"))
 
 
 def test_threads_with_different_accents_do_not_mix(vocab):

@@ -180,7 +180,7 @@ def test_a_whole_interleaved_reply(assistant, oracle, monkeypatch, window):
     ours = np.concatenate(turn.reply)[:126]
 
     prompt = np.concatenate([engine.prompts.opening(INTERLEAVE), turn.prompt])
-    entries = oracle.stream_entries(
+    entries = oracle.stream_slots(
         prompt[:, 0],
         len(ours),
         repetition_penalty=1.5,
@@ -201,7 +201,7 @@ def test_check_passes_a_frame_that_was_recorded_as_the_real_one_was(
 ):
     order = [6, 8, 1, 7, 0, 2, 10, 11, 4, 3, 5, 9]
     prompt = np.concatenate(engine_of(assistant).prompts.reading(checks.VOICE, checks.TEXT))
-    ((_, codes),) = oracle.stream_entries(prompt[:, 0], 1, frame_order=[order])
+    ((_, codes),) = oracle.stream_slots(prompt[:, 0], 1, frame_order=[order])
     monkeypatch.setattr(checks, "FIRST_FRAME", codes.tolist())
     *_, finding = checks.check(resolve(lfm), LoadOptions(weights="fp32"))
     assert finding.is_ok and finding.detail.startswith("12 of 12")

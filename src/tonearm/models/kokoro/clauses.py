@@ -15,7 +15,7 @@ _SPACE = re.compile(" ")
 def opening_parts(sentence: Sentence, is_slow: bool) -> list[Sentence]:
     """Only a device that `is_slow` is worth a cut where the text has no pause."""
     parts, limit = [], OPENING
-    while len(sentence.ids) > limit + LEAST and (cut := _cut(sentence.phonemes, limit, is_slow)):
+    while len(sentence.ids) > limit + LEAST and (cut := _cut(sentence, limit, is_slow)):
         first, sentence = _split(sentence, cut)
         parts.append(first)
         if not is_slow:
@@ -24,9 +24,11 @@ def opening_parts(sentence: Sentence, is_slow: bool) -> list[Sentence]:
     return [*parts, sentence]
 
 
-def _cut(phonemes: str, limit: int, is_slow: bool) -> int:
+def _cut(sentence: Sentence, limit: int, is_slow: bool) -> int:
+    """Never within a written word, such as a number, whose time would then end at the cut."""
+    inner = {place for _, first, end in sentence.words for place in range(first + 1, end)}
     for kind in (_AFTER_PAUSE, _BEFORE_WEAK_WORD, _SPACE) if is_slow else (_AFTER_PAUSE,):
-        ends = [match.end() for match in kind.finditer(phonemes)]
+        ends = [m.end() for m in kind.finditer(sentence.phonemes) if m.end() not in inner]
         if fitting := [end for end in ends if max(LEAST, limit // GROWTH) <= end <= limit]:
             return fitting[-1]
     return 0

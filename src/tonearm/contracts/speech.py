@@ -74,6 +74,14 @@ class SpeechRequest:
         voices = self.voice, *(self.cast or {}).values()
         return [voice.source for voice in voices if isinstance(voice, VoiceData)]
 
+    def accept_only(self, model: str, *names: str) -> None:
+        """Refuse each setting that is left to a model, but for these, the voice and the seed.
+
+        A model lists what it has, so that a setting which is added later is never ignored.
+        """
+        settings = (option for option in fields(self) if option.compare and option.default is None)
+        self.refuse(model, *(s.name for s in settings if s.name not in (*names, "voice", "seed")))
+
     def refuse(self, model: str, *names: str) -> None:
         options.refuse(self, model, *names)
 

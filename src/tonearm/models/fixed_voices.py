@@ -4,14 +4,9 @@ import math
 
 from tonearm.audio.clip import Samples
 from tonearm.audio.loudness import rms
-from tonearm.contracts.speech import SAMPLING, SpeechRequest
+from tonearm.contracts.speech import SpeechRequest
 from tonearm.contracts.voice import VoiceData
 from tonearm.errors import Error, ModelError
-
-UNSUPPORTED = (
-    *("style", "max_frames", "feed", "top_k", "top_p", "repetition_penalty"),
-    *(f"predictor_{name}" for name in SAMPLING),
-)
 
 
 def require_phonemiser(model: str) -> None:
@@ -24,7 +19,7 @@ def require_phonemiser(model: str) -> None:
 def refuse_unsupported(model: str, request: SpeechRequest) -> None:
     if isinstance(request.voice, VoiceData):
         raise Error(f"{model} cannot clone a voice; choose qwen3-tts.")
-    request.refuse(model, *UNSUPPORTED)
+    request.accept_only(model, "temperature")
 
 
 def finite(samples: Samples) -> Samples:

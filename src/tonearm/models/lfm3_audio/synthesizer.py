@@ -81,7 +81,7 @@ class Synthesizer(DeviceModel[Engine]):
     def check(self, request: SpeechRequest) -> str:
         if isinstance(request.voice, VoiceData):
             raise Error(f"{NAME} cannot clone a voice; choose qwen3-tts.")
-        request.refuse(NAME, "style", "feed", *(f"predictor_{name}" for name in SAMPLING))
+        request.accept_only(NAME, "max_frames", "repetition_penalty", *SAMPLING)
         language = VOICES[_voice(request)]
         # An English voice is what text in no stated language gets, so it tells nothing.
         return request.language if language == "en" else language

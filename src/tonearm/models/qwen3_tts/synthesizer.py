@@ -13,7 +13,7 @@ from tonearm import kernels
 from tonearm.audio.clip import Samples
 from tonearm.catalog.published import CATALOG
 from tonearm.contracts.checkpoint import Checkpoint, LoadOptions
-from tonearm.contracts.speech import PreparedModel, SpeechRequest, Take, VoiceSource
+from tonearm.contracts.speech import SAMPLING, PreparedModel, SpeechRequest, Take, VoiceSource
 from tonearm.contracts.voice import MAX_SECONDS, MIN_SECONDS, VoiceData
 from tonearm.errors import Error, unknown
 from tonearm.models.device_model import DeviceModel
@@ -33,6 +33,10 @@ NATIVE_SPEAKERS = {"zh": "vivian", "ja": "ono_anna", "ko": "sohee"}
 DEFAULT_SPEAKER = "ryan"
 
 Heard = tuple[SpeakerPrompt, list[Tensor] | None]
+SETTINGS = (
+    *("style", "max_frames", "feed", "repetition_penalty", *SAMPLING),
+    *(f"predictor_{name}" for name in SAMPLING),
+)
 VOICE_SOURCES: dict[str, VoiceSource] = {
     "custom_voice": "preset",
     "voice_design": "description",
@@ -75,6 +79,7 @@ class Synthesizer(DeviceModel[Engine]):
 
     def check(self, request: SpeechRequest) -> str:
         config, voice = self.config, request.voice
+        request.accept_only(config.title, *SETTINGS)
         languages = [code for code, name in NAMES.items() if name in config.languages]
         if request.language not in ("auto", *languages):
             raise unknown("language", request.language, ["auto", *languages])

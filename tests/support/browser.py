@@ -57,7 +57,8 @@ _BROKEN_WORDS = """() => {
   const texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
   for (let text; (text = texts.nextNode()); ) {
     if (!text.parentElement.checkVisibility() || text.parentElement.closest("pre")) continue;
-    for (const { 0: word, index } of text.data.matchAll(/(?<![^\\s])\\p{L}{2,12}(?![^\\s.,])/gu)) {
+    const words = /(?<![^ \\n])\\p{L}{2,12}(?=[.,]?(?![^ \\n]))/gu;  // A line may end on each side.
+    for (const { 0: word, index } of text.data.matchAll(words)) {
       range.setStart(text, index);
       range.setEnd(text, index + word.length);
       if (new Set([...range.getClientRects()].map(({ top }) => top)).size > 1) broken.push(word);

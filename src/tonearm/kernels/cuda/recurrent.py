@@ -21,7 +21,7 @@ UNWRITTEN = 2.0  # No state reaches this.
 def lstm(gates: Tensor, recurrent: Tensor, packing: Packing) -> Tensor:
     width, rows = recurrent.shape[1], packing.rows
     assert width == triton.next_power_of_2(width) and width >= CELLS
-    cells = CELLS if gates.is_cuda else width  # The interpreter runs one program at a time.
+    cells = width if gates.is_cpu else CELLS  # The interpreter runs one program at a time.
     out = recurrent.new_full((1, gates.shape[1], 2 * width), UNWRITTEN)
     launch(
         _lstm,

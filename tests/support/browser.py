@@ -11,6 +11,7 @@ from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from support.tools import eventually, require
@@ -84,6 +85,7 @@ if (open) navigator.mediaDevices.getUserMedia = async (wanted) => {
 PREFERENCES = {
     "media.navigator.streams.fake": True,
     "media.navigator.permission.disabled": True,
+    "media.devices.unfocused.enabled": True,  # A second tab may have taken the focus.
     "media.autoplay.default": 0,
     "network.proxy.type": 0,
     "gfx.canvas.accelerated": False,
@@ -145,6 +147,8 @@ def _speakers(home):
 
 
 BROWSERS = {"chromium": chromium, "firefox": firefox}
+# Playwright's driver for a stock Firefox is experimental, and about one run in thirty stalls.
+EACH_BROWSER = ["chromium", pytest.param("firefox", marks=pytest.mark.flaky(reruns=2))]
 
 
 def _take_download(folder):

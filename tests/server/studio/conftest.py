@@ -5,7 +5,7 @@ from contextlib import closing
 
 import numpy as np
 import pytest
-from support.browser import BROWSERS, Tab
+from support.browser import BROWSERS, EACH_BROWSER, Tab
 from support.serving import from_pcm, served
 from support.studio import SAID
 
@@ -43,7 +43,7 @@ def said(server):
     return from_pcm(server.speech(input=SAID, seed=1).content)
 
 
-@pytest.fixture(params=BROWSERS)
+@pytest.fixture(params=EACH_BROWSER)
 def browser(request, said, tmp_path_factory):
     """Its microphone says the same over and over, with pauses.
 

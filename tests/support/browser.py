@@ -6,11 +6,13 @@ import os
 import re
 import shutil
 import subprocess
+import threading
 from contextlib import contextmanager, suppress
 from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import psutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -18,6 +20,7 @@ from support.tools import eventually, require
 
 PATIENCE = 180_000  # milliseconds; it only ends a test that would otherwise hang
 SIZES = {"phone": {"width": 375, "height": 760}, "desktop": {"width": 1280, "height": 860}}
+FIREFOX_SECONDS = 210  # Twice its longest test. One that is still running has stalled.
 FLAGS = """
     --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync
     --disable-component-update --no-proxy-server --use-fake-device-for-media-stream
@@ -124,8 +127,21 @@ def firefox(microphone):
         browser.downloads = downloads
         sound = base64.b64encode(microphone.read_bytes()).decode()
         browser.scripts = [_PLAY_TO_MICROPHONE % sound]
-        yield browser
-        browser.close()
+        watchdog = threading.Timer(FIREFOX_SECONDS, _kill_firefox)
+        watchdog.start()
+        try:
+            yield browser
+            browser.close()
+        finally:
+            watchdog.cancel()
+
+
+def _kill_firefox():
+    """Some of the driver's calls have no time limit, and fail only once the browser has gone."""
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            if child.name().startswith("firefox"):
+                child.kill()
 
 
 @contextmanager

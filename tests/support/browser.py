@@ -164,7 +164,7 @@ def _speakers(home):
 
 BROWSERS = {"chromium": chromium, "firefox": firefox}
 # Playwright's driver for a stock Firefox is experimental, and about one run in thirty stalls.
-EACH_BROWSER = ["chromium", pytest.param("firefox", marks=pytest.mark.flaky(reruns=2))]
+EACH_BROWSER = ["chromium", pytest.param("firefox", marks=pytest.mark.flaky(reruns=3))]
 
 
 def _take_download(folder):
